@@ -1,0 +1,34 @@
+project('ramet', 'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0',
+  default_options: ['c_std=gnu17', 'warning_level=2', 'buildtype=debugoptimized', 'b_pie=true'])
+
+cc = meson.get_compiler('c')
+add_project_arguments('-D_GNU_SOURCE', '-DRAMET_VERSION="@0@"'.format(meson.project_version()),
+  language: 'c')
+warnings = ['-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wformat=2', '-Wvla',
+  '-Wundef', '-Wno-unused-parameter', '-Wno-missing-field-initializers']
+add_project_arguments(warnings, language: 'c')
+
+includes = include_directories('src')
+threads = dependency('threads')
+
+# Each room adds its files and libraries to these.
+sources = []
+libraries = [threads]
+# The files of floors 0 and 1 that the static agent is built from too.
+agent_shared_sources = []
+
+foreach room : ['base', 'wire', 'http', 'store', 'net', 'catalog', 'runtime', 'sandbox', 'template',
+    'service', 'api', 'cli']
+  subdir('src' / room)
+endforeach
+
+core_library = static_library('ramet', sources, include_directories: includes,
+  dependencies: libraries)
+core = declare_dependency(link_with: core_library, include_directories: includes,
+  dependencies: libraries)
+
+subdir('agent')
+subdir('tests/unit')

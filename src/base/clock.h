@@ -1,0 +1,30 @@
+/* Times and durations are int64_t nanoseconds. A deadline is a point on the monotonic clock. */
+#pragma once
+
+#include <stdint.h>
+#include <time.h>
+
+#define MILLISECOND INT64_C(1000000)
+#define SECOND (1000 * MILLISECOND)
+#define NEVER INT64_MAX
+
+int64_t clock_now(void);
+
+/* Since 1970: for what is stored or shown. */
+int64_t clock_wall(void);
+
+static inline int64_t deadline_in(int64_t duration)
+{
+    return clock_now() + duration;
+}
+
+/* What poll() should wait: rounded up, 0 once it has passed, -1 for NEVER. */
+int deadline_poll_timeout(int64_t deadline);
+
+struct timespec clock_timespec(int64_t time);
+void clock_sleep(int64_t duration);
+
+#define RFC3339_SIZE sizeof("2006-01-02T15:04:05.000Z")
+
+/* Writes a wall time in UTC and returns out. */
+char *clock_format(int64_t wall, char out[RFC3339_SIZE]);

@@ -1,0 +1,67 @@
+#include "base/json.h"
+
+#include "base/text.h"
+
+/* jansson recurses, and its own limit is deeper than a thread's stack. */
+static bool nests_too_deep(const char *text, size_t len)
+{
+    int depth = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < len && depth <= JSON_DEPTH_LIMIT; i++) {
+        if (text[i] == '"')
+            quoted = !quoted;
+        else if (quoted)
+            i += text[i] == '\\';
+        else if (text[i] == '{' || text[i] == '[')
+            depth++;
+        else if (text[i] == '}' || text[i] == ']')
+            depth--;
+    }
+    return depth > JSON_DEPTH_LIMIT;
+}
+
+json_t *json_parse_object(const void *data, size_t len, struct error *err)
+{
+    if (nests_too_deep(data, len)) {
+        error_set(err, ERROR_INVALID, "JSON nests deeper than %d levels", JSON_DEPTH_LIMIT);
+        return NULL;
+    }
+    json_error_t fault;
+    json_t *value =
+        json_loadb(len ? data : "", len, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);
+    if (json_is_object(value))
+        return value;
+
+    if (value)
+        error_set(err, ERROR_INVALID, "expected a JSON object");
+    else if (json_error_code(&fault) == json_error_null_character)
+        error_set(err, ERROR_INVALID, "a JSON string holds \\u0000 at byte %d", fault.position);
+    else
+        error_set(err, ERROR_INVALID, "malformed JSON at byte %d: %s", fault.position, fault.text);
+    json_decref(value);
+    return NULL;
+}
+
+json_t *json_text(const char *text)
+{
+    AUTO_BUFFER struct buffer clean = { 0 };
+    text_append_utf8(&clean, text, strlen(text));
+    return json_string_nocheck(buffer_text(&clean));
+}
+
+const char *json_get_text(const json_t *object, const char *key, const char *fallback)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : fallback;
+}
+
+static int append_piece(const char *piece, size_t len, void *out)
+{
+    buffer_append(out, piece, len);
+    return 0;
+}
+
+void json_append(struct buffer *out, const json_t *value)
+{
+    json_dump_callback(value, append_piece, out, JSON_COMPACT | JSON_ENCODE_ANY);
+}

@@ -1,0 +1,23 @@
+/* jansson, with the checks that untrusted text needs. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+#define JSON_DEPTH_LIMIT 64
+
+#define AUTO_JSON __attribute__((cleanup(json_decrefp)))
+
+/* Gives a new object. Other values, repeated keys, NULs and deep nesting are ERROR_INVALID. */
+json_t *json_parse_object(const void *data, size_t len, struct error *err);
+
+/* A new string from bytes that may not be UTF-8; see text_append_utf8(). */
+json_t *json_text(const char *text);
+
+/* The string under key, or fallback if there is none. The object may be NULL. */
+const char *json_get_text(const json_t *object, const char *key, const char *fallback);
+
+/* Appends the compact form. */
+void json_append(struct buffer *out, const json_t *value);

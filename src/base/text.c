@@ -1,0 +1,122 @@
+#include "base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/memory.h"
+
+const char *text_after(const char *text, const char *prefix)
+{
+    size_t len = strlen(prefix);
+    return strncmp(text, prefix, len) == 0 ? text + len : NULL;
+}
+
+void text_copy(char *out, size_t size, const char *text)
+{
+    size_t len = strnlen(text, size - 1);
+    memmove(out, text, len);
+    out[len] = '\0';
+}
+
+bool text_to_u64(const char *text, uint64_t max, uint64_t *out)
+{
+    uint64_t value = 0;
+    for (const char *c = text; *c; c++) {
+        if (*c < '0' || *c > '9' || __builtin_mul_overflow(value, 10, &value) ||
+            __builtin_add_overflow(value, *c - '0', &value))
+            return false;
+    }
+    if (!*text || value > max)
+        return false;
+    *out = value;
+    return true;
+}
+
+bool text_equal_secret(const char *guess, const char *secret)
+{
+    size_t len = strlen(secret);
+    if (!guess || strnlen(guess, len + 1) != len)
+        return false;
+    volatile unsigned char difference = 0;
+    for (size_t i = 0; i < len; i++)
+        difference |= guess[i] ^ secret[i];
+    return difference == 0;
+}
+
+/* The length of the well-formed sequence at the start of bytes, or 0. */
+static size_t utf8_sequence(const uint8_t *bytes, size_t available)
+{
+    static const uint32_t least[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
+    if (bytes[0] < 0x80)
+        return 1;
+    size_t len = __builtin_clz(~((uint32_t)bytes[0] << 24));
+    if (len < 2 || len > 4 || len > available)
+        return 0;
+    uint32_t point = bytes[0] & (0x7f >> len);
+    for (size_t i = 1; i < len; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        point = point << 6 | (bytes[i] & 0x3f);
+    }
+    bool surrogate = point >= 0xd800 && point <= 0xdfff;
+    return point < least[len] || point > 0x10ffff || surrogate ? 0 : len;
+}
+
+void text_append_utf8(struct buffer *out, const void *data, size_t len)
+{
+    const uint8_t *bytes = data;
+    size_t start = 0;
+    for (size_t at = 0; at < len;) {
+        size_t step = utf8_sequence(bytes + at, len - at);
+        if (step == 0) {
+            buffer_append(out, bytes + start, at - start);
+            buffer_append_text(out, "\xef\xbf\xbd");
+            start = at + 1;
+        }
+        at += MAX(step, 1);
+    }
+    if (start < len)
+        buffer_append(out, bytes + start, len - start);
+}
+
+static void strings_adopt(struct strings *list, char *text)
+{
+    /* The array doubles whenever the count reaches a power of two. */
+    if ((list->count & (list->count - 1)) == 0)
+        list->items = xreallocarray(list->items, 2 * list->count + 2, sizeof(*list->items));
+    list->items[list->count++] = text;
+    list->items[list->count] = NULL;
+}
+
+void strings_add(struct strings *list, const char *text)
+{
+    strings_adopt(list, xstrdup(text));
+}
+
+void strings_addf(struct strings *list, const char *format, ...)
+{
+    char *text;
+    va_list args;
+    va_start(args, format);
+    if (vasprintf(&text, format, args) < 0)
+        abort();
+    va_end(args);
+    strings_adopt(list, text);
+}
+
+bool strings_contain(const struct strings *list, const char *text)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        if (text_equal(list->items[i], text))
+            return true;
+    }
+    return false;
+}
+
+void strings_free(struct strings *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        free(list->items[i]);
+    free(list->items);
+    *list = (struct strings){ 0 };
+}

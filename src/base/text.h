@@ -1,0 +1,42 @@
+/* C strings, and lists of them. */
+#pragma once
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "base/buffer.h"
+
+static inline bool text_equal(const char *a, const char *b)
+{
+    return strcmp(a, b) == 0;
+}
+
+/* What follows the prefix, or NULL if text does not start with it. */
+const char *text_after(const char *text, const char *prefix);
+
+/* Copies as much as fits, always with a NUL. */
+void text_copy(char *out, size_t size, const char *text);
+
+#define TEXT_COPY(array, text) text_copy(array, sizeof(array), text)
+
+/* Accepts decimal digits alone, up to max. */
+bool text_to_u64(const char *text, uint64_t max, uint64_t *out);
+
+/* Takes a time that depends only on the length of the secret. A NULL guess is wrong. */
+bool text_equal_secret(const char *guess, const char *secret);
+
+/* Appends the bytes as valid UTF-8: whatever is not becomes U+FFFD. */
+void text_append_utf8(struct buffer *out, const void *data, size_t len);
+
+/* Owned strings. Zeroed means empty; once one is added, items ends with NULL, as execve() wants. */
+struct strings {
+    char **items;
+    size_t count;
+};
+
+void strings_add(struct strings *list, const char *text);
+void strings_addf(struct strings *list, const char *format, ...) PRINTF_LIKE(2);
+bool strings_contain(const struct strings *list, const char *text);
+void strings_free(struct strings *list);
+
+#define AUTO_STRINGS __attribute__((cleanup(strings_free)))

@@ -1,0 +1,15 @@
+cmocka = dependency('cmocka', required: false)
+if not cmocka.found()
+  subdir_done()
+endif
+
+# Each room lists its test programs here, as {name: files}.
+unit_tests = {}
+foreach room : ['base', 'wire', 'http', 'store', 'sandbox', 'api', 'cli']
+  subdir(room)
+endforeach
+
+foreach name, test_sources : unit_tests
+  test(name, executable('test_' + name, test_sources, dependencies: [core, cmocka],
+    include_directories: include_directories('.'), build_by_default: false), timeout: 120)
+endforeach

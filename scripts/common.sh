@@ -1,0 +1,56 @@
+# shellcheck shell=bash
+# What every script shares: messages, becoming root, and the cache.
+
+set -euo pipefail
+
+CHECKOUT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+CACHE=$(realpath -m "${RAMET_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ramet}")
+export CHECKOUT PATH=$PATH:/usr/sbin:/sbin
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+die() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+# Runs a command as root, with this environment's proxies and RAMET_ variables.
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+        return
+    fi
+    command -v sudo >/dev/null || die "$1 needs root: install sudo, or run this as root."
+    local names
+    names=$(compgen -e | grep -iE '^RAMET_|_proxy$' | paste -sd,) || true
+    sudo ${names:+"--preserve-env=$names"} -- "$@"
+}
+
+# cache_entry NAME FILE...: prints the folder in the cache for what these files describe.
+cache_entry() {
+    echo "$CACHE/$1-$(cat "${@:2}" | sha256sum | cut -c1-12)"
+}
+
+# build_once FOLDER COMMAND...: unless FOLDER is complete, has `COMMAND... FOLDER` fill it.
+# A marker is written last, so an interrupted build is started again and never used.
+build_once() {
+    local folder=$1 lock
+    [[ -e $folder.done && -d $folder ]] && return
+    mkdir -p "$CACHE"
+    exec {lock}>"$folder.lock"
+    if ! flock --nonblock "$lock"; then
+        say "Waiting for another build of ${folder##*/}"
+        flock --wait 3600 "$lock" || die "another process still holds $folder.lock."
+    fi
+    if [[ ! -e $folder.done || ! -d $folder ]]; then
+        rm -f "$folder.done"
+        rm -rf "$folder" 2>/dev/null || as_root rm -rf "$folder"
+        mkdir "$folder"
+        "${@:2}" "$folder" {lock}>&-
+        sync --file-system "$folder"
+        touch "$folder.done"
+    fi
+    exec {lock}>&-
+}

@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -51,15 +50,11 @@ void buffer_append_text(struct buffer *buffer, const char *text)
 
 void buffer_printf(struct buffer *buffer, const char *format, ...)
 {
-    va_list args, again;
+    va_list args;
     va_start(args, format);
-    va_copy(again, args);
-    int len = vsnprintf(NULL, 0, format, args);
-    assert(len >= 0);
-    vsnprintf((char *)buffer_reserve(buffer, len), (size_t)len + 1, format, again);
-    buffer_commit(buffer, len);
-    va_end(again);
+    AUTO_FREE char *text = xvasprintf(format, args);
     va_end(args);
+    buffer_append_text(buffer, text);
 }
 
 void buffer_consume(struct buffer *buffer, size_t len)

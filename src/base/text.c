@@ -1,7 +1,6 @@
 #include "base/text.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 
 #include "base/memory.h"
 
@@ -95,13 +94,10 @@ void strings_add(struct strings *list, const char *text)
 
 void strings_addf(struct strings *list, const char *format, ...)
 {
-    char *text;
     va_list args;
     va_start(args, format);
-    if (vasprintf(&text, format, args) < 0)
-        abort();
+    strings_adopt(list, xvasprintf(format, args));
     va_end(args);
-    strings_adopt(list, text);
 }
 
 bool strings_contain(const struct strings *list, const char *text)

@@ -1,0 +1,100 @@
+/* What the catalog keeps of sandboxes and templates. Times are on the wall clock. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/json.h"
+#include "base/random.h"
+
+#define TOKEN_SIZE 65
+
+enum residency {
+    RESIDENCY_RUNNING,
+    RESIDENCY_PARKED, /* captured; the VMM is stopped but kept */
+    RESIDENCY_STORED, /* captured; no process and no RAM */
+    RESIDENCY_ENDED,
+};
+
+enum end_reason {
+    END_NONE,
+    END_KILLED,
+    END_TIMEOUT,
+    END_GUEST_EXIT,
+    END_HOST_FAULT,
+};
+
+/* What the newest capture would survive. */
+enum durability {
+    DURABILITY_NONE,     /* there is none yet */
+    DURABILITY_CAPTURED, /* the death of any process */
+    DURABILITY_FLUSHED,  /* power loss */
+};
+
+/* The public names, which are the stored ones too. */
+const char *residency_name(enum residency residency);
+const char *end_reason_name(enum end_reason reason);
+const char *durability_name(enum durability durability);
+
+/* The size of a machine. */
+struct shape {
+    unsigned cpus;
+    uint64_t memory;
+    uint64_t disk;
+};
+
+/* What a client chooses for a sandbox. Forks inherit it. The JSON is shared and never changed. */
+struct sandbox_options {
+    json_t *metadata; /* an object of strings, or NULL */
+    json_t *env;      /* likewise */
+    bool internet;
+    bool pause_on_timeout;
+    bool pause_disk_only; /* when it pauses on timeout */
+    bool auto_resume;
+};
+
+struct sandbox_record {
+    char id[ID_SIZE];
+    char parent_id[ID_SIZE]; /* empty unless it is a fork */
+    char template_id[ID_SIZE];
+    char alias[130]; /* the template's name, or empty */
+    char token[TOKEN_SIZE];
+    char runtime[16];
+    struct shape shape;
+    struct sandbox_options options;
+
+    bool paused; /* E2B's state; a sandbox that is not paused is "running" at any residency */
+    enum residency residency;
+    int64_t started_at;
+    int64_t end_at;  /* the deadline; once it has ended, when it did */
+    int64_t timeout; /* the duration last granted */
+
+    char snapshot[ID_SIZE]; /* the newest capture, or empty */
+    bool disk_only;         /* that capture has no memory */
+    char flushed[ID_SIZE];  /* the newest capture that would survive power loss, or empty */
+    json_t *machine;        /* how the runtime finds its VMM again, or NULL */
+
+    enum end_reason end_reason;
+    char *end_detail; /* or NULL */
+};
+
+void sandbox_record_copy(struct sandbox_record *to, const struct sandbox_record *from);
+void sandbox_record_free(struct sandbox_record *record);
+enum durability sandbox_record_durability(const struct sandbox_record *record);
+
+#define AUTO_RECORD __attribute__((cleanup(sandbox_record_free)))
+
+/* One tag of a template: a named snapshot. All tags of one name share its id. */
+struct template_record {
+    char id[ID_SIZE];
+    char name[130]; /* empty for a snapshot that was given none */
+    char tag[130];
+    char snapshot[ID_SIZE];
+    char sandbox_id[ID_SIZE]; /* whose snapshot it is; empty for a template built from an image */
+    char recipe[65];          /* a digest of what it was built from, or empty */
+    json_t *env;              /* the variables that its sandboxes start with, or NULL */
+    int64_t created_at;
+};
+
+void template_record_free(struct template_record *record);
+
+#define AUTO_TEMPLATE __attribute__((cleanup(template_record_free)))

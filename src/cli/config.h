@@ -1,0 +1,44 @@
+/* The server's settings: defaults, then one INI file, then --set. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+#include "base/log.h"
+
+struct config {
+    struct {
+        char *listen; /* HOST:PORT */
+        char *data;
+    } server;
+    struct {
+        enum log_level level;
+    } log;
+    struct {
+        unsigned cpus;
+        uint64_t memory;
+        uint64_t disk;
+    } base;
+    struct {
+        unsigned size;   /* guests of `base` kept restored, exercised and parked */
+        unsigned spares; /* VMMs kept started and empty, for forks and resumes */
+    } pool;
+    struct {
+        int64_t store_after;
+    } idle;
+    struct {
+        bool sync;
+    } store;
+    struct {
+        char *assets; /* NULL for those that came with the program */
+        char *qemu;   /* NULL for the one among the assets */
+    } runtime;
+};
+
+void config_init(struct config *config);
+int config_read_file(struct config *config, const char *path, struct error *err);
+
+/* Applies "section.key=value". */
+int config_set(struct config *config, const char *assignment, struct error *err);
+
+void config_free(struct config *config);

@@ -1,0 +1,108 @@
+/*
+ * The server's way to the store, which is a process of its own and outlives the server.
+ *
+ * A snapshot is a manifest: stacks of layers for memory, disk and tools, and three opaque parts.
+ * A slot is one machine's folder in the store's mount. Bound to a snapshot, it holds
+ *
+ *   ram    read-only, and the same inode in every slot that is bound to that snapshot
+ *   disk   the snapshot's disk under a writable top
+ *   tools  read-only, STORE_TOOLS_SIZE long
+ *
+ * `disk` and `tools` can be opened before the slot is bound, and read as zeros until then, so that
+ * a VMM can be started before anyone knows what it will run. Snapshots and slots each hold their
+ * layers: deleting a snapshot disturbs no slot. Every call is safe from any thread.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/random.h"
+#include "base/text.h"
+
+#define STORE_PAGE_SIZE 4096
+#define STORE_TOOLS_SIZE (1 * GiB)
+
+struct store;
+
+/* The parts of a manifest that the store keeps and does not read. */
+struct snapshot_parts {
+    struct buffer machine; /* what is needed to restore it */
+    struct buffer devices; /* the VMM's device state; empty if there is no memory */
+    struct buffer host;    /* the host's side of the guest's streams */
+};
+
+void snapshot_parts_free(struct snapshot_parts *parts);
+
+struct memory_range {
+    uint64_t offset;
+    uint64_t len;
+};
+
+/* The pages that a stopped guest has changed: sorted, disjoint, whole pages. */
+struct memory_changes {
+    const struct memory_range *ranges;
+    size_t count;
+    /* Packs at most IOV_MAX ranges into out. May be called from several threads at once. */
+    int (*read)(void *context, const struct memory_range *ranges, size_t count, void *out,
+                struct error *err);
+    void *context;
+};
+
+/* Attaches to the store of a data folder, first starting `program store --data DIR` if none runs.
+ */
+struct store *store_attach(const char *data_dir, const char *program, struct error *err);
+
+/* Leaves the store running. */
+void store_detach(struct store *store);
+
+/* A descriptor, still the store's, that polls readable once the store's process has ended. */
+int store_exit_fd(struct store *store);
+
+/* After that: clears the dead mount and starts a new store. Snapshots remain; slots do not. */
+int store_restart(struct store *store, struct error *err);
+
+/* Ends the store, if one runs, and leaves no mount, also after a store that was killed. */
+int store_shutdown(const char *data_dir, struct error *err);
+
+/* Makes a snapshot with no memory from two sparse image files. The disk is padded to disk_size. */
+int store_import(struct store *store, const char *snapshot, const char *disk_image,
+                 uint64_t disk_size, const char *tools_image, const struct snapshot_parts *parts,
+                 struct error *err);
+
+/* ERROR_NOT_FOUND if it is absent. A damaged manifest is an error that says so. */
+int store_read_parts(struct store *store, const char *snapshot, struct snapshot_parts *out,
+                     struct error *err);
+
+/* Returns once the snapshot, with all its layers and their checksums, would survive power loss. */
+int store_flush(struct store *store, const char *snapshot, struct error *err);
+
+/* A missing snapshot is fine. Works on a full disk. */
+int store_delete(struct store *store, const char *snapshot, struct error *err);
+
+/* Every usable snapshot. One that a power loss may have torn is never among them. */
+int store_list_snapshots(struct store *store, struct strings *out, struct error *err);
+
+/* Creates an unbound slot and gives its folder's absolute path, which the caller frees. */
+int store_slot_open(struct store *store, const char *slot, uint64_t disk_size, char **folder,
+                    struct error *err);
+
+/* Once per slot. Without with_memory there is no `ram`, and the slot's memory starts as zeros. */
+int store_slot_bind(struct store *store, const char *slot, const char *snapshot, bool with_memory,
+                    struct error *err);
+
+/*
+ * Makes a snapshot of a slot whose guest is stopped: its memory as of the bind or the last capture
+ * under a new layer of changes, and its disk, whose top is sealed and replaced. `ram` stays as it
+ * is. With changes NULL the snapshot has no memory, and the slot's memory stack does not move.
+ * On success the snapshot survives the death of any process. On failure the slot goes on whole.
+ */
+int store_slot_capture(struct store *store, const char *slot, const char *snapshot,
+                       uint64_t memory_size, const struct memory_changes *changes,
+                       const struct snapshot_parts *parts, struct error *err);
+
+/* Discards the slot and what was written since its last capture. A missing slot is fine. */
+int store_slot_close(struct store *store, const char *slot, struct error *err);
+
+int store_list_slots(struct store *store, struct strings *out, struct error *err);

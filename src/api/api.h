@@ -1,0 +1,53 @@
+/* The one listener: E2B's control plane, /ramet/v1, and the traffic to sandboxes. */
+#pragma once
+
+#include "base/json.h"
+#include "http/server.h"
+#include "http/url.h"
+#include "service/service.h"
+
+/* What E2B's clients gate their features on; not a version of ours. */
+#define ENVD_VERSION "0.6.4"
+#define ENVD_PORT 49983
+
+struct api_options {
+    const char *listen; /* HOST:PORT */
+    const char *domain; /* NULL for the Host of each request */
+};
+
+struct api {
+    struct service *service;
+    struct http_server *server;
+    char *domain; /* or NULL */
+};
+
+/* Serves from now on, and `GET /health` is 200: start it once `base` can be created. */
+struct api *api_start(struct service *service, const struct api_options *options,
+                      struct error *err);
+
+/* HOST:PORT, as bound. */
+const char *api_address(const struct api *api);
+
+/* Cuts every connection, waits for the requests in progress, and frees it. */
+void api_stop(struct api *api);
+
+/* The one mapping from a kind of error to an HTTP status. */
+int api_status(enum error_kind kind);
+
+/* Takes the reference to body. */
+void api_reply_json(struct http_request *request, int status, json_t *body);
+
+/* E2B's error body, {"code": status, "message": ...}. */
+json_t *api_error_body(int status, const char *message);
+void api_reply_message(struct http_request *request, int status, const char *message);
+
+/* Replies with E2B's error body, and logs a fault that is ours. */
+void api_reply_error(struct http_request *request, const struct error *err);
+
+/* The 502 by which SDKs tell that a sandbox is unknown, ended or paused. */
+void api_reply_sandbox_gone(struct http_request *request, const char *sandbox_id);
+
+#define API_JSON_LIMIT (1 * MiB)
+
+/* Reads a body of up to API_JSON_LIMIT as a new JSON object. An empty body is an empty object. */
+json_t *api_read_json(struct http_request *request, struct error *err);

@@ -1,0 +1,59 @@
+# The front door. Meson compiles and scripts/ does the rest; CONTRIBUTING.md describes each target.
+
+PREFIX ?= /usr/local
+PYTHON := build/venv/bin/python
+
+# The sanitizers' runtimes are linked statically so that both write to the same report file.
+options_release :=
+options_lint := --werror
+options_asan := --werror -Db_sanitize=address,undefined \
+	-Dc_link_args='-static-libasan -static-libubsan'
+
+# $(call compile,FLAVOUR[,TARGETS]) builds in build/FLAVOUR, with the links that ramet looks for.
+define compile
+	@scripts/setup build
+	@test -f build/$1/build.ninja || meson setup build/$1 $(options_$1)
+	@ninja -C build/$1 all $2
+	@ln -sfn agent/ramet-agent build/$1/ramet-agent
+	@ln -sfn ../assets build/$1/assets
+endef
+
+.PHONY: all assets venv install demo test bench lint format clean
+.NOTPARALLEL:
+
+all:
+	$(call compile,release)
+	@ln -sf release/ramet release/ramet-agent build/
+
+assets:
+	@scripts/setup assets
+	@scripts/assets/build.sh build/assets
+
+venv:
+	@scripts/setup python
+	@scripts/venv build/venv
+
+install: all assets
+	@scripts/install "$(DESTDIR)$(PREFIX)"
+
+demo: all assets venv
+	@scripts/isolated scripts/demo build/ramet $(PYTHON) examples/rollouts.py
+
+test: assets venv
+	$(call compile,asan,meson-test-prereq)
+	@scripts/isolated $(PYTHON) -m pytest $(T)
+
+bench: all assets venv
+	@scripts/isolated $(PYTHON) bench/run.py $(T)
+
+lint: venv
+	$(call compile,lint,meson-test-prereq)
+	@scripts/setup lint
+	@scripts/lint
+
+format: venv
+	@scripts/setup lint
+	@scripts/lint --format
+
+clean:
+	rm -rf build

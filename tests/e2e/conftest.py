@@ -1,0 +1,92 @@
+"""Fixtures that give a test a real server and real guests. The SDK is pointed at that server."""
+
+import contextlib
+import json
+import os
+import subprocess
+
+import pytest
+
+from harness import Server, sdk_environment
+
+# The servers that a test uses, each with the size of its log when the test began.
+WATCHED = pytest.StashKey[dict[Server, int]]()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and report.when != "teardown":
+        for server, offset in item.stash.get(WATCHED, {}).items():
+            report.sections.append((f"Log of {server.address}", server.log(offset)[-20_000:]))
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def closed_network():
+    links = json.loads(subprocess.check_output(["ip", "-json", "link", "show", "up"]))
+    if ways_out := {link["ifname"] for link in links if link} - {"lo"}:
+        names = ", ".join(sorted(ways_out))
+        pytest.exit(f"this network namespace has a way out ({names}); use `make test`.")
+
+
+@pytest.fixture(scope="session")
+def booted():
+    """A server that booted `base` and was brought down. Copies of it start quickly."""
+    with contextlib.closing(Server()) as original:
+        original.start().down()
+        original.check_sanitizers()
+        yield original
+
+
+@pytest.fixture(scope="session")
+def server(booted):
+    """The server that tests share. One that ends or configures a server takes `fresh_server`."""
+    with contextlib.closing(Server(copy_of=booted)) as shared:
+        os.environ.update(sdk_environment(shared.address))
+        yield shared.start()
+
+
+@pytest.fixture(autouse=True)
+def watch_shared_server(request):
+    """Blames a sanitizer's report on the test that caused it, and keeps a crash from spreading."""
+    watched = request.node.stash.setdefault(WATCHED, {})
+    if "server" not in request.fixturenames:
+        yield
+        return
+    shared = request.getfixturevalue("server")
+    watched[shared] = shared.log_path.stat().st_size
+    yield
+    status = shared.process.poll()
+    if status is not None:
+        shared.kill()
+        shared.start()
+    shared.check_sanitizers()
+    assert status is None, f"the server ended with status {status}"
+
+
+@pytest.fixture
+def sandbox(server):
+    with server.create() as created:
+        yield created
+
+
+@pytest.fixture
+def fresh_server(booted, request, monkeypatch):
+    """Makes servers for this test alone; the SDK's environment points at the latest.
+
+    `fresh_server(idle_store_after="0s")` sets `idle.store_after`. With `empty=True` the data
+    folder does not exist yet, so the server boots `base`; with `start=False` the test starts it.
+    """
+    with contextlib.ExitStack() as servers:
+
+        def make(*, empty=False, start=True, **settings):
+            dotted = {k if "." in k else k.replace("_", ".", 1): v for k, v in settings.items()}
+            fresh = Server(dotted, copy_of=None if empty else booted)
+            servers.callback(fresh.close)
+            request.node.stash[WATCHED][fresh] = 0
+            for name, value in sdk_environment(fresh.address).items():
+                monkeypatch.setenv(name, value)
+            return fresh.start() if start else fresh
+
+        yield make

@@ -1,0 +1,273 @@
+"""Runs the real `ramet` binary for a test, talks to it, and checks what it leaves behind."""
+
+import contextlib
+import http.client
+import json as jsonlib
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from e2b import Sandbox
+
+from under_test import BINARY, sanitizer_environment
+
+API_KEY = "e2b_" + secrets.token_hex(20)
+# Seconds. Only a hang should reach it, even with emulated guests on a busy host.
+PATIENCE = 180
+
+
+def wait_until(condition, what, timeout=PATIENCE):
+    """Polls `condition` and returns its first true value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def sdk_environment(address):
+    """Points the SDKs, which would otherwise call E2B's cloud, at `host:port`."""
+    return {
+        "E2B_API_URL": f"http://{address}",
+        "E2B_SANDBOX_URL": f"http://{address}",
+        "E2B_DOMAIN": address,
+        "E2B_API_KEY": API_KEY,
+    }
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    def json(self):
+        return jsonlib.loads(self.body)
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    parent: int
+    started: int
+    arguments: tuple[str, ...]
+
+    @property
+    def identity(self):
+        """Unlike the pid alone, this is never reused."""
+        return self.pid, self.started
+
+
+def live_processes():
+    for folder in Path("/proc").glob("[0-9]*/"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            fields = (folder / "stat").read_bytes().rpartition(b")")[2].split()
+            arguments = os.fsdecode((folder / "cmdline").read_bytes()).split("\0")[:-1]
+            if fields[0] != b"Z":
+                yield Process(int(folder.name), int(fields[1]), int(fields[19]), tuple(arguments))
+
+
+class Server:
+    """A data folder and a port, on which `ramet serve` can be started and ended many times.
+
+    `settings` maps `section.key` to its value, and is read at each start.
+    """
+
+    def __init__(self, settings=None, copy_of=None):
+        self.settings = dict(settings or {})
+        # Not in pytest's folder: socket paths must be short, and /tmp may be held in memory.
+        self.folder = Path(tempfile.mkdtemp(prefix="ramet-test.", dir="/var/tmp"))
+        self.data = self.folder / "data"
+        self.log_path = self.folder / "server.log"
+        self.log_path.touch()
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.url = f"http://{self.address}"
+        self.environment = (
+            os.environ
+            | sdk_environment(self.address)
+            | sanitizer_environment(self.folder / "sanitizer")
+            | {"RAMET_API_KEY": API_KEY}
+        )
+        self.process = None
+        self._seen = set()
+        if copy_of:
+            subprocess.run(["cp", "--archive", copy_of.data, self.data], check=True)
+
+    # Its life.
+
+    def serve_arguments(self):
+        arguments = ["serve", "--data", self.data, "--listen", self.address]
+        for key, value in self.settings.items():
+            text = str(value).lower() if isinstance(value, bool) else value
+            arguments += ["--set", f"{key}={text}"]
+        return arguments
+
+    def start(self):
+        """Returns once `GET /health` is 200."""
+        assert not self.process, "the server is already running"
+        with self.log_path.open("ab") as log:
+            self.process = subprocess.Popen(
+                [BINARY, *self.serve_arguments()],
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        wait_until(self._is_healthy, "the server to be healthy")
+        return self
+
+    def stop(self):
+        """SIGTERM: ends the server alone, which must exit with 0."""
+        status = self._end(signal.SIGTERM)
+        assert status == 0, f"the server answered SIGTERM with status {status}"
+
+    def kill(self):
+        """`kill -9` of the server alone."""
+        self._end(signal.SIGKILL)
+
+    def restart(self):
+        self.stop()
+        return self.start()
+
+    def down(self):
+        """`ramet down`, which must end the server too and leave no process or mount."""
+        self.processes()
+        result = self.run("down", "--data", self.data)
+        assert result.returncode == 0, f"ramet down failed: {result.stderr}"
+        if self.process:
+            status = self._reap()
+            assert status == 0, f"the server ended with status {status}"
+        wait_until(lambda: not self.processes(), "ramet down to end every process", timeout=30)
+        assert self.mounts() == []
+
+    def close(self):
+        """Brings everything down, by force if need be, and deletes the folder."""
+        try:
+            if self.data.exists():
+                self.down()
+        except Exception as error:
+            error.add_note(f"The end of the server's log:\n{self.log()[-8000:]}")
+            raise
+        finally:
+            self._destroy()
+            try:
+                self.check_sanitizers()
+            finally:
+                shutil.rmtree(self.folder)
+
+    def run(self, *arguments, **options):
+        """Runs `ramet ARGUMENTS...` to its end, in this server's environment."""
+        defaults = {"env": self.environment, "capture_output": True, "text": True}
+        return subprocess.run([BINARY, *arguments], timeout=PATIENCE, **defaults | options)
+
+    # Talking to it.
+
+    @property
+    def sdk(self):
+        """Keyword arguments that aim one SDK call here, for tests with several servers."""
+        url = self.url
+        return {"api_url": url, "sandbox_url": url, "domain": self.address, "api_key": API_KEY}
+
+    def create(self, template=None, timeout=3600, **options):
+        return Sandbox.create(template, timeout=timeout, **self.sdk | options)
+
+    def connect(self):
+        """A bare socket, for requests that no client would send."""
+        return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
+
+    def request(self, method, path, *, json=None, body=None, headers=None, key=API_KEY):
+        """One request on a new connection. `key=None` or a header of None leaves it out."""
+        defaults = {"X-API-Key": key}
+        if json is not None:
+            body = jsonlib.dumps(json)
+            defaults["Content-Type"] = "application/json"
+        sent = {k: v for k, v in (defaults | (headers or {})).items() if v is not None}
+        connection = http.client.HTTPConnection(self.address, timeout=PATIENCE)
+        with contextlib.closing(connection):
+            connection.request(method, path, body, sent)
+            response = connection.getresponse()
+            return Response(response.status, response.headers, response.read())
+
+    def envd(self, sandbox, method, path, *, headers=None, **options):
+        """A request to a sandbox's envd, with the routing headers and token that the SDK sends."""
+        routing = {
+            "E2b-Sandbox-Id": sandbox.sandbox_id,
+            "E2b-Sandbox-Port": "49983",
+            "X-Access-Token": sandbox._envd_access_token,
+        }
+        return self.request(method, path, headers=routing | (headers or {}), key=None, **options)
+
+    def describe(self, sandbox):
+        """What `GET /ramet/v1/sandboxes/{id}` says."""
+        response = self.request("GET", f"/ramet/v1/sandboxes/{sandbox.sandbox_id}")
+        assert response.status == 200, response.body
+        return response.json()
+
+    def wait_for_residency(self, sandbox, residency):
+        wait_until(lambda: self.describe(sandbox)["residency"] == residency, residency)
+
+    # Looking at it from the host.
+
+    def log(self, offset=0):
+        return self.log_path.read_bytes()[offset:].decode(errors="replace")
+
+    def processes(self):
+        """The server, the store and the VMMs, also those whose parent has gone."""
+        everyone = list(live_processes())
+        found = [p for p in everyone if p.identity in self._seen or str(self.data) in p.arguments]
+        for process in found:
+            found.extend([p for p in everyone if p.parent == process.pid and p not in found])
+        self._seen = {process.identity for process in found}
+        return found
+
+    def mounts(self):
+        points = [line.split()[1] for line in Path("/proc/mounts").read_text().splitlines()]
+        return [point for point in points if Path(point).is_relative_to(self.folder)]
+
+    def check_sanitizers(self):
+        """Fails, once, for each report that any of this server's processes has written."""
+        reports = []
+        for path in self.folder.glob("sanitizer.*"):
+            reports.append(path.read_text(errors="replace"))
+            path.unlink()
+        if reports:
+            raise AssertionError("a sanitizer reported:\n" + "\n".join(reports))
+
+    def _is_healthy(self):
+        if self.process.poll() is not None:
+            raise AssertionError(f"the server ended with status {self._reap()}:\n{self.log()}")
+        with contextlib.suppress(ConnectionError):
+            return self.request("GET", "/health", key=None).status == 200
+
+    def _end(self, signal_number):
+        self.processes()
+        self.process.send_signal(signal_number)
+        return self._reap()
+
+    def _reap(self):
+        status = self.process.wait(PATIENCE)
+        self.process = None
+        return status
+
+    def _destroy(self):
+        for process in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process.pid, signal.SIGKILL)
+        if self.process:
+            self._reap()
+        for point in reversed(self.mounts()):
+            subprocess.run(["umount", "--lazy", "--no-canonicalize", point], timeout=PATIENCE)

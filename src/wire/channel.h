@@ -3,8 +3,8 @@
  * Streams outlive a suspension and a change of socket: meanwhile calls wait, up to their deadlines.
  *
  * Calls fail with ERROR_TIMEOUT at the deadline, ERROR_DISCONNECTED if the agent has dropped the
- * stream, and ERROR_SANDBOX_GONE after channel_end(). A stream may have one reader and one writer
- * at a time. Connecting, suspending and ending must not be called from a callback.
+ * stream, and ERROR_SANDBOX_GONE after channel_end(); bytes that had come can still be read. A
+ * stream may have one reader and one writer at a time. A callback must not connect, suspend or end.
  */
 #pragma once
 
@@ -90,8 +90,11 @@ struct channel_sink {
     void (*finish)(void *context, const struct error *failure);
 };
 
-/* From now on the sink, which is borrowed, gets all that channel_read() has not given. */
-void channel_set_sink(struct channel_stream *stream, const struct channel_sink *sink,
+/*
+ * From now on the sink, which is borrowed, gets all that channel_read() has not given. After
+ * channel_end() it returns false, and the sink is never called.
+ */
+bool channel_set_sink(struct channel_stream *stream, const struct channel_sink *sink,
                       void *context);
 void channel_retry_sink(struct channel_stream *stream);
 

@@ -1,4 +1,3 @@
-sources += files()
-message_sources = files('message.c', 'protocol.c')
-agent_shared_sources += message_sources
-sources += message_sources
+wire_sources = files('frame.c', 'message.c', 'protocol.c', 'session.c', 'stream.c')
+agent_shared_sources += wire_sources
+sources += wire_sources + files('channel.c')

@@ -1,0 +1,575 @@
+/*
+ * One lock guards the session and all that is here. Callers send under it, which never blocks; the
+ * channel's thread does all the receiving, sends what the socket would not take, and feeds the
+ * sinks. It lets go of the lock to poll, to receive and to call back.
+ *
+ * Each write costs the guest an interrupt, so what it does not wait for (small acknowledgements,
+ * the last word on a finished stream) goes with the next request, or after FLUSH_DELAY.
+ */
+#include "wire/channel.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/queue.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "wire/session.h"
+
+#define FLUSH_DELAY (50 * MILLISECOND)
+
+struct channel_stream {
+    struct channel *channel;
+    struct wire_stream *wire;
+    LIST_ENTRY(channel_stream) link;
+    pthread_cond_t changed;
+    int reader_wake_fd; /* an eventfd while a reader waits in poll(), else -1 */
+
+    const struct channel_sink *sink; /* NULL again once it has finished */
+    void *sink_context;
+    TAILQ_ENTRY(channel_stream) due_link;
+    bool due;
+};
+
+/* One connection. It is set up and taken down under the transition lock. */
+struct link {
+    int fd; /* -1 once nothing may touch the socket */
+    int wake_fd;
+    pthread_t thread;
+    bool stopping, answered, failed;
+    bool congested;   /* the socket took less than there is to send */
+    int64_t flush_at; /* when the thread sends what is held back */
+    struct error failure;
+    void (*lost)(void *context);
+    void *context;
+    char sandbox_id[sizeof(((struct greeting *)NULL)->sandbox_id)];
+};
+
+struct channel {
+    pthread_mutex_t transition; /* held while connecting or suspending; taken before lock */
+    pthread_mutex_t lock;
+    pthread_cond_t changed; /* of the link, of ended or of feeding */
+    struct session *session;
+    struct link *link; /* NULL while suspended */
+    bool ended;
+    LIST_HEAD(, channel_stream) streams;
+    TAILQ_HEAD(, channel_stream) due; /* whose sinks have something to hear */
+    struct channel_stream *feeding;   /* whose sink is running, on the thread `feeder` */
+    pthread_t feeder;
+};
+
+static int fail_gone(struct error *err)
+{
+    return error_set(err, ERROR_SANDBOX_GONE, "the sandbox has ended");
+}
+
+static int fail_dropped(struct error *err)
+{
+    return error_set(err, ERROR_DISCONNECTED, "the sandbox dropped the stream");
+}
+
+static int fail_late(struct error *err)
+{
+    return error_set(err, ERROR_TIMEOUT, "the sandbox did not answer in time");
+}
+
+static void wake_thread(struct channel *channel)
+{
+    if (channel->link)
+        eventfd_write(channel->link->wake_fd, 1);
+}
+
+/* Sends as much as the socket takes now. Fails with errno. */
+static int send_output(struct channel *channel)
+{
+    struct link *link = channel->link;
+    const uint8_t *data;
+    for (size_t len; (len = session_output(channel->session, &data)) > 0;) {
+        ssize_t sent = send(link->fd, data, len, MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (sent < 0) {
+            link->congested = true;
+            return errno == EAGAIN ? 0 : -1;
+        }
+        session_sent(channel->session, sent);
+    }
+    link->congested = false;
+    return 0;
+}
+
+/* A caller's send. What it cannot do, the thread takes over, errors included. */
+static void push(struct channel *channel)
+{
+    struct link *link = channel->link;
+    if (!link || link->fd < 0 || link->congested)
+        return;
+    send_output(channel);
+    if (link->congested)
+        wake_thread(channel);
+}
+
+static void notify(struct channel_stream *stream)
+{
+    pthread_cond_broadcast(&stream->changed);
+    if (stream->reader_wake_fd >= 0)
+        eventfd_write(stream->reader_wake_fd, 1);
+    if (stream->sink && !stream->due) {
+        stream->due = true;
+        TAILQ_INSERT_TAIL(&stream->channel->due, stream, due_link);
+    }
+}
+
+static void unqueue_sink(struct channel_stream *stream)
+{
+    if (stream->due)
+        TAILQ_REMOVE(&stream->channel->due, stream, due_link);
+    stream->due = false;
+}
+
+/* For a stream with nothing to read: 1 if more may come, 0 at its end, or a failure. */
+static int input_state(const struct channel_stream *stream, struct error *err)
+{
+    if (wire_stream_ended(stream->wire))
+        return 0;
+    if (wire_stream_was_reset(stream->wire))
+        return fail_dropped(err);
+    return stream->channel->ended ? fail_gone(err) : 1;
+}
+
+/* Sinks */
+
+/* The bytes stay in place without the lock, as only the feeding thread ever receives. */
+static void feed_sink(struct channel *channel, struct channel_stream *stream)
+{
+    const struct channel_sink *sink = stream->sink;
+    void *context = stream->sink_context;
+    const uint8_t *data;
+    size_t len = wire_stream_peek(stream->wire, &data);
+    size_t taken = 0;
+    if (len) {
+        pthread_mutex_unlock(&channel->lock);
+        taken = sink->take(context, data, len);
+        pthread_mutex_lock(&channel->lock);
+        if (!channel->feeding)
+            return; /* it has closed the stream */
+        wire_stream_consume(stream->wire, taken);
+    }
+    if (!stream->sink || (taken < len && !channel->ended))
+        return;
+
+    struct error failure;
+    int state = taken < len ? fail_gone(&failure) : input_state(stream, &failure);
+    if (state > 0)
+        return;
+    stream->sink = NULL;
+    unqueue_sink(stream);
+    pthread_mutex_unlock(&channel->lock);
+    sink->finish(context, state < 0 ? &failure : NULL);
+    pthread_mutex_lock(&channel->lock);
+}
+
+static bool feed_next_sink(struct channel *channel)
+{
+    struct channel_stream *stream = TAILQ_FIRST(&channel->due);
+    if (!stream)
+        return false;
+    unqueue_sink(stream);
+    channel->feeding = stream;
+    channel->feeder = pthread_self();
+    feed_sink(channel, stream);
+    channel->feeding = NULL;
+    pthread_cond_broadcast(&channel->changed);
+    return true;
+}
+
+/* The channel's thread */
+
+static int receive_input(struct channel *channel, struct error *err)
+{
+    struct link *link = channel->link;
+    size_t room;
+    uint8_t *input = session_input(channel->session, &room);
+    pthread_mutex_unlock(&channel->lock);
+    ssize_t len = recv(link->fd, input, room, MSG_DONTWAIT);
+    int cause = errno;
+    pthread_mutex_lock(&channel->lock);
+    if (len < 0 && cause == EAGAIN)
+        return 0;
+    if (len == 0 || (len < 0 && cause == ECONNRESET))
+        return error_set(err, ERROR_DISCONNECTED, "the channel to the agent has closed");
+    if (len < 0)
+        return error_system(err, cause, "receive from the agent");
+
+    int result = session_received(channel->session, len, err);
+    if (result < 0)
+        log_warn("sandbox %s: %s", link->sandbox_id, err->message);
+    for (struct wire_stream *wire; (wire = session_next_changed(channel->session));)
+        notify(wire_stream_owner(wire));
+    if (!link->answered && session_established(channel->session)) {
+        link->answered = true;
+        pthread_cond_broadcast(&channel->changed);
+    }
+    return result;
+}
+
+/* Returns whether the socket has input, or an end. */
+static bool await_work(struct channel *channel)
+{
+    struct link *link = channel->link;
+    struct pollfd wanted[] = {
+        { .fd = link->fd, .events = POLLIN | (link->congested ? POLLOUT : 0) },
+        { .fd = link->wake_fd, .events = POLLIN },
+    };
+    int timeout = TAILQ_EMPTY(&channel->due) ? deadline_poll_timeout(link->flush_at) : 0;
+    pthread_mutex_unlock(&channel->lock);
+    poll(wanted, ARRAY_LEN(wanted), timeout);
+    eventfd_t ignored;
+    if (wanted[1].revents)
+        eventfd_read(link->wake_fd, &ignored);
+    pthread_mutex_lock(&channel->lock);
+    return wanted[0].revents & ~POLLOUT;
+}
+
+static int take_turn(struct channel *channel, struct error *err)
+{
+    struct link *link = channel->link;
+    int result = await_work(channel) ? receive_input(channel, err) : 0;
+    while (!link->stopping && feed_next_sink(channel))
+        continue;
+    if (result < 0)
+        return -1;
+
+    int64_t now = clock_now();
+    if (link->flush_at == NEVER) {
+        link->flush_at = now + FLUSH_DELAY;
+    } else if (now >= link->flush_at) {
+        link->flush_at = NEVER;
+        session_hurry(channel->session);
+    }
+    return send_output(channel) < 0 ? error_system(err, errno, "send to the agent") : 0;
+}
+
+static void run_link(void *argument)
+{
+    struct channel *channel = argument;
+    pthread_mutex_lock(&channel->lock);
+    struct link *link = channel->link;
+    while (!link->stopping && !link->failed)
+        link->failed = take_turn(channel, &link->failure) < 0;
+
+    /* Otherwise a capture would keep finished streams, and each restore would send them again. */
+    if (!link->failed) {
+        session_hurry(channel->session);
+        send_output(channel);
+    }
+    link->fd = -1;
+    bool report = link->answered && !link->stopping && link->lost;
+    pthread_cond_broadcast(&channel->changed);
+    pthread_mutex_unlock(&channel->lock);
+    if (report)
+        link->lost(link->context);
+}
+
+/* Connecting */
+
+struct channel *channel_new(void)
+{
+    struct channel *channel = xcalloc(1, sizeof(*channel));
+    channel->session = session_new(SESSION_HOST);
+    TAILQ_INIT(&channel->due);
+    return channel;
+}
+
+static void free_link(struct channel *channel)
+{
+    close_fd(&channel->link->wake_fd);
+    free(take_pointer(&channel->link));
+}
+
+static int start_link(struct channel *channel, const struct link *settings, struct error *err)
+{
+    if (channel->ended)
+        return fail_gone(err);
+    int wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (wake_fd < 0)
+        return error_system(err, errno, "create an eventfd");
+    struct link *link = channel->link = xmalloc(sizeof(*link));
+    *link = *settings;
+    link->wake_fd = wake_fd;
+
+    struct greeting greeting = { .version = WIRE_VERSION, .wall_clock = clock_wall() };
+    random_bytes(greeting.nonce, sizeof(greeting.nonce));
+    random_bytes(greeting.entropy, sizeof(greeting.entropy));
+    TEXT_COPY(greeting.sandbox_id, link->sandbox_id);
+    session_greet(channel->session, &greeting);
+    push(channel); /* the guest works on it while the thread starts */
+
+    if (thread_start(&link->thread, "channel", run_link, channel, err) < 0) {
+        free_link(channel);
+        return -1;
+    }
+    return 0;
+}
+
+static int await_answer(struct channel *channel, int64_t deadline, struct error *err)
+{
+    struct link *link = channel->link;
+    for (bool in_time = true; !link->answered;) {
+        if (channel->ended)
+            return fail_gone(err);
+        if (link->failed) {
+            *err = link->failure;
+            return -1;
+        }
+        if (!in_time)
+            return fail_late(err);
+        in_time = condition_wait(&channel->changed, &channel->lock, deadline);
+    }
+    return 0;
+}
+
+/* Needs both locks, and lets go of the inner one to wait for the thread. */
+static void stop_link(struct channel *channel)
+{
+    struct link *link = channel->link;
+    if (!link)
+        return;
+    link->stopping = true;
+    wake_thread(channel);
+    pthread_mutex_unlock(&channel->lock);
+    pthread_join(link->thread, NULL);
+    pthread_mutex_lock(&channel->lock);
+    free_link(channel);
+}
+
+int channel_connect(struct channel *channel, int fd, const char *sandbox_id,
+                    void (*lost)(void *context), void *context, int64_t deadline, struct error *err)
+{
+    struct link settings = { .fd = fd, .flush_at = NEVER, .lost = lost, .context = context };
+    TEXT_COPY(settings.sandbox_id, sandbox_id);
+
+    LOCK(&channel->transition);
+    LOCK(&channel->lock);
+    stop_link(channel);
+    if (start_link(channel, &settings, err) < 0 || await_answer(channel, deadline, err) < 0) {
+        stop_link(channel);
+        return error_wrap(err, "greet the agent");
+    }
+    return 0;
+}
+
+void channel_suspend(struct channel *channel)
+{
+    LOCK(&channel->transition);
+    LOCK(&channel->lock);
+    stop_link(channel);
+}
+
+void channel_end(struct channel *channel)
+{
+    /* First of all, as a connection that is under way holds the transition lock. */
+    pthread_mutex_lock(&channel->lock);
+    channel->ended = true;
+    pthread_cond_broadcast(&channel->changed);
+    pthread_mutex_unlock(&channel->lock);
+
+    LOCK(&channel->transition);
+    LOCK(&channel->lock);
+    stop_link(channel);
+    struct channel_stream *stream;
+    LIST_FOREACH (stream, &channel->streams, link)
+        notify(stream);
+    while (feed_next_sink(channel))
+        continue;
+}
+
+void channel_free(struct channel *channel)
+{
+    channel_suspend(channel);
+    for (struct channel_stream *stream = LIST_FIRST(&channel->streams), *next; stream;
+         stream = next) {
+        next = LIST_NEXT(stream, link);
+        free(stream);
+    }
+    session_free(channel->session);
+    free(channel);
+}
+
+uint64_t channel_agent_version(struct channel *channel)
+{
+    LOCK(&channel->lock);
+    return session_peer_version(channel->session);
+}
+
+/* Streams */
+
+static struct channel_stream *wrap_stream(struct channel *channel, struct wire_stream *wire)
+{
+    if (!wire)
+        return NULL;
+    struct channel_stream *stream = xmalloc(sizeof(*stream));
+    *stream = (struct channel_stream){ .channel = channel, .wire = wire, .reader_wake_fd = -1 };
+    wire_stream_set_owner(wire, stream);
+    LIST_INSERT_HEAD(&channel->streams, stream, link);
+    return stream;
+}
+
+static int await_first_epoch(struct channel *channel, int64_t deadline, struct error *err)
+{
+    while (!channel->ended && !session_peer_version(channel->session)) {
+        if (!condition_wait(&channel->changed, &channel->lock, deadline))
+            return fail_late(err);
+    }
+    return channel->ended ? fail_gone(err) : 0;
+}
+
+struct channel_stream *channel_open(struct channel *channel, int64_t deadline, struct error *err)
+{
+    LOCK(&channel->lock);
+    if (await_first_epoch(channel, deadline, err) < 0)
+        return NULL;
+    return wrap_stream(channel, session_open(channel->session, err));
+}
+
+struct channel_stream *channel_adopt(struct channel *channel, uint64_t id, uint64_t offset,
+                                     struct error *err)
+{
+    LOCK(&channel->lock);
+    return wrap_stream(channel, session_adopt(channel->session, id, offset, err));
+}
+
+uint64_t channel_stream_id(const struct channel_stream *stream)
+{
+    return wire_stream_id(stream->wire);
+}
+
+int channel_write(struct channel_stream *stream, const void *data, size_t len, bool end,
+                  int64_t deadline, struct error *err)
+{
+    struct channel *channel = stream->channel;
+    const uint8_t *bytes = data;
+    LOCK(&channel->lock);
+    for (;;) {
+        if (channel->ended)
+            return fail_gone(err);
+        if (wire_stream_abandoned(stream->wire))
+            return fail_dropped(err);
+        size_t step = MIN(len, wire_stream_room(stream->wire));
+        wire_stream_write(stream->wire, bytes, step);
+        len -= step;
+        if (len == 0 && end)
+            wire_stream_end(stream->wire);
+        push(channel);
+        if (len == 0)
+            return 0;
+        bytes += step;
+        if (!condition_wait(&stream->changed, &channel->lock, deadline))
+            return fail_late(err);
+    }
+}
+
+/* A condition cannot be waited for beside a descriptor, so an eventfd stands in for it. */
+static int await_change_or_abort(struct channel_stream *stream, int abort_fd, int64_t deadline,
+                                 struct error *err)
+{
+    stream->reader_wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (stream->reader_wake_fd < 0)
+        return error_system(err, errno, "create an eventfd");
+    struct pollfd wanted[] = {
+        { .fd = stream->reader_wake_fd, .events = POLLIN },
+        { .fd = abort_fd, .events = POLLRDHUP },
+    };
+    pthread_mutex_unlock(&stream->channel->lock);
+    poll(wanted, ARRAY_LEN(wanted), deadline_poll_timeout(deadline));
+    pthread_mutex_lock(&stream->channel->lock);
+    close_fd(&stream->reader_wake_fd);
+
+    if (!wanted[1].revents)
+        return 0;
+    error_fill(err, ERROR_DISCONNECTED, "the client has hung up");
+    err->errnum = ECANCELED;
+    return -1;
+}
+
+static int await_change(struct channel_stream *stream, int abort_fd, int64_t deadline,
+                        struct error *err)
+{
+    if (clock_now() >= deadline)
+        return fail_late(err);
+    if (abort_fd >= 0)
+        return await_change_or_abort(stream, abort_fd, deadline, err);
+    condition_wait(&stream->changed, &stream->channel->lock, deadline);
+    return 0;
+}
+
+ssize_t channel_read(struct channel_stream *stream, void *data, size_t len, int abort_fd,
+                     int64_t deadline, struct error *err)
+{
+    LOCK(&stream->channel->lock);
+    const uint8_t *bytes;
+    size_t available;
+    while ((available = wire_stream_peek(stream->wire, &bytes)) == 0) {
+        int state = input_state(stream, err);
+        if (state <= 0)
+            return state;
+        if (await_change(stream, abort_fd, deadline, err) < 0)
+            return -1;
+    }
+    len = MIN(len, available);
+    memcpy(data, bytes, len);
+    wire_stream_consume(stream->wire, len);
+    push(stream->channel);
+    return (ssize_t)len;
+}
+
+void channel_close(struct channel_stream *stream)
+{
+    struct channel *channel = stream->channel;
+    LOCK(&channel->lock);
+    stream->sink = NULL;
+    unqueue_sink(stream);
+    while (channel->feeding == stream && !pthread_equal(channel->feeder, pthread_self()))
+        pthread_cond_wait(&channel->changed, &channel->lock);
+    if (channel->feeding == stream)
+        channel->feeding = NULL;
+
+    if (wire_stream_ended(stream->wire))
+        wire_stream_close(stream->wire);
+    else
+        wire_stream_reset(stream->wire);
+    LIST_REMOVE(stream, link);
+    free(stream);
+
+    if (channel->link && channel->link->flush_at == NEVER)
+        session_hurry(channel->session);
+    push(channel);
+}
+
+bool channel_set_sink(struct channel_stream *stream, const struct channel_sink *sink, void *context)
+{
+    LOCK(&stream->channel->lock);
+    if (stream->channel->ended)
+        return false;
+    stream->sink = sink;
+    stream->sink_context = context;
+    const uint8_t *data;
+    struct error ignored;
+    if (wire_stream_peek(stream->wire, &data) || input_state(stream, &ignored) <= 0) {
+        notify(stream);
+        wake_thread(stream->channel);
+    }
+    return true;
+}
+
+void channel_retry_sink(struct channel_stream *stream)
+{
+    LOCK(&stream->channel->lock);
+    notify(stream);
+    wake_thread(stream->channel);
+}

@@ -81,6 +81,7 @@ int http_descriptor(const struct http_request *request);
 bool http_client_is_gone(const struct http_request *request);
 
 struct http_server;
+struct tls;
 
 struct http_server_options {
     const char *listen; /* HOST:PORT or [HOST]:PORT; port 0 takes a free one */
@@ -88,6 +89,9 @@ struct http_server_options {
     /* Words the reply to what never became a request: malformed, too large, or one too many. */
     void (*refuse)(struct http_request *request, int status, const char *message);
     void *context;
+    struct tls *tls;         /* NULL for plain HTTP */
+    size_t connection_limit; /* 0 for HTTP_CONNECTION_LIMIT */
+    int64_t head_timeout;    /* 0 for HTTP_HEAD_TIMEOUT */
 };
 
 struct http_server *http_server_start(const struct http_server_options *options, struct error *err);

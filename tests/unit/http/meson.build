@@ -1,1 +1,5 @@
-unit_tests += {}
+raw_client = files('raw_client.c')
+unit_tests += {
+  'http_forms': files('test_forms.c'),
+  'http_server': files('test_server.c') + raw_client,
+}

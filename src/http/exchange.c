@@ -1,0 +1,258 @@
+#include "http/exchange.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <strings.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "http/status.h"
+
+/* How much of a body that no one wanted is read, to keep the connection. */
+#define SKIP_LIMIT (64 * KiB)
+#define SKIP_TIMEOUT SECOND
+
+void exchange_init(struct exchange *exchange, struct socket_transport *socket,
+                   struct http_reader *reader)
+{
+    *exchange = (struct exchange){
+        .request = { .method = "", .path = "/", .query = "" },
+        .socket = socket,
+        .reader = reader,
+        .closing = true,
+    };
+}
+
+int exchange_read_head(struct exchange *exchange, int64_t deadline, struct error *err)
+{
+    struct http_head *head = &exchange->head;
+    if (http_reader_head(exchange->reader, HTTP_MESSAGE_REQUEST, head, deadline, err) < 0)
+        return -1;
+
+    char *query = head->target;
+    const char *path = strsep(&query, "?");
+    exchange->request = (struct http_request){
+        .method = head->method,
+        .path = path,
+        .query = query ? query : "",
+        .headers = head->headers,
+        .header_count = head->header_count,
+        .content_length = head->content_length,
+    };
+    const char *expect = http_header(&exchange->request, "Expect");
+    exchange->owes_continue = expect && strcasecmp(expect, "100-continue") == 0 &&
+                              head->version_1_1 && head->content_length != 0;
+    exchange->closing = !head->keep_alive || !head->version_1_1;
+    return 0;
+}
+
+static bool skip_body(struct exchange *exchange)
+{
+    int64_t deadline = deadline_in(SKIP_TIMEOUT);
+    for (size_t skipped = 0; skipped <= SKIP_LIMIT;) {
+        const uint8_t *data;
+        struct error ignored;
+        ssize_t len = http_reader_body(exchange->reader, &data, deadline, &ignored);
+        if (len <= 0)
+            return len == 0;
+        skipped += len;
+    }
+    return false;
+}
+
+bool exchange_conclude(struct exchange *exchange)
+{
+    buffer_free(&exchange->added_headers);
+    buffer_free(&exchange->unsent);
+    return exchange->stage == REPLY_ENDED && !exchange->closing && skip_body(exchange);
+}
+
+const char *http_header(const struct http_request *request, const char *name)
+{
+    return http_headers_find(request->headers, request->header_count, name);
+}
+
+bool http_has_type(const struct http_request *request, const char *type)
+{
+    const char *sent = http_header(request, "Content-Type");
+    size_t len = strlen(type);
+    return sent && strcspn(sent, "; \t") == len && strncasecmp(sent, type, len) == 0;
+}
+
+static int send_bytes(struct exchange *exchange, const void *data, size_t len, struct error *err)
+{
+    struct transport *client = &exchange->socket->base;
+    return client->ops->send(client, data, len, err);
+}
+
+static int invite_body(struct exchange *exchange, struct error *err)
+{
+    static const char invitation[] = "HTTP/1.1 100 Continue\r\n\r\n";
+    LOCK(&exchange->lock);
+    if (!exchange->owes_continue)
+        return 0;
+    exchange->owes_continue = false;
+    return send_bytes(exchange, invitation, sizeof(invitation) - 1, err);
+}
+
+ssize_t http_read(struct http_request *request, const uint8_t **data, int64_t deadline,
+                  struct error *err)
+{
+    struct exchange *exchange = exchange_of(request);
+    if (invite_body(exchange, err) < 0)
+        return -1;
+    return http_reader_body(exchange->reader, data, deadline, err);
+}
+
+int http_read_all(struct http_request *request, size_t limit, struct buffer *out, struct error *err)
+{
+    int64_t deadline = deadline_in(HTTP_BODY_TIMEOUT);
+    for (size_t total = 0; request->content_length <= (int64_t)limit;) {
+        const uint8_t *data;
+        ssize_t len = http_read(request, &data, deadline, err);
+        if (len < 0)
+            return error_set(err, ERROR_INVALID, "the body is incomplete: %s", err->message);
+        if (len == 0)
+            return 0;
+        total += len;
+        if (total > limit)
+            break;
+        buffer_append(out, data, len);
+    }
+    return error_set(err, ERROR_TOO_LARGE, "the body is longer than %zu bytes", limit);
+}
+
+void http_append_header(struct buffer *out, const char *name, const char *value)
+{
+    buffer_append_text(out, name);
+    buffer_append_text(out, ": ");
+    size_t start = out->len;
+    buffer_append_text(out, value);
+    for (uint8_t *byte = out->data + start; *byte; byte++) {
+        if (*byte < ' ' || *byte == 0x7f)
+            *byte = ' ';
+    }
+    buffer_append_text(out, "\r\n");
+}
+
+void http_add_header(struct http_request *request, const char *name, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    AUTO_FREE char *value = xvasprintf(format, args);
+    va_end(args);
+    http_append_header(&exchange_of(request)->added_headers, name, value);
+}
+
+void http_append_piece(struct buffer *out, bool chunked, const void *data, size_t len)
+{
+    if (len == 0)
+        return;
+    if (chunked)
+        buffer_printf(out, "%zx\r\n", len);
+    buffer_append(out, data, len);
+    if (chunked)
+        buffer_append_text(out, "\r\n");
+}
+
+/* After a refusal, or with no invitation, the rest of the body may never come. */
+static void settle_connection(struct exchange *exchange, int status)
+{
+    LOCK(&exchange->lock);
+    if (!http_reader_is_complete(exchange->reader) && (status >= 300 || exchange->owes_continue))
+        exchange->closing = true;
+    exchange->owes_continue = false;
+}
+
+void http_begin(struct http_request *request, int status, const char *type, int64_t length)
+{
+    struct exchange *exchange = exchange_of(request);
+    assert(exchange->stage == REPLY_NOT_BEGUN);
+    settle_connection(exchange, status);
+
+    bool unframed = status < 200 || status == 204 || status == 304;
+    exchange->stage = REPLY_STREAMING;
+    exchange->bodiless = unframed || text_equal(request->method, "HEAD");
+    exchange->chunked = !exchange->bodiless && length == HTTP_CHUNKED && exchange->head.version_1_1;
+    exchange->remaining = exchange->bodiless ? HTTP_CHUNKED : length;
+
+    struct buffer *out = &exchange->unsent;
+    buffer_printf(out, "HTTP/1.1 %d %s\r\n", status, http_status_text(status));
+    if (type)
+        http_append_header(out, "Content-Type", type);
+    if (exchange->chunked)
+        http_append_header(out, "Transfer-Encoding", "chunked");
+    if (!unframed && length != HTTP_CHUNKED)
+        buffer_printf(out, "Content-Length: %" PRId64 "\r\n", length);
+    if (exchange->closing && status >= 200)
+        http_append_header(out, "Connection", "close");
+    buffer_append(out, exchange->added_headers.data, exchange->added_headers.len);
+    buffer_append_text(out, "\r\n");
+}
+
+static int send_piece(struct exchange *exchange, const void *data, size_t len, bool last,
+                      struct error *err)
+{
+    if (exchange->bodiless)
+        len = 0;
+    if (exchange->remaining != HTTP_CHUNKED) {
+        if (len > (uint64_t)exchange->remaining)
+            return error_set(err, ERROR_INTERNAL, "the reply is longer than it said");
+        exchange->remaining -= (int64_t)len;
+    }
+    struct buffer *unsent = &exchange->unsent;
+    if (unsent->len == 0 && !exchange->chunked)
+        return send_bytes(exchange, data, len, err);
+
+    http_append_piece(unsent, exchange->chunked, data, len);
+    if (last && exchange->chunked)
+        buffer_append_text(unsent, HTTP_LAST_CHUNK);
+    int result = send_bytes(exchange, unsent->data, unsent->len, err);
+    buffer_clear(unsent);
+    return result;
+}
+
+int http_write(struct http_request *request, const void *data, size_t len, struct error *err)
+{
+    struct exchange *exchange = exchange_of(request);
+    if (exchange->stage != REPLY_STREAMING)
+        return error_set(err, ERROR_DISCONNECTED, "the client has gone");
+    if (send_piece(exchange, data, len, false, err) == 0)
+        return 0;
+    exchange->stage = REPLY_BROKEN;
+    return -1;
+}
+
+void http_end(struct http_request *request, const void *data, size_t len)
+{
+    struct exchange *exchange = exchange_of(request);
+    struct error ignored;
+    bool whole = exchange->stage == REPLY_STREAMING &&
+                 send_piece(exchange, data, len, true, &ignored) == 0 && exchange->remaining <= 0;
+    exchange->stage = whole ? REPLY_ENDED : REPLY_BROKEN;
+}
+
+void http_reply(struct http_request *request, int status, const char *type, const void *body,
+                size_t len)
+{
+    http_begin(request, status, type, (int64_t)len);
+    http_end(request, body, len);
+}
+
+bool http_reply_has_begun(const struct http_request *request)
+{
+    return exchange_of(request)->stage != REPLY_NOT_BEGUN;
+}
+
+int http_descriptor(const struct http_request *request)
+{
+    return exchange_of(request)->socket->fd;
+}
+
+bool http_client_is_gone(const struct http_request *request)
+{
+    return fd_wait(http_descriptor(request), POLLRDHUP, 0) != 0;
+}

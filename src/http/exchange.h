@@ -1,0 +1,53 @@
+/* Inside this folder: one request and its reply, on a connection. */
+#pragma once
+
+#include <pthread.h>
+
+#include "http/reader.h"
+#include "http/socket.h"
+
+enum reply_stage {
+    REPLY_NOT_BEGUN,
+    REPLY_STREAMING,
+    REPLY_ENDED,
+    REPLY_BROKEN,
+};
+
+struct exchange {
+    struct http_request request;
+    struct http_head head;
+    struct socket_transport *socket;
+    struct http_reader *reader;
+
+    pthread_mutex_t lock; /* guards owes_continue: it goes out before the reply, or never */
+    bool owes_continue;
+
+    enum reply_stage stage;
+    struct buffer added_headers;
+    struct buffer unsent;
+    bool bodiless;
+    bool chunked;
+    int64_t remaining; /* of the length that was promised, or HTTP_CHUNKED */
+    bool closing;
+};
+
+static inline struct exchange *exchange_of(const struct http_request *request)
+{
+    return CONTAINER_OF(request, struct exchange, request);
+}
+
+/* The result can be replied to even if no head is ever read. */
+void exchange_init(struct exchange *exchange, struct socket_transport *socket,
+                   struct http_reader *reader);
+int exchange_read_head(struct exchange *exchange, int64_t deadline, struct error *err);
+
+/* Frees what it holds, and says whether the connection can take another request. */
+bool exchange_conclude(struct exchange *exchange);
+
+/* Appends one line of a head. Control characters in the value become spaces. */
+void http_append_header(struct buffer *out, const char *name, const char *value);
+
+/* Appends a piece of a body, framed if it is chunked. */
+void http_append_piece(struct buffer *out, bool chunked, const void *data, size_t len);
+
+#define HTTP_LAST_CHUNK "0\r\n\r\n"

@@ -1,0 +1,176 @@
+#include "http/tls.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/memory.h"
+#include "base/thread.h"
+#include "http/server.h"
+
+struct tls {
+    char *certificate;
+    char *key;
+    pthread_mutex_t lock; /* guards the pointer below; each session holds its own reference */
+    SSL_CTX *context;
+};
+
+struct tls_session {
+    pthread_mutex_t lock; /* held for each call on ssl, none of which waits */
+    SSL *ssl;
+};
+
+static int error_from_openssl(struct error *err, enum error_kind kind, const char *what,
+                              const char *path)
+{
+    unsigned long code = ERR_get_error();
+    const char *reason = ERR_SYSTEM_ERROR(code) ? strerrordesc_np(ERR_GET_REASON(code))
+                                                : ERR_reason_error_string(code);
+    ERR_clear_error();
+    return error_set(err, kind, "%s%s: %s", what, path, reason ? reason : "no reason given");
+}
+
+static int choose_protocol(SSL *ssl, const unsigned char **out, unsigned char *out_len,
+                           const unsigned char *offered, unsigned offered_len, void *unused)
+{
+    static const unsigned char ours[] = "\x08http/1.1";
+    int outcome = SSL_select_next_proto((unsigned char **)out, out_len, ours, sizeof(ours) - 1,
+                                        offered, offered_len);
+    return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
+}
+
+static int configure(SSL_CTX *context, const struct tls *tls, struct error *err)
+{
+    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    /* HTTP frames its own messages, so a missing close_notify hides no truncation. */
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
+    SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_RELEASE_BUFFERS);
+    SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
+    /* An empty pass phrase, so that an encrypted key fails instead of prompting. */
+    SSL_CTX_set_default_passwd_cb_userdata(context, "");
+
+    if (SSL_CTX_use_certificate_chain_file(context, tls->certificate) != 1)
+        return error_from_openssl(err, ERROR_INVALID, "TLS certificate ", tls->certificate);
+    if (SSL_CTX_use_PrivateKey_file(context, tls->key, SSL_FILETYPE_PEM) != 1 ||
+        SSL_CTX_check_private_key(context) != 1)
+        return error_from_openssl(err, ERROR_INVALID, "TLS key ", tls->key);
+    return 0;
+}
+
+int tls_reload(struct tls *tls, struct error *err)
+{
+    SSL_CTX *context = SSL_CTX_new(TLS_server_method());
+    if (!context)
+        return error_from_openssl(err, ERROR_INTERNAL, "set up TLS", "");
+    if (configure(context, tls, err) < 0) {
+        SSL_CTX_free(context);
+        return -1;
+    }
+    LOCK(&tls->lock);
+    SSL_CTX_free(tls->context);
+    tls->context = context;
+    return 0;
+}
+
+struct tls *tls_open(const char *certificate, const char *key, struct error *err)
+{
+    struct tls *tls = xcalloc(1, sizeof(*tls));
+    tls->certificate = xstrdup(certificate);
+    tls->key = xstrdup(key);
+    if (tls_reload(tls, err) == 0)
+        return tls;
+    tls_close(tls);
+    return NULL;
+}
+
+void tls_close(struct tls *tls)
+{
+    if (!tls)
+        return;
+    SSL_CTX_free(tls->context);
+    free(tls->certificate);
+    free(tls->key);
+    free(tls);
+}
+
+/* One read into out, or else one write of data. Gives the bytes moved, or 0 at the end. */
+static ssize_t transfer(struct transport *transport, void *out, const void *data, size_t len,
+                        int64_t deadline, struct error *err)
+{
+    struct socket_transport *socket = CONTAINER_OF(transport, struct socket_transport, base);
+    SSL *ssl = socket->tls->ssl;
+    for (;;) {
+        int outcome;
+        {
+            LOCK(&socket->tls->lock);
+            size_t moved;
+            ERR_clear_error();
+            if (out ? SSL_read_ex(ssl, out, len, &moved) : SSL_write_ex(ssl, data, len, &moved))
+                return (ssize_t)moved;
+            outcome = SSL_get_error(ssl, 0);
+        }
+        if (outcome == SSL_ERROR_ZERO_RETURN && out)
+            return 0;
+        if (outcome != SSL_ERROR_WANT_READ && outcome != SSL_ERROR_WANT_WRITE)
+            return error_from_openssl(err, ERROR_DISCONNECTED, "the TLS connection broke", "");
+        short events = outcome == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT;
+        if (socket_wait(socket, events, deadline, err) < 0)
+            return -1;
+    }
+}
+
+static ssize_t tls_receive(struct transport *transport, void *out, size_t size, int64_t deadline,
+                           struct error *err)
+{
+    return transfer(transport, out, NULL, size, deadline, err);
+}
+
+static int tls_send(struct transport *transport, const void *data, size_t len, struct error *err)
+{
+    for (size_t done = 0; done < len;) {
+        ssize_t sent = transfer(transport, NULL, (const char *)data + done, len - done,
+                                deadline_in(HTTP_IDLE_TIMEOUT), err);
+        if (sent < 0)
+            return -1;
+        done += sent;
+    }
+    return 0;
+}
+
+static void tls_finish(struct transport *transport)
+{
+    struct socket_transport *socket = CONTAINER_OF(transport, struct socket_transport, base);
+    LOCK(&socket->tls->lock);
+    SSL_shutdown(socket->tls->ssl);
+    shutdown(socket->fd, SHUT_WR);
+}
+
+int tls_session_start(struct tls *tls, struct socket_transport *socket, struct error *err)
+{
+    static const struct transport_ops ops = {
+        .receive = tls_receive,
+        .send = tls_send,
+        .finish = tls_finish,
+    };
+    LOCK(&tls->lock);
+    SSL *ssl = SSL_new(tls->context);
+    if (!ssl || SSL_set_fd(ssl, socket->fd) != 1) {
+        SSL_free(ssl);
+        return error_from_openssl(err, ERROR_INTERNAL, "start a TLS session", "");
+    }
+    SSL_set_accept_state(ssl);
+    socket->tls = xcalloc(1, sizeof(*socket->tls));
+    socket->tls->ssl = ssl;
+    socket->base.ops = &ops;
+    return 0;
+}
+
+void tls_session_free(struct socket_transport *socket)
+{
+    if (!socket->tls)
+        return;
+    SSL_free(socket->tls->ssl);
+    free(take_pointer(&socket->tls));
+}

@@ -1,0 +1,309 @@
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <semaphore.h>
+#include <sys/socket.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "http/raw_client.h"
+#include "http/server.h"
+#include "unit.h"
+
+#define GET(path) "GET " path " HTTP/1.1\r\nHost: h\r\n"
+#define POST(path) "POST " path " HTTP/1.1\r\nHost: h\r\n"
+#define CHUNKED "Transfer-Encoding: chunked\r\n\r\n"
+
+static sem_t hung_up;
+
+static void reply_text(struct http_request *request, int status, const char *text)
+{
+    http_reply(request, status, "text/plain", text, strlen(text));
+}
+
+static void echo(struct http_request *request)
+{
+    struct error err;
+    const uint8_t *data;
+    ssize_t len;
+    while ((len = http_read(request, &data, deadline_in(HTTP_BODY_TIMEOUT), &err)) > 0) {
+        if (!http_reply_has_begun(request))
+            http_begin(request, 200, NULL, HTTP_CHUNKED);
+        http_write(request, data, len, &err);
+    }
+    if (len == 0)
+        http_end(request, NULL, 0);
+}
+
+static void gather(struct http_request *request)
+{
+    AUTO_BUFFER struct buffer body = { 0 };
+    struct error err;
+    if (http_read_all(request, 16, &body, &err) < 0)
+        reply_text(request, err.kind == ERROR_TOO_LARGE ? 413 : 400, err.message);
+    else
+        reply_text(request, 200, buffer_text(&body));
+}
+
+static void handle(void *context, struct http_request *request)
+{
+    struct error err;
+    if (text_equal(request->path, "/echo")) {
+        echo(request);
+    } else if (text_equal(request->path, "/gather")) {
+        gather(request);
+    } else if (text_equal(request->path, "/refuse")) {
+        reply_text(request, 401, "refused");
+    } else if (text_equal(request->path, "/inject")) {
+        http_add_header(request, "X-Name", "%s", "a\r\nX-Evil: 1");
+        http_reply(request, 204, NULL, NULL, 0);
+    } else if (text_equal(request->path, "/short")) {
+        http_begin(request, 200, NULL, 10);
+        http_end(request, "abc", 3);
+    } else if (text_equal(request->path, "/hang")) {
+        http_begin(request, 200, NULL, HTTP_CHUNKED);
+        http_write(request, "waiting", 7, &err);
+        fd_wait(http_descriptor(request), POLLRDHUP, deadline_in(20 * SECOND));
+        if (http_client_is_gone(request))
+            sem_post(&hung_up);
+    } else {
+        AUTO_FREE char *text = xasprintf("<%s|%s|%s>", request->path, request->query,
+                                         http_header(request, "x-seen") ?: "none");
+        reply_text(request, 200, text);
+    }
+}
+
+static struct http_server *start(struct http_server_options options)
+{
+    struct error err;
+    options.listen = "127.0.0.1:0";
+    options.handle = handle;
+    options.refuse = reply_text;
+    struct http_server *server = http_server_start(&options, &err);
+    if (!server)
+        fail_msg("%s", err.message);
+    return server;
+}
+
+static const char *address;
+
+static void assert_answer(const char *request, const char *part)
+{
+    AUTO_FREE char *answer = client_ask(address, request);
+    assert_contains(answer, part);
+}
+
+static void test_pipelined_requests_are_answered_in_order(void **state)
+{
+    AUTO_FREE char *answer =
+        client_ask(address, GET("/a%2Fb?x=1?y") "Empty:\r\nX-Seen:  v \r\n\r\n" //
+                   POST("/unread") "Content-Length: 3\r\n\r\nabc"               //
+                                   "HEAD /c HTTP/1.1\r\nHost: h\r\n\r\n");
+    assert_string_equal(
+        answer, "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 16\r\n\r\n"
+                "</a%2Fb|x=1?y|v>"
+                "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 15\r\n\r\n"
+                "</unread||none>"
+                "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 10\r\n\r\n");
+}
+
+static void test_a_request_may_arrive_byte_by_byte(void **state)
+{
+    AUTO_CLOSE int fd = client_connect(address);
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+    const char *request =
+        POST("/gather") CHUNKED "2;x=y\r\nab\r\n1\r\nc\r\n0\r\nTrailer: t\r\n\r\n";
+    for (const char *at = request; *at; at++) {
+        client_send(fd, (char[]){ *at, '\0' });
+        clock_sleep(MILLISECOND);
+    }
+    AUTO_BUFFER struct buffer seen = { 0 };
+    client_expect(fd, "Content-Length: 3\r\n\r\nabc", &seen);
+    client_send(fd, request);
+    client_expect(fd, "Content-Length: 3\r\n\r\nabc", &seen);
+}
+
+static void test_a_reply_streams_while_the_body_arrives(void **state)
+{
+    AUTO_CLOSE int fd = client_connect(address);
+    AUTO_BUFFER struct buffer seen = { 0 };
+    client_send(fd, POST("/echo") "Expect: 100-continue\r\n" CHUNKED);
+    client_expect(fd, "HTTP/1.1 100 Continue\r\n\r\n", &seen);
+    client_send(fd, "3\r\none\r\n");
+    client_expect(fd, "chunked\r\n\r\n3\r\none\r\n", &seen);
+    client_send(fd, "3\r\ntwo\r\n0\r\n\r\n" GET("/next") "\r\n");
+    client_expect(fd, "3\r\ntwo\r\n0\r\n\r\n", &seen);
+    client_expect(fd, "</next||none>", &seen);
+}
+
+static void test_http_1_0_gets_no_chunks(void **state)
+{
+    assert_answer("POST /echo HTTP/1.0\r\nContent-Length: 2\r\n\r\nhi", "close\r\n\r\nhi");
+}
+
+static void test_an_early_refusal_reaches_a_client_that_keeps_sending(void **state)
+{
+    AUTO_CLOSE int fd = client_connect(address);
+    AUTO_FREE char *megabyte = xasprintf("%*s", (int)MiB, "");
+    client_send(fd, POST("/refuse") "Content-Length: 33554432\r\n\r\n");
+    for (int i = 0; i < 32; i++)
+        client_send(fd, megabyte);
+    AUTO_BUFFER struct buffer seen = { 0 };
+    client_read_to_end(fd, &seen);
+    assert_contains(buffer_text(&seen), "Connection: close\r\n\r\nrefused");
+}
+
+static void test_a_body_past_the_limit_is_refused_unseen(void **state)
+{
+    AUTO_FREE char *answer =
+        client_ask(address, POST("/gather") "Expect: 100-continue\r\nContent-Length: 17\r\n\r\n");
+    assert_non_null(text_after(answer, "HTTP/1.1 413"));
+    assert_answer(POST("/gather") CHUNKED "11\r\n0123456789abcdefg\r\n", "longer than 16 bytes");
+    assert_answer(POST("/gather") CHUNKED "10\r\n0123456789abcdef\r\n0\r\n\r\n", "200 OK");
+    assert_answer(POST("/gather") "Content-Length: 5\r\n\r\nab", "the body is incomplete");
+}
+
+static void test_ambiguous_requests_are_refused(void **state)
+{
+    static const char *const requests[] = {
+        POST("/gather") "Content-Length: 4\r\n" CHUNKED "0\r\n\r\n",
+        POST("/gather") "Transfer-Encoding: chunked\r\nContent-Length: 4\r\n\r\n0\r\n\r\n",
+        POST("/gather") "Transfer-Encoding:\r\nContent-Length: 1\r\n\r\na",
+        POST("/gather") "Content-Length: 1\r\nContent-Length: 1\r\n\r\na",
+        POST("/gather") "Content-Length: +1\r\n\r\na",
+        POST("/gather") "Content-Length : 1\r\n\r\na",
+        POST("/gather") "Content-Length:\r\n\r\n",
+        POST("/gather") "Content-Length: 18446744073709551615\r\n\r\n",
+        POST("/gather") "Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n",
+        POST("/gather") "Transfer-Encoding: xchunked\r\n\r\n0\r\n\r\n",
+        POST("/gather") "Transfer-Encoding: chunked\r\n" CHUNKED "0\r\n\r\n",
+        POST("/gather") CHUNKED "1\r\nabc\r\n0\r\n\r\n",
+        POST("/gather") CHUNKED "1\na\r\n0\r\n\r\n",
+        POST("/gather") CHUNKED "0x1\r\na\r\n0\r\n\r\n",
+        "POST /gather HTTP/1.0\r\n" CHUNKED "0\r\n\r\n",
+        GET("/") "A: b\r\n c\r\n\r\n",
+        GET("/") "A: b\nC: d\r\n\r\n",
+        GET("/") "A: b\rC: d\r\n\r\n",
+        GET("/") "Host: other\r\n\r\n",
+        "GET / HTTP/1.1\r\n\r\n",
+        "GET / HTTP/2.0\r\nHost: h\r\n\r\n",
+        "GET /\r\n\r\n",
+        "GET http://other/ HTTP/1.1\r\nHost: h\r\n\r\n",
+        "CONNECT other:1 HTTP/1.1\r\nHost: h\r\n\r\n",
+        "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+    };
+    for (size_t i = 0; i < ARRAY_LEN(requests); i++) {
+        AUTO_FREE char *both = xasprintf("%s%s", requests[i], GET("/hidden") "\r\n");
+        AUTO_FREE char *answer = client_ask(address, both);
+        if (!text_after(answer, "HTTP/1.1 400") || strstr(answer, "hidden"))
+            fail_msg("%s\ngot %s", requests[i], answer);
+    }
+}
+
+static void test_heads_and_trailers_have_limits(void **state)
+{
+    AUTO_FREE char *fits = xasprintf(GET("/") "A: %0*d\r\n\r\n", (int)HTTP_HEAD_LIMIT - 100, 0);
+    assert_answer(fits, "200 OK");
+    AUTO_FREE char *long_head = xasprintf(GET("/") "A: %0*d", (int)HTTP_HEAD_LIMIT, 0);
+    assert_answer(long_head, "HTTP/1.1 431");
+    AUTO_FREE char *long_trailer =
+        xasprintf(POST("/gather") CHUNKED "0\r\nA: %0*d", (int)HTTP_HEAD_LIMIT, 0);
+    assert_answer(long_trailer, "longer than 64 KiB");
+
+    AUTO_BUFFER struct buffer many = { 0 };
+    buffer_append_text(&many, GET("/"));
+    for (int i = 0; i < HTTP_HEADER_COUNT_LIMIT; i++)
+        buffer_append_text(&many, "A: b\r\n");
+    buffer_append_text(&many, "\r\n");
+    assert_answer(buffer_text(&many), "more than 256 headers");
+}
+
+static void test_a_header_value_cannot_start_a_line(void **state)
+{
+    assert_answer(GET("/inject") "\r\n", "204 No Content\r\nX-Name: a  X-Evil: 1\r\n\r\n");
+}
+
+static void test_a_reply_that_falls_short_ends_the_connection(void **state)
+{
+    AUTO_FREE char *answer = client_ask(address, GET("/short") "\r\n" GET("/next") "\r\n");
+    assert_string_equal(answer, "HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\nabc");
+}
+
+static int open_stream(const char *to)
+{
+    AUTO_BUFFER struct buffer seen = { 0 };
+    int fd = client_connect(to);
+    client_send(fd, GET("/hang") "\r\n");
+    client_expect(fd, "waiting\r\n", &seen);
+    return fd;
+}
+
+static void test_a_handler_sees_a_hang_up(void **state)
+{
+    int fd = open_stream(address);
+    close_fd(&fd);
+    struct timespec until = clock_timespec(deadline_in(20 * SECOND));
+    assert_int_equal(sem_clockwait(&hung_up, CLOCK_MONOTONIC, &until), 0);
+}
+
+static void test_one_too_many_is_told_and_a_stop_cuts_the_rest(void **state)
+{
+    struct http_server *server = start((struct http_server_options){ .connection_limit = 2 });
+    AUTO_CLOSE int idle = client_connect(http_server_address(server));
+    AUTO_CLOSE int stream = open_stream(http_server_address(server));
+    AUTO_FREE char *answer = client_ask(http_server_address(server), GET("/") "\r\n");
+    assert_contains(answer, "503 Service Unavailable");
+
+    http_server_stop(server);
+    assert_int_equal(sem_trywait(&hung_up), 0);
+    AUTO_BUFFER struct buffer seen = { 0 };
+    client_read_to_end(idle, &seen);
+    client_read_to_end(stream, &seen);
+    assert_int_equal(seen.len, 0);
+}
+
+static void test_a_stalled_head_times_out(void **state)
+{
+    struct http_server *server = start((struct http_server_options){ .head_timeout = SECOND });
+    AUTO_CLOSE int fd = client_connect(http_server_address(server));
+    AUTO_BUFFER struct buffer seen = { 0 };
+    client_send(fd, GET("/"));
+    client_expect(fd, "HTTP/1.1 408", &seen);
+    http_server_stop(server);
+}
+
+static void test_a_bad_address_is_named(void **state)
+{
+    struct error err;
+    assert_null(http_server_start(&(struct http_server_options){ .listen = address }, &err));
+    assert_contains(err.message, "Address already in use");
+    assert_null(http_server_start(&(struct http_server_options){ .listen = "8000" }, &err));
+    assert_contains(err.message, "expected HOST:PORT");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_pipelined_requests_are_answered_in_order),
+        cmocka_unit_test(test_a_request_may_arrive_byte_by_byte),
+        cmocka_unit_test(test_a_reply_streams_while_the_body_arrives),
+        cmocka_unit_test(test_http_1_0_gets_no_chunks),
+        cmocka_unit_test(test_an_early_refusal_reaches_a_client_that_keeps_sending),
+        cmocka_unit_test(test_a_body_past_the_limit_is_refused_unseen),
+        cmocka_unit_test(test_ambiguous_requests_are_refused),
+        cmocka_unit_test(test_heads_and_trailers_have_limits),
+        cmocka_unit_test(test_a_header_value_cannot_start_a_line),
+        cmocka_unit_test(test_a_reply_that_falls_short_ends_the_connection),
+        cmocka_unit_test(test_a_handler_sees_a_hang_up),
+        cmocka_unit_test(test_one_too_many_is_told_and_a_stop_cuts_the_rest),
+        cmocka_unit_test(test_a_stalled_head_times_out),
+        cmocka_unit_test(test_a_bad_address_is_named),
+    };
+    sem_init(&hung_up, 0, 0);
+    struct http_server *server = start((struct http_server_options){ 0 });
+    address = http_server_address(server);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    http_server_stop(server);
+    return failures;
+}

@@ -10,6 +10,9 @@ struct config {
     struct {
         char *listen; /* HOST:PORT */
         char *data;
+        char *domain;   /* NULL for the Host of each request */
+        char *tls_cert; /* NULL for plain HTTP */
+        char *tls_key;
     } server;
     struct {
         enum log_level level;
@@ -36,6 +39,8 @@ struct config {
 };
 
 void config_init(struct config *config);
+
+/* A fault names the file and the line, and an unknown key the nearest one that exists. */
 int config_read_file(struct config *config, const char *path, struct error *err);
 
 /* Applies "section.key=value". */

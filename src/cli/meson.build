@@ -1,1 +1,2 @@
-sources += files()
+sources += files('config.c', 'settings.c')
+libraries += dependency('inih')

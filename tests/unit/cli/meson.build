@@ -1,1 +1,1 @@
-unit_tests += {}
+unit_tests += {'config': files('test_config.c')}

@@ -1,0 +1,187 @@
+#include "cli/config.h"
+
+#include <assert.h>
+#include <ctype.h>
+#include <fcntl.h>
+#include <ini.h>
+#include <strings.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "cli/settings.h"
+
+#define FILE_LIMIT (1 * MiB)
+#define LINE_LIMIT (8 * KiB)
+
+#define KEY(member) #member, offsetof(struct config, member)
+
+/* docs/configuration.md describes each of them. */
+const struct setting config_settings[] = {
+    { KEY(server.listen), &setting_address, "127.0.0.1:8000" },
+    { KEY(server.data), &setting_text, "/var/lib/ramet" },
+    { KEY(server.domain), &setting_domain },
+    { KEY(server.tls_cert), &setting_text },
+    { KEY(server.tls_key), &setting_text },
+    { KEY(log.level), &setting_log_level, "info" },
+    { KEY(base.cpus), &setting_count, "1", .min = "1", .max = "64" },
+    { KEY(base.memory), &setting_mebibytes, "512MiB", .min = "128MiB", .max = "1TiB" },
+    { KEY(base.disk), &setting_mebibytes, "10GiB", .min = "1GiB", .max = "1TiB" },
+    { KEY(pool.size), &setting_count, "4", .min = "0", .max = "1024" },
+    { KEY(pool.spares), &setting_count, "16", .min = "0", .max = "1024" },
+    { KEY(idle.store_after), &setting_duration, "60s", .min = "0s", .max = "365d" },
+    { KEY(store.sync), &setting_flag, "false" },
+    { KEY(runtime.assets), &setting_text },
+    { KEY(runtime.qemu), &setting_text },
+    { 0 },
+};
+
+void config_init(struct config *config)
+{
+    *config = (struct config){ 0 };
+    for (const struct setting *setting = config_settings; setting->name; setting++) {
+        struct error err;
+        if (setting->initial && setting_apply(setting, config, setting->initial, &err) < 0)
+            assert(!"a default is not valid");
+    }
+}
+
+void config_free(struct config *config)
+{
+    for (const struct setting *setting = config_settings; setting->name; setting++)
+        setting_release(setting, config);
+}
+
+/* The fewest letters to add, drop or change. Only the first 63 of b count. */
+static size_t edit_distance(const char *a, const char *b)
+{
+    size_t row[64];
+    size_t len = strnlen(b, ARRAY_LEN(row) - 1);
+    for (size_t j = 0; j <= len; j++)
+        row[j] = j;
+    for (; *a; a++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= len; j++) {
+            size_t changed = diagonal + (*a != tolower((unsigned char)b[j - 1]));
+            diagonal = row[j];
+            row[j] = MIN(changed, MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[len];
+}
+
+static const char *without_section(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot ? dot + 1 : name;
+}
+
+/* The key counts twice, since a right key in the wrong section is the likeliest slip. */
+static const char *nearest_key(const char *name)
+{
+    const char *nearest = NULL;
+    size_t least = SIZE_MAX;
+    for (const struct setting *setting = config_settings; setting->name; setting++) {
+        size_t distance = edit_distance(setting->name, name) +
+                          edit_distance(without_section(setting->name), without_section(name));
+        if (distance < least) {
+            least = distance;
+            nearest = setting->name;
+        }
+    }
+    return nearest;
+}
+
+/* A new string, without the blanks around it and one pair of quotes. */
+static char *unwrap(const char *text, size_t len)
+{
+    for (; len > 0 && isspace((unsigned char)*text); len--)
+        text++;
+    while (len > 0 && isspace((unsigned char)text[len - 1]))
+        len--;
+    bool quoted = len >= 2 && strchr("\"'", *text) && text[len - 1] == *text;
+    return quoted ? xstrndup(text + 1, len - 2) : xstrndup(text, len);
+}
+
+static int assign(struct config *config, const char *name, const char *text, struct error *err)
+{
+    AUTO_FREE char *value = unwrap(text, strlen(text));
+    for (const struct setting *setting = config_settings; setting->name; setting++) {
+        if (strcasecmp(setting->name, name) == 0)
+            return setting_apply(setting, config, value, err);
+    }
+    return error_set(err, ERROR_INVALID, "unknown key \"%.100s\"; the nearest is %s", name,
+                     nearest_key(name));
+}
+
+int config_set(struct config *config, const char *assignment, struct error *err)
+{
+    const char *equals = strchr(assignment, '=');
+    if (!equals)
+        return error_set(err, ERROR_INVALID, "expected section.key=value, not \"%.100s\"",
+                         assignment);
+    AUTO_FREE char *name = unwrap(assignment, equals - assignment);
+    return assign(config, name, equals + 1, err);
+}
+
+struct reading {
+    struct config *config;
+    const char *rest;
+    int line;
+    int failed_line; /* the one that err is about, or 0 */
+    struct error *err;
+};
+
+/*
+ * Feeds inih by lines, to count them. It takes an indented line to continue the value above, and
+ * cuts a long one in two, so the first is prevented and the second refused.
+ */
+static char *next_line(char *out, int size, void *context)
+{
+    struct reading *reading = context;
+    if (!*reading->rest || reading->failed_line)
+        return NULL;
+    reading->line++;
+    const char *line = reading->rest + strspn(reading->rest, " \t");
+    size_t len = strcspn(line, "\r\n");
+    if (len >= (size_t)size) {
+        error_fill(reading->err, ERROR_INVALID, "the line is longer than %d bytes", size - 1);
+        reading->failed_line = reading->line;
+        return NULL;
+    }
+    text_copy(out, len + 1, line);
+    reading->rest = line + len;
+    reading->rest += *reading->rest == '\r';
+    reading->rest += *reading->rest == '\n';
+    return out;
+}
+
+static int take_pair(void *context, const char *section, const char *key, const char *value)
+{
+    struct reading *reading = context;
+    AUTO_FREE char *bare_section = unwrap(section, strlen(section));
+    AUTO_FREE char *bare_key = unwrap(key, strlen(key));
+    AUTO_FREE char *name = xasprintf("%s%s%s", bare_section, *bare_section ? "." : "", bare_key);
+    if (assign(reading->config, name, value, reading->err) < 0)
+        reading->failed_line = reading->line;
+    return true;
+}
+
+int config_read_file(struct config *config, const char *path, struct error *err)
+{
+    AUTO_BUFFER struct buffer text = { 0 };
+    if (file_read(AT_FDCWD, path, FILE_LIMIT, &text, err) < 0)
+        return -1;
+    if (strlen(buffer_text(&text)) != text.len)
+        return error_set(err, ERROR_INVALID, "%s is not text in UTF-8", path);
+
+    /* Debian's build of inih takes its options at run time. */
+    ini_max_line = LINE_LIMIT;
+    ini_inline_comment_prefixes = ";#";
+    struct reading reading = { .config = config, .rest = buffer_text(&text), .err = err };
+    int malformed_line = ini_parse_stream(next_line, &reading, take_pair, &reading);
+    if (malformed_line)
+        return error_set(err, ERROR_INVALID, "%s:%d: expected [section] or key = value", path,
+                         malformed_line);
+    return reading.failed_line ? error_wrap(err, "%s:%d", path, reading.failed_line) : 0;
+}

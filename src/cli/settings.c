@@ -1,0 +1,171 @@
+#include "cli/settings.h"
+
+#include <strings.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "http/socket.h"
+
+/* A word, or the unit after a number, and what it is worth. A list ends with a zeroed row. */
+struct word {
+    const char *text;
+    uint64_t value;
+};
+
+/* Text has accepts(). All else is read as a number, and has parse() and store(). */
+struct setting_type {
+    const char *expected;
+    bool (*accepts)(const char *text);
+    bool (*parse)(const char *text, uint64_t *out);
+    void (*store)(void *slot, uint64_t number);
+};
+
+static bool is_filled(const char *text)
+{
+    return *text;
+}
+
+static bool is_address(const char *text)
+{
+    struct error ignored;
+    return socket_check_address(text, &ignored) == 0;
+}
+
+static bool is_domain(const char *text)
+{
+    size_t len = strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-.");
+    uint64_t port;
+    return len > 0 && *text != '.' &&
+           (!text[len] || (text[len] == ':' && text_to_u64(text + len + 1, UINT16_MAX, &port)));
+}
+
+static bool parse_word(const struct word *words, const char *text, uint64_t *out)
+{
+    for (const struct word *word = words; word->text; word++) {
+        if (strcasecmp(word->text, text) == 0) {
+            *out = word->value;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Digits, then a unit, which only zero can do without. */
+static bool parse_quantity(const struct word *units, const char *text, uint64_t *out)
+{
+    size_t len = strspn(text, "0123456789");
+    AUTO_FREE char *digits = xstrndup(text, len);
+    uint64_t count;
+    uint64_t unit = 0;
+    if (!text_to_u64(digits, UINT64_MAX, &count))
+        return false;
+    const char *name = text + len + strspn(text + len, " ");
+    return (parse_word(units, name, &unit) || (count == 0 && !*name)) &&
+           !__builtin_mul_overflow(count, unit, out);
+}
+
+static bool parse_flag(const char *text, uint64_t *out)
+{
+    static const struct word words[] = {
+        { "true", 1 }, { "yes", 1 }, { "on", 1 }, { "1", 1 }, { "false", 0 },
+        { "no", 0 },   { "off", 0 }, { "0", 0 },  { 0 },
+    };
+    return parse_word(words, text, out);
+}
+
+static bool parse_log_level(const char *text, uint64_t *out)
+{
+    static const struct word words[] = {
+        { "debug", LOG_LEVEL_DEBUG },
+        { "info", LOG_LEVEL_INFO },
+        { "warn", LOG_LEVEL_WARN },
+        { "error", LOG_LEVEL_ERROR },
+        { 0 },
+    };
+    return parse_word(words, text, out);
+}
+
+static bool parse_count(const char *text, uint64_t *out)
+{
+    return text_to_u64(text, UINT32_MAX, out);
+}
+
+static bool parse_mebibytes(const char *text, uint64_t *out)
+{
+    static const struct word units[] = {
+        { "KiB", KiB }, { "MiB", MiB }, { "GiB", GiB }, { "TiB", KiB * GiB }, { 0 },
+    };
+    return parse_quantity(units, text, out) && *out % MiB == 0;
+}
+
+static bool parse_duration(const char *text, uint64_t *out)
+{
+    static const struct word units[] = {
+        { "ms", MILLISECOND },  { "s", SECOND },         { "m", 60 * SECOND },
+        { "h", 3600 * SECOND }, { "d", 86400 * SECOND }, { 0 },
+    };
+    return parse_quantity(units, text, out);
+}
+
+static void store_flag(void *slot, uint64_t number)
+{
+    *(bool *)slot = number;
+}
+
+static void store_unsigned(void *slot, uint64_t number)
+{
+    *(unsigned *)slot = (unsigned)number;
+}
+
+static void store_wide(void *slot, uint64_t number)
+{
+    *(uint64_t *)slot = number;
+}
+
+const struct setting_type setting_text = { "a value that is not empty", is_filled };
+const struct setting_type setting_address = { "HOST:PORT, like 127.0.0.1:8000", is_address };
+const struct setting_type setting_domain = { "a host name, like sandboxes.example.com", is_domain };
+const struct setting_type setting_flag = { "true or false", NULL, parse_flag, store_flag };
+const struct setting_type setting_log_level = { "debug, info, warn or error", NULL, parse_log_level,
+                                                store_unsigned };
+const struct setting_type setting_count = { "a whole number", NULL, parse_count, store_unsigned };
+const struct setting_type setting_mebibytes = { "a whole number of MiB, GiB or TiB", NULL,
+                                                parse_mebibytes, store_wide };
+const struct setting_type setting_duration = { "a whole number of ms, s, m, h or d", NULL,
+                                               parse_duration, store_wide };
+
+static bool is_in_range(const struct setting *setting, uint64_t number)
+{
+    uint64_t min;
+    uint64_t max;
+    return !setting->min || (setting->type->parse(setting->min, &min) && number >= min &&
+                             setting->type->parse(setting->max, &max) && number <= max);
+}
+
+int setting_apply(const struct setting *setting, struct config *config, const char *value,
+                  struct error *err)
+{
+    const struct setting_type *type = setting->type;
+    void *slot = (char *)config + setting->offset;
+    uint64_t number;
+    if (type->accepts && (type->accepts(value) || (!*value && !setting->initial))) {
+        setting_release(setting, config);
+        *(char **)slot = *value ? xstrdup(value) : NULL;
+        return 0;
+    }
+    if (type->parse && type->parse(value, &number) && is_in_range(setting, number)) {
+        type->store(slot, number);
+        return 0;
+    }
+    AUTO_FREE char *range =
+        setting->min ? xasprintf(", from %s to %s", setting->min, setting->max) : NULL;
+    return error_set(err, ERROR_INVALID, "%s takes %s%s, not \"%.100s\"", setting->name,
+                     type->expected, range ?: "", value);
+}
+
+void setting_release(const struct setting *setting, struct config *config)
+{
+    if (setting->type->accepts)
+        free(take_pointer((char **)((char *)config + setting->offset)));
+}

@@ -11,14 +11,18 @@
 #define ENVD_PORT 49983
 
 struct api_options {
-    const char *listen; /* HOST:PORT */
-    const char *domain; /* NULL for the Host of each request */
+    const char *listen;   /* HOST:PORT */
+    const char *domain;   /* NULL for the Host of each request */
+    const char *tls_cert; /* PEM files; both NULL for plain HTTP */
+    const char *tls_key;
 };
 
 struct api {
     struct service *service;
     struct http_server *server;
-    char *domain; /* or NULL */
+    char *domain;    /* or NULL */
+    struct tls *tls; /* or NULL */
+    struct idempotency *idempotency;
 };
 
 /* Serves from now on, and `GET /health` is 200: start it once `base` can be created. */
@@ -28,11 +32,16 @@ struct api *api_start(struct service *service, const struct api_options *options
 /* HOST:PORT, as bound. */
 const char *api_address(const struct api *api);
 
+/* Reads the certificate and its key again, if there are any. On failure the old ones stay. */
+int api_reload(struct api *api, struct error *err);
+
 /* Cuts every connection, waits for the requests in progress, and frees it. */
 void api_stop(struct api *api);
 
 /* The one mapping from a kind of error to an HTTP status. */
 int api_status(enum error_kind kind);
+
+#define JSON_TYPE "application/json"
 
 /* Takes the reference to body. */
 void api_reply_json(struct http_request *request, int status, json_t *body);

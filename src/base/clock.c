@@ -51,3 +51,25 @@ char *clock_format(int64_t wall, char out[RFC3339_SIZE])
     snprintf(out + len, RFC3339_SIZE - len, ".%03dZ", (int)(time.tv_nsec / MILLISECOND));
     return out;
 }
+
+bool clock_parse(const char *text, int64_t *wall)
+{
+    struct tm fields = { 0 };
+    const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &fields);
+    if (!rest)
+        return false;
+    int64_t fraction = 0;
+    if (*rest == '.') {
+        rest++;
+        for (int64_t unit = SECOND / 10; *rest >= '0' && *rest <= '9'; unit /= 10)
+            fraction += (*rest++ - '0') * unit;
+    }
+    rest = strptime(rest, "%z", &fields);
+    if (!rest || *rest)
+        return false;
+    int64_t offset = fields.tm_gmtoff;
+    int64_t limit = INT64_MAX / SECOND - 1;
+    int64_t seconds = timegm(&fields) - offset;
+    *wall = MAX(-limit, MIN(seconds, limit)) * SECOND + fraction;
+    return true;
+}

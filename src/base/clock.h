@@ -1,6 +1,7 @@
 /* Times and durations are int64_t nanoseconds. A deadline is a point on the monotonic clock. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -28,3 +29,6 @@ void clock_sleep(int64_t duration);
 
 /* Writes a wall time in UTC and returns out. */
 char *clock_format(int64_t wall, char out[RFC3339_SIZE]);
+
+/* Reads an RFC 3339 time. One too far from 1970 for an int64_t becomes the nearest that fits. */
+bool clock_parse(const char *text, int64_t *wall);

@@ -1,1 +1,1 @@
-unit_tests += {}
+unit_tests += {'api_requests': files('test_requests.c')}

@@ -1,0 +1,45 @@
+/* What the table of routes is made of: the control plane's handlers, and the fields they take. */
+#pragma once
+
+#include "api/routes.h"
+
+/* create.c */
+extern const struct field create_fields[];
+int control_create(struct call *call, struct error *err);
+int control_create_v1(struct call *call, struct error *err);
+
+/* lifecycle.c */
+extern const struct field connect_fields[], resume_fields[], timeout_fields[], refresh_fields[],
+    pause_fields[], fork_fields[];
+int control_get(struct call *call, struct error *err);
+int control_inspect(struct call *call, struct error *err);
+int control_connect(struct call *call, struct error *err);
+int control_resume(struct call *call, struct error *err);
+int control_set_timeout(struct call *call, struct error *err);
+int control_refresh(struct call *call, struct error *err);
+int control_pause(struct call *call, struct error *err);
+int control_fork(struct call *call, struct error *err);
+int control_kill(struct call *call, struct error *err);
+
+/* snapshots.c */
+extern const struct field snapshot_fields[], rollback_fields[];
+int control_snapshot(struct call *call, struct error *err);
+int control_rollback(struct call *call, struct error *err);
+int control_find_alias(struct call *call, struct error *err);
+int control_delete_template(struct call *call, struct error *err);
+
+/* lists.c */
+extern const char *const list_query[], *const list_v1_query[], *const snapshot_list_query[];
+int control_list(struct call *call, struct error *err);
+int control_list_v1(struct call *call, struct error *err);
+int control_list_snapshots(struct call *call, struct error *err);
+
+/* Timeouts, in seconds. The older routes default to the short one. */
+#define TIMEOUT_LIMIT INT32_MAX
+#define TIMEOUT_DEFAULT 300
+#define TIMEOUT_SHORT_DEFAULT 15
+
+static inline int64_t call_timeout(const struct call *call, int64_t default_seconds)
+{
+    return field_integer(call->body, "timeout", default_seconds) * SECOND;
+}

@@ -1,0 +1,84 @@
+/* Create: from the request's fields to a sandbox's options. */
+#include "api/control.h"
+#include "api/views.h"
+#include "service/sandboxes.h"
+
+#define METADATA_LIMIT (64 * KiB)
+#define VARIABLES_LIMIT (512 * KiB)
+/* Linux starts no program with a longer NAME=value, counting its NUL. */
+#define VARIABLE_LIMIT (128 * KiB)
+
+static const struct field auto_resume_fields[] = {
+    { "enabled", KIND_FLAG },
+    { 0 },
+};
+
+const struct field create_fields[] = {
+    { "templateID", KIND_TEXT, .max = 512, .required = true },
+    { "timeout", KIND_INTEGER, .max = TIMEOUT_LIMIT },
+    { "metadata", KIND_TEXT_MAP, .max = METADATA_LIMIT },
+    { "envVars", KIND_TEXT_MAP, .max = VARIABLES_LIMIT },
+    { "secure", KIND_FLAG }, /* every sandbox is secured, whatever this says */
+    { "allow_internet_access", KIND_FLAG },
+    { "autoPause", KIND_FLAG },
+    { "autoPauseMemory", KIND_FLAG },
+    { "autoResume", KIND_OBJECT, .members = auto_resume_fields },
+    { "network", KIND_OBJECT },
+    { "iam", KIND_OBJECT },
+    { 0 },
+};
+
+static int check_variables(json_t *variables, struct error *err)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (variables, name, value) {
+        if (!*name || strchr(name, '='))
+            return error_set(err, ERROR_INVALID,
+                             "\"envVars\": the name \"%.200s\" is empty or holds \"=\"", name);
+        if (strlen(name) + json_string_length(value) + sizeof("=") > VARIABLE_LIMIT)
+            return error_set(err, ERROR_INVALID, "\"envVars.%.200s\" is longer than %u KiB", name,
+                             (unsigned)(VARIABLE_LIMIT / KiB));
+    }
+    return 0;
+}
+
+/* What it fills in borrows from the body. */
+static int read_options(const json_t *body, struct sandbox_options *out, struct error *err)
+{
+    *out = (struct sandbox_options){
+        .metadata = field_object(body, "metadata"),
+        .env = field_object(body, "envVars"),
+        .internet = field_flag(body, "allow_internet_access", true),
+        .pause_on_timeout = field_flag(body, "autoPause", false),
+        .pause_disk_only = !field_flag(body, "autoPauseMemory", true),
+        .auto_resume = field_flag(field_object(body, "autoResume"), "enabled", false),
+    };
+    if (out->auto_resume && !out->pause_on_timeout)
+        return error_set(err, ERROR_INVALID, "\"autoResume\" needs \"autoPause\"");
+    if (out->auto_resume && out->pause_disk_only)
+        return error_set(err, ERROR_INVALID,
+                         "\"autoResume\" needs memory to resume: \"autoPauseMemory\" is false");
+    return check_variables(out->env, err);
+}
+
+static int create(struct call *call, int64_t timeout, struct error *err)
+{
+    struct sandbox_options options;
+    AUTO_RECORD struct sandbox_record record = { 0 };
+    const char *template = json_get_text(call->body, "templateID", NULL);
+    if (read_options(call->body, &options, err) < 0 ||
+        service_create(call->service, &call->caller, template, &options, timeout, &record, err) < 0)
+        return -1;
+    return call_reply(call, 201, view_connection(call, &record));
+}
+
+int control_create(struct call *call, struct error *err)
+{
+    return create(call, call_timeout(call, TIMEOUT_DEFAULT), err);
+}
+
+int control_create_v1(struct call *call, struct error *err)
+{
+    return create(call, call_timeout(call, TIMEOUT_SHORT_DEFAULT), err);
+}

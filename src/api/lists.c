@@ -1,0 +1,168 @@
+/* The lists of sandboxes and snapshots: their filters, and their pages. */
+#include <inttypes.h>
+
+#include "api/control.h"
+#include "api/views.h"
+#include "base/memory.h"
+#include "service/sandboxes.h"
+
+#define PAGE_LIMIT 100
+
+/* An empty parameter asks for nothing. */
+static const char *parameter(const struct call *call, const char *name)
+{
+    const char *value = url_query_get(&call->query, name);
+    return value && *value ? value : NULL;
+}
+
+/* A token is the cursor's time, a hyphen and its id. */
+static bool parse_token(const char *token, struct list_cursor *out)
+{
+    AUTO_FREE char *copy = xstrdup(token);
+    char *id = copy;
+    uint64_t time;
+    if (!text_to_u64(strsep(&id, "-"), INT64_MAX, &time) || !id || strlen(id) >= ID_SIZE)
+        return false;
+    out->time = (int64_t)time;
+    TEXT_COPY(out->id, id);
+    return true;
+}
+
+static int read_paging(const struct call *call, size_t *limit, struct list_cursor *after,
+                       struct error *err)
+{
+    const char *size = parameter(call, "limit");
+    const char *token = parameter(call, "nextToken");
+    uint64_t count = PAGE_LIMIT;
+    if (size && (!text_to_u64(size, PAGE_LIMIT, &count) || count == 0))
+        return error_set(err, ERROR_INVALID, "\"limit\" must be from 1 to %d", PAGE_LIMIT);
+    if (token && !parse_token(token, after))
+        return error_set(err, ERROR_INVALID, "\"nextToken\" is not from an X-Next-Token header");
+    *limit = count;
+    return 0;
+}
+
+static int reply_page(struct call *call, json_t *rows, const struct list_cursor *next)
+{
+    if (*next->id)
+        http_add_header(call->request, "X-Next-Token", "%" PRId64 "-%s", next->time, next->id);
+    return call_reply(call, 200, rows);
+}
+
+/* SDKs escape each name and value twice before the whole is escaped as a parameter. */
+static int read_metadata(const struct call *call, json_t *out, struct error *err)
+{
+    const char *filter = parameter(call, "metadata") ?: "";
+    AUTO_FREE char *decoded = url_decode(filter, strlen(filter), err);
+    AUTO_QUERY struct url_query pairs = { 0 };
+    if (!decoded || url_query_parse(decoded, &pairs, err) < 0)
+        return error_wrap(err, "\"metadata\"");
+    for (size_t i = 0; i < pairs.names.count; i++) {
+        if (json_object_set_new(out, pairs.names.items[i], json_string(pairs.values.items[i])) < 0)
+            return error_set(err, ERROR_INVALID, "\"metadata\" is not UTF-8");
+    }
+    return 0;
+}
+
+static int add_states(struct sandbox_query *query, const char *list, struct error *err)
+{
+    AUTO_FREE char *copy = xstrdup(list);
+    for (char *rest = copy, *state; (state = strsep(&rest, ","));) {
+        if (text_equal(state, "running"))
+            query->running = true;
+        else if (text_equal(state, "paused"))
+            query->paused = true;
+        else if (*state)
+            return error_set(err, ERROR_INVALID,
+                             "\"state\" must be running or paused, not \"%.200s\"", state);
+    }
+    return 0;
+}
+
+/* Some SDKs join the states with commas, and some repeat the parameter. */
+static int read_states(const struct call *call, struct sandbox_query *query, struct error *err)
+{
+    const struct url_query *sent = &call->query;
+    for (size_t i = 0; i < sent->names.count; i++) {
+        if (text_equal(sent->names.items[i], "state") &&
+            add_states(query, sent->values.items[i], err) < 0)
+            return -1;
+    }
+    if (!query->running && !query->paused)
+        query->running = query->paused = true;
+    return 0;
+}
+
+static int read_times(const struct call *call, struct sandbox_query *query, struct error *err)
+{
+    const char *order = parameter(call, "order") ?: "desc";
+    query->oldest_first = text_equal(order, "asc");
+    if (!query->oldest_first && !text_equal(order, "desc"))
+        return error_set(err, ERROR_INVALID, "\"order\" must be asc or desc");
+    const char *after = parameter(call, "startedAfter");
+    if (after && !clock_parse(after, &query->started_after))
+        return error_set(err, ERROR_INVALID,
+                         "\"startedAfter\" must be a time like 2026-01-31T12:00:00Z");
+    return 0;
+}
+
+/* Appends one page to rows, and moves query->after to the next. */
+static int add_page(struct call *call, struct sandbox_query *query, json_t *rows, struct error *err)
+{
+    struct sandbox_page page = { 0 };
+    if (service_list(call->service, &call->caller, query, &page, err) < 0)
+        return -1;
+    for (size_t i = 0; i < page.count; i++)
+        json_array_append_new(rows, view_listed(&page.records[i]));
+    query->after = page.next;
+    sandbox_page_free(&page);
+    return 0;
+}
+
+const char *const list_query[] = {
+    "metadata", "state", "template", "startedAfter", "order", "limit", "nextToken", NULL,
+};
+
+int control_list(struct call *call, struct error *err)
+{
+    AUTO_JSON json_t *metadata = json_object();
+    AUTO_JSON json_t *rows = json_array();
+    struct sandbox_query query = { .metadata = metadata, .template = parameter(call, "template") };
+    if (read_metadata(call, metadata, err) < 0 || read_states(call, &query, err) < 0 ||
+        read_times(call, &query, err) < 0 ||
+        read_paging(call, &query.limit, &query.after, err) < 0 ||
+        add_page(call, &query, rows, err) < 0)
+        return -1;
+    return reply_page(call, take_pointer(&rows), &query.after);
+}
+
+const char *const list_v1_query[] = { "metadata", NULL };
+
+/* The older list has no pages, and only the sandboxes that are running. */
+int control_list_v1(struct call *call, struct error *err)
+{
+    AUTO_JSON json_t *metadata = json_object();
+    AUTO_JSON json_t *rows = json_array();
+    struct sandbox_query query = { .running = true, .metadata = metadata, .limit = INT32_MAX };
+    if (read_metadata(call, metadata, err) < 0 || add_page(call, &query, rows, err) < 0)
+        return -1;
+    return call_reply(call, 200, take_pointer(&rows));
+}
+
+const char *const snapshot_list_query[] = { "sandboxID", "name", "limit", "nextToken", NULL };
+
+int control_list_snapshots(struct call *call, struct error *err)
+{
+    struct snapshot_query query = {
+        .sandbox_id = parameter(call, "sandboxID"),
+        .name = parameter(call, "name"),
+    };
+    __attribute__((cleanup(snapshot_page_free))) struct snapshot_page page = { 0 };
+    if (read_paging(call, &query.limit, &query.after, err) < 0 ||
+        service_list_snapshots(call->service, &call->caller, &query, &page, err) < 0)
+        return -1;
+    json_t *rows = json_array();
+    for (size_t i = 0; i < page.count; i++)
+        json_array_append_new(rows, view_snapshot(&page.records[i]));
+    return reply_page(call, rows, &page.next);
+}

@@ -1,0 +1,78 @@
+/* JSON in and out, and the shape of an error. */
+#include "api/api.h"
+#include "base/log.h"
+
+int api_status(enum error_kind kind)
+{
+    switch (kind) {
+    case ERROR_INVALID:
+        return 400;
+    case ERROR_UNAUTHENTICATED:
+        return 401;
+    case ERROR_FORBIDDEN:
+        return 403;
+    case ERROR_NOT_FOUND:
+        return 404;
+    case ERROR_EXISTS:
+    case ERROR_CONFLICT:
+        return 409;
+    case ERROR_TOO_LARGE:
+        return 413;
+    case ERROR_EXHAUSTED:
+        return 429;
+    case ERROR_UNSUPPORTED:
+        return 501;
+    case ERROR_DISCONNECTED:
+    case ERROR_SANDBOX_GONE:
+    case ERROR_PORT_CLOSED:
+        return 502;
+    case ERROR_TIMEOUT:
+        return 504;
+    case ERROR_NO_SPACE:
+        return 507;
+    case ERROR_INTERNAL:
+        break;
+    }
+    return 500;
+}
+
+void api_reply_json(struct http_request *request, int status, json_t *body)
+{
+    AUTO_BUFFER struct buffer text = { 0 };
+    json_append(&text, body);
+    http_reply(request, status, JSON_TYPE, text.data, text.len);
+    json_decref(body);
+}
+
+json_t *api_error_body(int status, const char *message)
+{
+    return json_pack("{si so}", "code", status, "message", json_text(message));
+}
+
+void api_reply_message(struct http_request *request, int status, const char *message)
+{
+    api_reply_json(request, status, api_error_body(status, message));
+}
+
+void api_reply_error(struct http_request *request, const struct error *err)
+{
+    int status = api_status(err->kind);
+    log_write(status >= 500 ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG, "%s %.200s: %d: %s",
+              request->method, request->path, status, err->message);
+    api_reply_message(request, status, err->message);
+}
+
+void api_reply_sandbox_gone(struct http_request *request, const char *sandbox_id)
+{
+    json_t *body = api_error_body(502, "The sandbox was not found");
+    json_object_set_new(body, "sandboxId", json_text(sandbox_id));
+    api_reply_json(request, 502, body);
+}
+
+json_t *api_read_json(struct http_request *request, struct error *err)
+{
+    AUTO_BUFFER struct buffer text = { 0 };
+    if (http_read_all(request, API_JSON_LIMIT, &text, err) < 0)
+        return NULL;
+    return text.len ? json_parse_object(text.data, text.len, err) : json_object();
+}

@@ -1,0 +1,170 @@
+/* Takes a control request through its checks, in order: key, route, query, body, idempotency. */
+#include <assert.h>
+
+#include "api/idempotency.h"
+#include "api/routes.h"
+#include "base/memory.h"
+
+struct segment {
+    const char *start;
+    size_t len;
+};
+
+/* The path is matched undecoded, so an escaped slash stays inside its segment. */
+static bool path_matches(const char *pattern, const char *path, struct segment *parameters)
+{
+    for (size_t count = 0; *pattern;) {
+        if (*pattern != '{') {
+            if (*pattern++ != *path++)
+                return false;
+            continue;
+        }
+        size_t len = strcspn(path, "/");
+        if (len == 0)
+            return false;
+        assert(count < ROUTE_PARAMETER_LIMIT);
+        parameters[count++] = (struct segment){ path, len };
+        path += len;
+        pattern = strchr(pattern, '}') + 1;
+    }
+    return *path == '\0';
+}
+
+/* Without one for the method, lists in allowed the methods that the path has. */
+static const struct route *find_route(const struct http_request *request, struct buffer *allowed)
+{
+    for (const struct route *route = api_routes; route->method; route++) {
+        struct segment unused[ROUTE_PARAMETER_LIMIT];
+        if (!path_matches(route->path, request->path, unused))
+            continue;
+        if (text_equal(route->method, request->method))
+            return route;
+        buffer_printf(allowed, "%s%s", allowed->len ? ", " : "", route->method);
+    }
+    return NULL;
+}
+
+static void reply_no_route(struct http_request *request, const struct buffer *allowed)
+{
+    AUTO_FREE char *message =
+        xasprintf("Ramet has no route %s %.200s", request->method, request->path);
+    if (allowed->len)
+        http_add_header(request, "Allow", "%s", buffer_text(allowed));
+    api_reply_message(request, allowed->len ? 405 : 404, message);
+}
+
+static int read_parameters(struct call *call, const struct route *route, struct error *err)
+{
+    struct segment segments[ROUTE_PARAMETER_LIMIT] = { 0 };
+    path_matches(route->path, call->request->path, segments);
+    for (size_t i = 0; i < ROUTE_PARAMETER_LIMIT && segments[i].start; i++) {
+        call->parameters[i] = url_decode(segments[i].start, segments[i].len, err);
+        if (!call->parameters[i])
+            return -1;
+    }
+    return 0;
+}
+
+static bool takes_query(const struct route *route, const char *name)
+{
+    for (const char *const *known = route->query; known && *known; known++) {
+        if (text_equal(*known, name))
+            return true;
+    }
+    return false;
+}
+
+static int read_query(struct call *call, const struct route *route, struct error *err)
+{
+    if (url_query_parse(call->request->query, &call->query, err) < 0)
+        return -1;
+    for (size_t i = 0; i < call->query.names.count; i++) {
+        const char *name = call->query.names.items[i];
+        if (*call->query.values.items[i] && !takes_query(route, name))
+            return error_set(err, ERROR_INVALID,
+                             "Ramet does not support the query parameter \"%.200s\"", name);
+    }
+    return 0;
+}
+
+static int read_body(struct call *call, const struct route *route, struct error *err)
+{
+    if (!route->fields)
+        return 0;
+    call->body = api_read_json(call->request, err);
+    return call->body ? fields_check(call->body, route->fields, err) : -1;
+}
+
+static int handle_once(struct call *call, const struct route *route, const char *key,
+                       struct error *err)
+{
+    const struct idempotent_request request = {
+        .key = key,
+        .api_key = call->caller.api_key,
+        .path = call->request->path,
+        .body = call->body,
+    };
+    AUTO_BUFFER struct buffer first_reply = { 0 };
+    int status = idempotency_begin(call->api->idempotency, &request, clock_now(), &call->attempt,
+                                   &first_reply, err);
+    if (status < 0)
+        return -1;
+    if (status > 0) {
+        http_reply(call->request, status, JSON_TYPE, first_reply.data, first_reply.len);
+        return 0;
+    }
+    int result = route->handle(call, err);
+    if (call->attempt)
+        idempotency_forget(call->api->idempotency, call->attempt);
+    return result;
+}
+
+static int run(struct call *call, const struct route *route, struct error *err)
+{
+    if (read_parameters(call, route, err) < 0 || read_query(call, route, err) < 0 ||
+        read_body(call, route, err) < 0)
+        return -1;
+    const char *key = route->keyed ? http_header(call->request, "Idempotency-Key") : NULL;
+    return key ? handle_once(call, route, key, err) : route->handle(call, err);
+}
+
+static void call_free(struct call *call)
+{
+    for (size_t i = 0; i < ROUTE_PARAMETER_LIMIT; i++)
+        free(call->parameters[i]);
+    url_query_free(&call->query);
+    json_decref(call->body);
+}
+
+void routes_handle(struct api *api, struct http_request *request)
+{
+    __attribute__((cleanup(call_free))) struct call call = {
+        .api = api,
+        .service = api->service,
+        .request = request,
+        .caller.api_key = http_header(request, "X-API-Key"),
+    };
+    AUTO_BUFFER struct buffer allowed = { 0 };
+    const struct route *route = find_route(request, &allowed);
+    struct error err;
+    if (service_authenticate(api->service, &call.caller, &err) < 0) {
+        api_reply_error(request, &err);
+    } else if (!route) {
+        reply_no_route(request, &allowed);
+    } else if (run(&call, route, &err) < 0) {
+        if (route->unrepeatable && api_status(err.kind) >= 500)
+            http_add_header(request, "Should-Retry", "false");
+        api_reply_error(request, &err);
+    }
+}
+
+int call_reply(struct call *call, int status, json_t *body)
+{
+    if (call->attempt)
+        idempotency_finish(call->api->idempotency, take_pointer(&call->attempt), status, body);
+    if (body)
+        api_reply_json(call->request, status, body);
+    else
+        http_reply(call->request, status, NULL, NULL, 0);
+    return 0;
+}

@@ -9,11 +9,11 @@ options_lint := --werror
 options_asan := --werror -Db_sanitize=address,undefined \
 	-Dc_link_args='-static-libasan -static-libubsan'
 
-# $(call compile,FLAVOUR[,TARGETS]) builds in build/FLAVOUR, with the links that ramet looks for.
+# $(call compile,FLAVOUR,TARGETS) builds in build/FLAVOUR, with the links that ramet looks for.
 define compile
 	@scripts/setup build
 	@test -f build/$1/build.ninja || meson setup build/$1 $(options_$1)
-	@ninja -C build/$1 all $2
+	@ninja -C build/$1 $2
 	@ln -sfn agent/ramet-agent build/$1/ramet-agent
 	@ln -sfn ../assets build/$1/assets
 endef
@@ -22,7 +22,7 @@ endef
 .NOTPARALLEL:
 
 all:
-	$(call compile,release)
+	$(call compile,release,ramet agent/ramet-agent)
 	@ln -sf release/ramet release/ramet-agent build/
 
 assets:
@@ -40,14 +40,14 @@ demo: all assets venv
 	@scripts/isolated scripts/demo build/ramet $(PYTHON) examples/rollouts.py
 
 test: assets venv
-	$(call compile,asan,meson-test-prereq)
+	$(call compile,asan,all meson-test-prereq)
 	@scripts/isolated $(PYTHON) -m pytest $(T)
 
 bench: all assets venv
 	@scripts/isolated $(PYTHON) bench/run.py $(T)
 
 lint: venv
-	$(call compile,lint,meson-test-prereq)
+	$(call compile,lint,all meson-test-prereq)
 	@scripts/setup lint
 	@scripts/lint
 

@@ -18,7 +18,7 @@ def pytest_runtest_makereport(item):
     report = yield
     if report.failed and report.when != "teardown":
         for server, offset in item.stash.get(WATCHED, {}).items():
-            report.sections.append((f"Log of {server.address}", server.log(offset)[-20_000:]))
+            report.sections.append((f"Logs of {server.address}", server.log_tails(offset)))
     return report
 
 

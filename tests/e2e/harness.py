@@ -69,6 +69,11 @@ class Process:
         """Unlike the pid alone, this is never reused."""
         return self.pid, self.started
 
+    def names(self, folder):
+        """Whether this is `ramet`, with `folder` or something in it among its arguments."""
+        is_ramet = self.arguments and Path(self.arguments[0]).name in (BINARY.name, "exe")
+        return is_ramet and any(str(folder) in argument for argument in self.arguments)
+
 
 def live_processes():
     for folder in Path("/proc").glob("[0-9]*/"):
@@ -160,7 +165,7 @@ class Server:
             if self.data.exists():
                 self.down()
         except Exception as error:
-            error.add_note(f"The end of the server's log:\n{self.log()[-8000:]}")
+            error.add_note(self.log_tails())
             raise
         finally:
             self._destroy()
@@ -225,10 +230,16 @@ class Server:
     def log(self, offset=0):
         return self.log_path.read_bytes()[offset:].decode(errors="replace")
 
+    def log_tails(self, offset=0):
+        """For a failure's report: the end of the server's log, and of those in the data folder."""
+        logs = {path.name: path.read_text(errors="replace") for path in self.data.glob("*.log")}
+        logs["the server's log"] = self.log(offset)
+        return "\n".join(f"The end of {name}:\n{text[-10_000:]}" for name, text in logs.items())
+
     def processes(self):
         """The server, the store and the VMMs, also those whose parent has gone."""
         everyone = list(live_processes())
-        found = [p for p in everyone if p.identity in self._seen or str(self.data) in p.arguments]
+        found = [p for p in everyone if p.identity in self._seen or p.names(self.data)]
         for process in found:
             found.extend([p for p in everyone if p.parent == process.pid and p not in found])
         self._seen = {process.identity for process in found}
@@ -249,7 +260,7 @@ class Server:
 
     def _is_healthy(self):
         if self.process.poll() is not None:
-            raise AssertionError(f"the server ended with status {self._reap()}:\n{self.log()}")
+            raise AssertionError(f"the server ended with status {self._reap()}\n{self.log_tails()}")
         with contextlib.suppress(ConnectionError):
             return self.request("GET", "/health", key=None).status == 200
 

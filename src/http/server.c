@@ -10,8 +10,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
-#include "http/exchange.h"
 #include "http/tls.h"
+#include "http/transaction.h"
 
 /* Past the limit, this many at a time are told why. Any more are just closed. */
 #define REFUSAL_LIMIT 64
@@ -53,16 +53,16 @@ static bool serve_request(const struct connection *connection, struct socket_tra
                           struct http_reader *reader)
 {
     const struct http_server_options *options = &connection->server->options;
-    struct exchange exchange;
+    struct transaction transaction;
     struct error err;
-    exchange_init(&exchange, socket, reader);
+    transaction_init(&transaction, socket, reader);
     if (connection->surplus)
-        options->refuse(&exchange.request, 503, "the server has too many connections");
-    else if (exchange_read_head(&exchange, deadline_in(options->head_timeout), &err) < 0)
-        refuse_head(connection->server, &exchange.request, &err);
+        options->refuse(&transaction.request, 503, "the server has too many connections");
+    else if (transaction_read_head(&transaction, deadline_in(options->head_timeout), &err) < 0)
+        refuse_head(connection->server, &transaction.request, &err);
     else
-        options->handle(options->context, &exchange.request);
-    return exchange_conclude(&exchange);
+        options->handle(options->context, &transaction.request);
+    return transaction_conclude(&transaction);
 }
 
 static void serve_requests(const struct connection *connection, struct socket_transport *socket)

@@ -103,7 +103,7 @@ int socket_wait(const struct socket_transport *socket, short events, int64_t dea
     if (ready == 0)
         return error_set(err, ERROR_TIMEOUT, "timed out waiting for the client");
     if (watched[1].revents)
-        return error_set(err, ERROR_DISCONNECTED, "the exchange is over");
+        return error_set(err, ERROR_DISCONNECTED, "the reply has ended");
     return 0;
 }
 

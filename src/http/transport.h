@@ -12,7 +12,7 @@ struct transport_ops {
     /* Gives at least one byte, or 0 at the end. After ERROR_TIMEOUT it may be called again. */
     ssize_t (*receive)(struct transport *transport, void *out, size_t size, int64_t deadline,
                        struct error *err);
-    /* Sends all of it, or fails once the peer has taken nothing for HTTP_IDLE_TIMEOUT. */
+    /* Sends all of it, or fails once the peer has kept it waiting too long. */
     int (*send)(struct transport *transport, const void *data, size_t len, struct error *err);
     /* Tells the peer that nothing more will be sent. */
     void (*finish)(struct transport *transport);

@@ -1,5 +1,6 @@
 raw_client = files('raw_client.c')
 unit_tests += {
   'http_forms': files('test_forms.c'),
+  'http_relay': files('test_relay.c') + raw_client,
   'http_server': files('test_server.c') + raw_client,
 }

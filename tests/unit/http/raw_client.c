@@ -1,8 +1,10 @@
 #include "http/raw_client.h"
 
 #include <arpa/inet.h>
+#include <poll.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -17,9 +19,7 @@ int client_connect(const char *address)
         .sin_port = htons(port),
         .sin_addr.s_addr = htonl(INADDR_LOOPBACK),
     };
-    const struct timeval patience = { .tv_sec = 20 };
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    assert_int_equal(setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)), 0);
     assert_int_equal(connect(fd, (struct sockaddr *)&server, sizeof(server)), 0);
     return fd;
 }
@@ -29,21 +29,29 @@ void client_send(int fd, const char *text)
     assert_int_equal(send(fd, text, strlen(text), MSG_NOSIGNAL), strlen(text));
 }
 
+static ssize_t receive(int fd, struct buffer *seen, size_t size)
+{
+    if (!fd_wait(fd, POLLIN, deadline_in(20 * SECOND)))
+        fail_msg("nothing came after \"%s\"", buffer_text(seen));
+    ssize_t len = read(fd, buffer_reserve(seen, size), size);
+    buffer_commit(seen, MAX(len, 0));
+    return len;
+}
+
 void client_expect(int fd, const char *text, struct buffer *seen)
 {
     buffer_clear(seen);
     while (!strstr(buffer_text(seen), text)) {
-        if (read(fd, buffer_reserve(seen, 1), 1) != 1)
+        if (receive(fd, seen, 1) != 1)
             fail_msg("\"%s\" lacks \"%s\"", buffer_text(seen), text);
-        buffer_commit(seen, 1);
     }
 }
 
 void client_read_to_end(int fd, struct buffer *seen)
 {
     ssize_t len;
-    while ((len = read(fd, buffer_reserve(seen, 4 * KiB), 4 * KiB)) > 0)
-        buffer_commit(seen, len);
+    while ((len = receive(fd, seen, 4 * KiB)) > 0)
+        continue;
     assert_int_equal(len, 0);
 }
 

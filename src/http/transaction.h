@@ -13,7 +13,7 @@ enum reply_stage {
     REPLY_BROKEN,
 };
 
-struct exchange {
+struct transaction {
     struct http_request request;
     struct http_head head;
     struct socket_transport *socket;
@@ -31,18 +31,18 @@ struct exchange {
     bool closing;
 };
 
-static inline struct exchange *exchange_of(const struct http_request *request)
+static inline struct transaction *transaction_of(const struct http_request *request)
 {
-    return CONTAINER_OF(request, struct exchange, request);
+    return CONTAINER_OF(request, struct transaction, request);
 }
 
 /* The result can be replied to even if no head is ever read. */
-void exchange_init(struct exchange *exchange, struct socket_transport *socket,
-                   struct http_reader *reader);
-int exchange_read_head(struct exchange *exchange, int64_t deadline, struct error *err);
+void transaction_init(struct transaction *transaction, struct socket_transport *socket,
+                      struct http_reader *reader);
+int transaction_read_head(struct transaction *transaction, int64_t deadline, struct error *err);
 
 /* Frees what it holds, and says whether the connection can take another request. */
-bool exchange_conclude(struct exchange *exchange);
+bool transaction_conclude(struct transaction *transaction);
 
 /* Appends one line of a head. Control characters in the value become spaces. */
 void http_append_header(struct buffer *out, const char *name, const char *value);

@@ -1,4 +1,4 @@
-#include "http/exchange.h"
+#include "http/transaction.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -15,10 +15,10 @@
 #define SKIP_LIMIT (64 * KiB)
 #define SKIP_TIMEOUT SECOND
 
-void exchange_init(struct exchange *exchange, struct socket_transport *socket,
-                   struct http_reader *reader)
+void transaction_init(struct transaction *transaction, struct socket_transport *socket,
+                      struct http_reader *reader)
 {
-    *exchange = (struct exchange){
+    *transaction = (struct transaction){
         .request = { .method = "", .path = "/", .query = "" },
         .socket = socket,
         .reader = reader,
@@ -26,15 +26,15 @@ void exchange_init(struct exchange *exchange, struct socket_transport *socket,
     };
 }
 
-int exchange_read_head(struct exchange *exchange, int64_t deadline, struct error *err)
+int transaction_read_head(struct transaction *transaction, int64_t deadline, struct error *err)
 {
-    struct http_head *head = &exchange->head;
-    if (http_reader_head(exchange->reader, HTTP_MESSAGE_REQUEST, head, deadline, err) < 0)
+    struct http_head *head = &transaction->head;
+    if (http_reader_head(transaction->reader, HTTP_MESSAGE_REQUEST, head, deadline, err) < 0)
         return -1;
 
     char *query = head->target;
     const char *path = strsep(&query, "?");
-    exchange->request = (struct http_request){
+    transaction->request = (struct http_request){
         .method = head->method,
         .path = path,
         .query = query ? query : "",
@@ -42,20 +42,20 @@ int exchange_read_head(struct exchange *exchange, int64_t deadline, struct error
         .header_count = head->header_count,
         .content_length = head->content_length,
     };
-    const char *expect = http_header(&exchange->request, "Expect");
-    exchange->owes_continue = expect && strcasecmp(expect, "100-continue") == 0 &&
-                              head->version_1_1 && head->content_length != 0;
-    exchange->closing = !head->keep_alive || !head->version_1_1;
+    const char *expect = http_header(&transaction->request, "Expect");
+    transaction->owes_continue = expect && strcasecmp(expect, "100-continue") == 0 &&
+                                 head->version_1_1 && head->content_length != 0;
+    transaction->closing = !head->keep_alive || !head->version_1_1;
     return 0;
 }
 
-static bool skip_body(struct exchange *exchange)
+static bool skip_body(struct transaction *transaction)
 {
     int64_t deadline = deadline_in(SKIP_TIMEOUT);
     for (size_t skipped = 0; skipped <= SKIP_LIMIT;) {
         const uint8_t *data;
         struct error ignored;
-        ssize_t len = http_reader_body(exchange->reader, &data, deadline, &ignored);
+        ssize_t len = http_reader_body(transaction->reader, &data, deadline, &ignored);
         if (len <= 0)
             return len == 0;
         skipped += len;
@@ -63,11 +63,11 @@ static bool skip_body(struct exchange *exchange)
     return false;
 }
 
-bool exchange_conclude(struct exchange *exchange)
+bool transaction_conclude(struct transaction *transaction)
 {
-    buffer_free(&exchange->added_headers);
-    buffer_free(&exchange->unsent);
-    return exchange->stage == REPLY_ENDED && !exchange->closing && skip_body(exchange);
+    buffer_free(&transaction->added_headers);
+    buffer_free(&transaction->unsent);
+    return transaction->stage == REPLY_ENDED && !transaction->closing && skip_body(transaction);
 }
 
 const char *http_header(const struct http_request *request, const char *name)
@@ -82,29 +82,30 @@ bool http_has_type(const struct http_request *request, const char *type)
     return sent && strcspn(sent, "; \t") == len && strncasecmp(sent, type, len) == 0;
 }
 
-static int send_bytes(struct exchange *exchange, const void *data, size_t len, struct error *err)
+static int send_bytes(struct transaction *transaction, const void *data, size_t len,
+                      struct error *err)
 {
-    struct transport *client = &exchange->socket->base;
+    struct transport *client = &transaction->socket->base;
     return client->ops->send(client, data, len, err);
 }
 
-static int invite_body(struct exchange *exchange, struct error *err)
+static int invite_body(struct transaction *transaction, struct error *err)
 {
     static const char invitation[] = "HTTP/1.1 100 Continue\r\n\r\n";
-    LOCK(&exchange->lock);
-    if (!exchange->owes_continue)
+    LOCK(&transaction->lock);
+    if (!transaction->owes_continue)
         return 0;
-    exchange->owes_continue = false;
-    return send_bytes(exchange, invitation, sizeof(invitation) - 1, err);
+    transaction->owes_continue = false;
+    return send_bytes(transaction, invitation, sizeof(invitation) - 1, err);
 }
 
 ssize_t http_read(struct http_request *request, const uint8_t **data, int64_t deadline,
                   struct error *err)
 {
-    struct exchange *exchange = exchange_of(request);
-    if (invite_body(exchange, err) < 0)
+    struct transaction *transaction = transaction_of(request);
+    if (invite_body(transaction, err) < 0)
         return -1;
-    return http_reader_body(exchange->reader, data, deadline, err);
+    return http_reader_body(transaction->reader, data, deadline, err);
 }
 
 int http_read_all(struct http_request *request, size_t limit, struct buffer *out, struct error *err)
@@ -144,7 +145,7 @@ void http_add_header(struct http_request *request, const char *name, const char 
     va_start(args, format);
     AUTO_FREE char *value = xvasprintf(format, args);
     va_end(args);
-    http_append_header(&exchange_of(request)->added_headers, name, value);
+    http_append_header(&transaction_of(request)->added_headers, name, value);
 }
 
 void http_append_piece(struct buffer *out, bool chunked, const void *data, size_t len)
@@ -159,80 +160,83 @@ void http_append_piece(struct buffer *out, bool chunked, const void *data, size_
 }
 
 /* After a refusal, or with no invitation, the rest of the body may never come. */
-static void settle_connection(struct exchange *exchange, int status)
+static void settle_connection(struct transaction *transaction, int status)
 {
-    LOCK(&exchange->lock);
-    if (!http_reader_is_complete(exchange->reader) && (status >= 300 || exchange->owes_continue))
-        exchange->closing = true;
-    exchange->owes_continue = false;
+    LOCK(&transaction->lock);
+    if (!http_reader_is_complete(transaction->reader) &&
+        (status >= 300 || transaction->owes_continue))
+        transaction->closing = true;
+    transaction->owes_continue = false;
 }
 
 void http_begin(struct http_request *request, int status, const char *type, int64_t length)
 {
-    struct exchange *exchange = exchange_of(request);
-    assert(exchange->stage == REPLY_NOT_BEGUN);
-    settle_connection(exchange, status);
+    struct transaction *transaction = transaction_of(request);
+    assert(transaction->stage == REPLY_NOT_BEGUN);
+    settle_connection(transaction, status);
 
     bool unframed = status < 200 || status == 204 || status == 304;
-    exchange->stage = REPLY_STREAMING;
-    exchange->bodiless = unframed || text_equal(request->method, "HEAD");
-    exchange->chunked = !exchange->bodiless && length == HTTP_CHUNKED && exchange->head.version_1_1;
-    exchange->remaining = exchange->bodiless ? HTTP_CHUNKED : length;
+    transaction->stage = REPLY_STREAMING;
+    transaction->bodiless = unframed || text_equal(request->method, "HEAD");
+    transaction->chunked =
+        !transaction->bodiless && length == HTTP_CHUNKED && transaction->head.version_1_1;
+    transaction->remaining = transaction->bodiless ? HTTP_CHUNKED : length;
 
-    struct buffer *out = &exchange->unsent;
+    struct buffer *out = &transaction->unsent;
     buffer_printf(out, "HTTP/1.1 %d %s\r\n", status, http_status_text(status));
     if (type)
         http_append_header(out, "Content-Type", type);
-    if (exchange->chunked)
+    if (transaction->chunked)
         http_append_header(out, "Transfer-Encoding", "chunked");
     if (!unframed && length != HTTP_CHUNKED)
         buffer_printf(out, "Content-Length: %" PRId64 "\r\n", length);
-    if (exchange->closing && status >= 200)
+    if (transaction->closing && status >= 200)
         http_append_header(out, "Connection", "close");
-    buffer_append(out, exchange->added_headers.data, exchange->added_headers.len);
+    buffer_append(out, transaction->added_headers.data, transaction->added_headers.len);
     buffer_append_text(out, "\r\n");
 }
 
-static int send_piece(struct exchange *exchange, const void *data, size_t len, bool last,
+static int send_piece(struct transaction *transaction, const void *data, size_t len, bool last,
                       struct error *err)
 {
-    if (exchange->bodiless)
+    if (transaction->bodiless)
         len = 0;
-    if (exchange->remaining != HTTP_CHUNKED) {
-        if (len > (uint64_t)exchange->remaining)
+    if (transaction->remaining != HTTP_CHUNKED) {
+        if (len > (uint64_t)transaction->remaining)
             return error_set(err, ERROR_INTERNAL, "the reply is longer than it said");
-        exchange->remaining -= (int64_t)len;
+        transaction->remaining -= (int64_t)len;
     }
-    struct buffer *unsent = &exchange->unsent;
-    if (unsent->len == 0 && !exchange->chunked)
-        return send_bytes(exchange, data, len, err);
+    struct buffer *unsent = &transaction->unsent;
+    if (unsent->len == 0 && !transaction->chunked)
+        return send_bytes(transaction, data, len, err);
 
-    http_append_piece(unsent, exchange->chunked, data, len);
-    if (last && exchange->chunked)
+    http_append_piece(unsent, transaction->chunked, data, len);
+    if (last && transaction->chunked)
         buffer_append_text(unsent, HTTP_LAST_CHUNK);
-    int result = send_bytes(exchange, unsent->data, unsent->len, err);
+    int result = send_bytes(transaction, unsent->data, unsent->len, err);
     buffer_clear(unsent);
     return result;
 }
 
 int http_write(struct http_request *request, const void *data, size_t len, struct error *err)
 {
-    struct exchange *exchange = exchange_of(request);
-    if (exchange->stage != REPLY_STREAMING)
+    struct transaction *transaction = transaction_of(request);
+    if (transaction->stage != REPLY_STREAMING)
         return error_set(err, ERROR_DISCONNECTED, "the client has gone");
-    if (send_piece(exchange, data, len, false, err) == 0)
+    if (send_piece(transaction, data, len, false, err) == 0)
         return 0;
-    exchange->stage = REPLY_BROKEN;
+    transaction->stage = REPLY_BROKEN;
     return -1;
 }
 
 void http_end(struct http_request *request, const void *data, size_t len)
 {
-    struct exchange *exchange = exchange_of(request);
+    struct transaction *transaction = transaction_of(request);
     struct error ignored;
-    bool whole = exchange->stage == REPLY_STREAMING &&
-                 send_piece(exchange, data, len, true, &ignored) == 0 && exchange->remaining <= 0;
-    exchange->stage = whole ? REPLY_ENDED : REPLY_BROKEN;
+    bool whole = transaction->stage == REPLY_STREAMING &&
+                 send_piece(transaction, data, len, true, &ignored) == 0 &&
+                 transaction->remaining <= 0;
+    transaction->stage = whole ? REPLY_ENDED : REPLY_BROKEN;
 }
 
 void http_reply(struct http_request *request, int status, const char *type, const void *body,
@@ -244,12 +248,12 @@ void http_reply(struct http_request *request, int status, const char *type, cons
 
 bool http_reply_has_begun(const struct http_request *request)
 {
-    return exchange_of(request)->stage != REPLY_NOT_BEGUN;
+    return transaction_of(request)->stage != REPLY_NOT_BEGUN;
 }
 
 int http_descriptor(const struct http_request *request)
 {
-    return exchange_of(request)->socket->fd;
+    return transaction_of(request)->socket->fd;
 }
 
 bool http_client_is_gone(const struct http_request *request)

@@ -168,12 +168,16 @@ static int check_lines(struct http_reader *reader, size_t from, struct error *er
     return 0;
 }
 
-/* Gives the string at *cursor without its trailing blanks, and steps past it. */
 static char *take_string(char **cursor)
 {
     char *text = *cursor;
+    *cursor += strlen(text) + 1;
+    return text;
+}
+
+static char *trim_end(char *text)
+{
     size_t len = strlen(text);
-    *cursor += len + 1;
     while (len > 0 && (text[len - 1] == ' ' || text[len - 1] == '\t'))
         text[--len] = '\0';
     return text;
@@ -199,7 +203,7 @@ static void collect_head(struct http_reader *reader)
     head->headers = xcalloc(head->header_count + 1, sizeof(*head->headers));
     for (size_t i = 0; i < head->header_count; i++) {
         head->headers[i].name = take_string(&cursor);
-        head->headers[i].value = take_string(&cursor);
+        head->headers[i].value = trim_end(take_string(&cursor));
     }
 }
 
@@ -220,6 +224,11 @@ static int check_head(const struct http_reader *reader, struct error *err)
     if (head->header_count > HTTP_HEADER_COUNT_LIMIT)
         return error_set(err, ERROR_TOO_LARGE, "there are more than %d headers",
                          HTTP_HEADER_COUNT_LIMIT);
+    for (size_t i = 0; i < head->header_count; i++) {
+        const char *name = head->headers[i].name;
+        if (!*name || strpbrk(name, " \t"))
+            return error_set(err, ERROR_INVALID, "malformed HTTP: a header's name is not a token");
+    }
     if (parser->content_length > INT64_MAX)
         return error_set(err, ERROR_INVALID, "malformed HTTP: Content-Length is too large");
 

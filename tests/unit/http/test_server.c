@@ -185,6 +185,8 @@ static void test_ambiguous_requests_are_refused(void **state)
         GET("/") "A: b\r\n c\r\n\r\n",
         GET("/") "A: b\nC: d\r\n\r\n",
         GET("/") "A: b\rC: d\r\n\r\n",
+        GET("/") ": b\r\n\r\n",
+        POST("/gather") "Transfer-Encoding : chunked\r\n\r\n0\r\n\r\n",
         GET("/") "Host: other\r\n\r\n",
         "GET / HTTP/1.1\r\n\r\n",
         "GET / HTTP/2.0\r\nHost: h\r\n\r\n",

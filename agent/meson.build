@@ -1,0 +1,12 @@
+# The guest's init: static, because the image may hold no C library, and so never sanitized.
+# A fixed address saves the relocations, and dropping unused code saves guest memory.
+agent_sources = files('accounts.c', 'boot.c', 'dial.c', 'entry.c', 'files.c', 'identity.c', 'link.c',
+  'loop.c', 'machine.c', 'main.c', 'network.c', 'place.c', 'process.c', 'request.c', 'spawn.c',
+  'transfer.c', 'walk.c')
+agent = executable('ramet-agent', agent_sources, agent_shared_sources,
+  include_directories: includes,
+  dependencies: threads,
+  c_args: ['-ffunction-sections', '-fdata-sections'],
+  link_args: ['-static', '-Wl,--gc-sections'],
+  pie: false,
+  override_options: ['b_sanitize=none', 'b_pie=false', 'optimization=2'])

@@ -1,0 +1,10 @@
+/* The work of PID 1, from the initramfs to a root that looks as it would in Docker. */
+#pragma once
+
+#include "base/error.h"
+
+/* Returns the descriptor of the port that leads to the host. */
+int boot(struct error *err);
+
+/* Ends the machine without a kernel panic, whose trace would bury the console's last words. */
+_Noreturn void boot_halt(void);

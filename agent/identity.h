@@ -1,0 +1,10 @@
+/* What a guest takes from each greeting, because a snapshot gives all its clones the same. */
+#pragma once
+
+#include "wire/session.h"
+
+/* Provides /etc/hostname, /etc/hosts and /etc/machine-id. Needs the final root, with /dev. */
+int identity_init(struct error *err);
+
+/* Sets the clock and reseeds the kernel. A new sandbox id also renames the machine. */
+void identity_take(const struct greeting *greeting);

@@ -1,0 +1,19 @@
+/* Moves bytes between the session and the pipe to the host, without ever blocking. */
+#pragma once
+
+#include "loop.h"
+#include "wire/session.h"
+
+struct link {
+    struct source source;
+    struct session *session;
+    void (*greet)(const struct greeting *greeting);
+    bool host_away; /* a socket stays so; a virtio port until the host connects again */
+};
+
+/* Takes the descriptor. greet(), unless NULL, sees each greeting before it is answered. */
+int link_open(struct link *link, int fd, void (*greet)(const struct greeting *greeting),
+              struct error *err);
+
+/* Sends what the pipe takes now. The loop wakes when it would take more. */
+void link_flush(struct link *link);

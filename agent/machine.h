@@ -1,0 +1,7 @@
+/* The requests about the guest as a whole. */
+#pragma once
+
+#include "request.h"
+
+request_handler machine_sync;
+request_handler machine_metrics;

@@ -1,0 +1,119 @@
+/*
+ * The guest's side of wire/protocol.h: one thread, one event loop, no wake-up while idle.
+ *
+ * As the init of a VM it boots the machine and owns it; the kernel then spares it both the OOM
+ * killer and every signal from inside. With `--fd N` it serves that descriptor until it closes, as
+ * a subreaper, and leaves the system around it as it is.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "boot.h"
+#include "dial.h"
+#include "files.h"
+#include "identity.h"
+#include "link.h"
+#include "machine.h"
+#include "network.h"
+#include "process.h"
+#include "transfer.h"
+
+static request_handler *const handlers[] = {
+    [REQUEST_SPAWN] = process_spawn,       [REQUEST_PROCESSES] = process_list,
+    [REQUEST_INPUT] = process_input,       [REQUEST_CLOSE_STDIN] = process_close_stdin,
+    [REQUEST_SIGNAL] = process_signal,     [REQUEST_RESIZE] = process_resize,
+    [REQUEST_STAT] = files_stat,           [REQUEST_MAKE_FOLDER] = files_make_folder,
+    [REQUEST_MOVE] = files_move,           [REQUEST_REMOVE] = files_remove,
+    [REQUEST_LIST] = files_list,           [REQUEST_READ] = transfer_read,
+    [REQUEST_WRITE] = transfer_write,      [REQUEST_DIAL] = dial_port,
+    [REQUEST_SYNC] = machine_sync,         [REQUEST_METRICS] = machine_metrics,
+    [REQUEST_NETWORK] = network_configure,
+};
+
+static bool owns_machine;
+
+static int dispatch(struct request *request, const struct message *message, struct error *err)
+{
+    if (message->type >= ARRAY_LEN(handlers) || !handlers[message->type])
+        return error_set(err, ERROR_UNSUPPORTED, "this sandbox's agent is too old for request %u",
+                         message->type);
+    if (message->type == REQUEST_NETWORK && !owns_machine)
+        return error_set(err, ERROR_UNSUPPORTED, "this sandbox has no network of its own");
+    return handlers[message->type](request, message, err);
+}
+
+static void prepare_process(void)
+{
+    umask(022);
+
+    /* Buffers come and go with each stream, and must not cost fresh pages every time. */
+    mallopt(M_MMAP_THRESHOLD, 2 * MiB);
+    mallopt(M_TRIM_THRESHOLD, 4 * MiB);
+    mallopt(M_ARENA_MAX, 1);
+
+    /* Blocked, not ignored: a child clears its mask in one call, but would keep ignoring. */
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGCHLD);
+    sigaddset(&blocked, SIGPIPE);
+    sigaddset(&blocked, SIGXFSZ);
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
+}
+
+/* Takes the channel from the command line, and keeps what was inherited from the children. */
+static int move_in(const char *descriptor, struct error *err)
+{
+    uint64_t fd;
+    if (!text_to_u64(descriptor, INT32_MAX, &fd) || fd <= STDERR_FILENO)
+        return error_set(err, ERROR_INVALID, "--fd takes the number of a descriptor above 2");
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    if (close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC) < 0 ||
+        prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+        return error_system(err, errno, "become a subreaper");
+    return (int)fd;
+}
+
+static int serve(int fd, struct error *err)
+{
+    static struct link link;
+    if (loop_init(err) < 0 || processes_init(err) < 0 ||
+        link_open(&link, fd, owns_machine ? identity_take : NULL, err) < 0)
+        return -1;
+    while (owns_machine || !link.host_away) {
+        loop_turn();
+        for (struct wire_stream *stream; (stream = session_next_changed(link.session));)
+            request_serve(stream, dispatch);
+        link_flush(&link);
+    }
+    processes_kill_all();
+    return 0;
+}
+
+int main(int argc, char **argv)
+{
+    /* The kernel passes the words of its command line that it does not know on to its init. */
+    bool has_descriptor = argc == 3 && text_equal(argv[1], "--fd");
+    owns_machine = !has_descriptor && getpid() == 1;
+    if (!has_descriptor && !owns_machine) {
+        log_error("ramet-agent runs as the init of a guest, or with --fd N");
+        return 2;
+    }
+
+    prepare_process();
+    struct error err;
+    int fd = owns_machine ? boot(&err) : move_in(argv[2], &err);
+    if (fd >= 0 && serve(fd, &err) == 0)
+        return 0;
+    log_error("ramet-agent cannot start: %s", err.message);
+    if (owns_machine)
+        boot_halt();
+    return 1;
+}

@@ -8,7 +8,9 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+struct channel;
 struct guest;
+struct outputs;
 
 /*
  * With saved NULL, takes up what an earlier guest left in the folder, even one whose server was
@@ -39,6 +41,10 @@ int guest_save(struct guest *guest, struct buffer *out, struct error *err);
 
 /* Suspends it for good. Calls, waiting or later, fail with ERROR_SANDBOX_GONE. */
 void guest_end(struct guest *guest);
+
+/* Both last as long as the guest. */
+struct channel *guest_channel(struct guest *guest);
+struct outputs *guest_outputs(struct guest *guest);
 
 /* Does what clients do first (a file read, `/bin/bash -l -c script`) and keeps no trace of it. */
 int guest_exercise(struct guest *guest, const char *script, int64_t deadline, struct error *err);

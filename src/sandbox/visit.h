@@ -11,6 +11,7 @@ struct visit {
     struct guest *guest;
     json_t *env;      /* the sandbox's variables, E2B's own among them; never changed */
     const char *user; /* who acts when the request names no one */
+    int client_fd;    /* waits for the guest end when its peer hangs up; -1 for none */
 };
 
 /* Ends a visit. A zeroed one is fine. */

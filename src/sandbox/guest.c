@@ -1,0 +1,116 @@
+#include "sandbox/guest.h"
+
+#include <stdatomic.h>
+
+#include "base/memory.h"
+#include "sandbox/errand.h"
+#include "sandbox/outputs.h"
+
+struct guest {
+    atomic_uint references;
+    struct channel *channel;
+    struct outputs *outputs;
+};
+
+struct guest *guest_open(const char *folder, const struct buffer *saved, struct error *err)
+{
+    struct channel *channel = channel_new();
+    struct outputs *outputs = outputs_open(channel, folder, saved, err);
+    if (!outputs) {
+        channel_free(channel);
+        return NULL;
+    }
+    struct guest *guest = xmalloc(sizeof(*guest));
+    *guest = (struct guest){ .references = 1, .channel = channel, .outputs = outputs };
+    return guest;
+}
+
+struct guest *guest_hold(struct guest *guest)
+{
+    guest->references++;
+    return guest;
+}
+
+void guest_release(struct guest *guest)
+{
+    if (!guest || --guest->references > 0)
+        return;
+    channel_free(guest->channel);
+    outputs_free(guest->outputs);
+    free(guest);
+}
+
+int guest_connect(struct guest *guest, int fd, const char *sandbox_id, void (*lost)(void *context),
+                  void *context, int64_t deadline, struct error *err)
+{
+    outputs_retry(guest->outputs);
+    return channel_connect(guest->channel, fd, sandbox_id, lost, context, deadline, err);
+}
+
+void guest_suspend(struct guest *guest)
+{
+    channel_suspend(guest->channel);
+}
+
+int guest_save(struct guest *guest, struct buffer *out, struct error *err)
+{
+    return outputs_save(guest->outputs, out, err);
+}
+
+/* In this order, no byte is acknowledged without being kept, and no command is marked as lost. */
+void guest_end(struct guest *guest)
+{
+    channel_suspend(guest->channel);
+    outputs_end(guest->outputs);
+    channel_end(guest->channel);
+}
+
+struct channel *guest_channel(struct guest *guest)
+{
+    return guest->channel;
+}
+
+struct outputs *guest_outputs(struct guest *guest)
+{
+    return guest->outputs;
+}
+
+/* What the agent answers does not matter: an image need have neither the file nor a shell. */
+static int run_to_its_end(struct errand *errand, int64_t deadline, struct error *err)
+{
+    errand->deadline = deadline;
+    if (errand_send(errand, err) < 0)
+        return -1;
+    const uint8_t *ignored;
+    ssize_t len;
+    while ((len = errand_read(errand, &ignored, err)) > 0)
+        if (clock_now() >= deadline)
+            return error_set(err, ERROR_TIMEOUT, "the sandbox did not finish in time");
+    return (int)len;
+}
+
+int guest_exercise(struct guest *guest, const char *script, int64_t deadline, struct error *err)
+{
+    AUTO_ERRAND struct errand read;
+    message_add_text(errand_begin(&read, guest, -1, REQUEST_READ), FIELD_PATH, "/etc/passwd");
+    if (run_to_its_end(&read, deadline, err) < 0)
+        return error_wrap(err, "exercise the guest with a read");
+
+    AUTO_ERRAND struct errand spawn;
+    struct message_writer request = errand_begin(&spawn, guest, -1, REQUEST_SPAWN);
+    message_add_text(request, FIELD_COMMAND, "/bin/bash");
+    message_add_text(request, FIELD_ARGUMENT, "-l");
+    message_add_text(request, FIELD_ARGUMENT, "-c");
+    message_add_text(request, FIELD_ARGUMENT, script);
+    if (run_to_its_end(&spawn, deadline, err) < 0)
+        return error_wrap(err, "exercise the guest with a command");
+    return 0;
+}
+
+int guest_sync(struct guest *guest, int64_t deadline, struct error *err)
+{
+    AUTO_ERRAND struct errand errand;
+    errand_begin(&errand, guest, -1, REQUEST_SYNC);
+    errand.deadline = deadline;
+    return errand_run(&errand, err) < 0 ? error_wrap(err, "sync the guest's disk") : 0;
+}

@@ -42,6 +42,7 @@ void api_stop(struct api *api);
 int api_status(enum error_kind kind);
 
 #define JSON_TYPE "application/json"
+#define BYTES_TYPE "application/octet-stream"
 
 /* Takes the reference to body. */
 void api_reply_json(struct http_request *request, int status, json_t *body);
@@ -60,3 +61,10 @@ void api_reply_sandbox_gone(struct http_request *request, const char *sandbox_id
 
 /* Reads a body of up to API_JSON_LIMIT as a new JSON object. An empty body is an empty object. */
 json_t *api_read_json(struct http_request *request, struct error *err);
+
+/* Refuses a parameter that has a value and is not among the names, which end with NULL or are. */
+int api_read_query(const struct http_request *request, const char *const *names,
+                   struct url_query *out, struct error *err);
+
+/* Adds the headers that keep a browser from running what a guest wrote. */
+void api_defuse_guest_bytes(struct http_request *request);

@@ -28,6 +28,17 @@ static bool is_whole(const json_t *value, int64_t min, int64_t max)
            number == (double)(int64_t)number;
 }
 
+static bool is_text_list(const json_t *value)
+{
+    size_t index;
+    const json_t *item;
+    json_array_foreach (value, index, item) {
+        if (!json_is_string(item))
+            return false;
+    }
+    return json_is_array(value);
+}
+
 static int check_text_map(json_t *map, const struct field *field, const char *name,
                           struct error *err)
 {
@@ -70,6 +81,14 @@ static int check_value(json_t *value, const struct field *field, const char *nam
         return json_is_false(value) ? 0 : refuse(name, err);
     case KIND_TEXT_MAP:
         return check_text_map(value, field, name, err);
+    case KIND_TEXT_LIST:
+        if (is_text_list(value))
+            return 0;
+        return error_set(err, ERROR_INVALID, "\"%s\" must be a list of strings", name);
+    case KIND_ENUM:
+        if (json_is_string(value) || json_is_integer(value))
+            return 0;
+        return error_set(err, ERROR_INVALID, "\"%s\" must be a name or a number", name);
     case KIND_OBJECT:
         break;
     }

@@ -11,7 +11,9 @@ enum field_kind {
     KIND_FLAG,
     KIND_FLAG_OFF, /* a feature that Ramet lacks: false is accepted */
     KIND_TEXT_MAP, /* an object of strings, whose names and values come to at most max bytes */
-    KIND_OBJECT,   /* with these members */
+    KIND_TEXT_LIST,
+    KIND_ENUM,   /* a name or a number, which the handler looks up */
+    KIND_OBJECT, /* with these members */
 };
 
 /* A table ends with a zeroed row. */

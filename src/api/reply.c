@@ -76,3 +76,32 @@ json_t *api_read_json(struct http_request *request, struct error *err)
         return NULL;
     return text.len ? json_parse_object(text.data, text.len, err) : json_object();
 }
+
+static bool is_among(const char *name, const char *const *names)
+{
+    for (; names && *names; names++) {
+        if (text_equal(*names, name))
+            return true;
+    }
+    return false;
+}
+
+int api_read_query(const struct http_request *request, const char *const *names,
+                   struct url_query *out, struct error *err)
+{
+    if (url_query_parse(request->query, out, err) < 0)
+        return -1;
+    for (size_t i = 0; i < out->names.count; i++) {
+        const char *name = out->names.items[i];
+        if (*out->values.items[i] && !is_among(name, names))
+            return error_set(err, ERROR_INVALID,
+                             "Ramet does not support the query parameter \"%.200s\"", name);
+    }
+    return 0;
+}
+
+void api_defuse_guest_bytes(struct http_request *request)
+{
+    http_add_header(request, "X-Content-Type-Options", "nosniff");
+    http_add_header(request, "Content-Security-Policy", "sandbox; default-src 'none'");
+}

@@ -65,28 +65,6 @@ static int read_parameters(struct call *call, const struct route *route, struct 
     return 0;
 }
 
-static bool takes_query(const struct route *route, const char *name)
-{
-    for (const char *const *known = route->query; known && *known; known++) {
-        if (text_equal(*known, name))
-            return true;
-    }
-    return false;
-}
-
-static int read_query(struct call *call, const struct route *route, struct error *err)
-{
-    if (url_query_parse(call->request->query, &call->query, err) < 0)
-        return -1;
-    for (size_t i = 0; i < call->query.names.count; i++) {
-        const char *name = call->query.names.items[i];
-        if (*call->query.values.items[i] && !takes_query(route, name))
-            return error_set(err, ERROR_INVALID,
-                             "Ramet does not support the query parameter \"%.200s\"", name);
-    }
-    return 0;
-}
-
 static int read_body(struct call *call, const struct route *route, struct error *err)
 {
     if (!route->fields)
@@ -121,7 +99,8 @@ static int handle_once(struct call *call, const struct route *route, const char 
 
 static int run(struct call *call, const struct route *route, struct error *err)
 {
-    if (read_parameters(call, route, err) < 0 || read_query(call, route, err) < 0 ||
+    if (read_parameters(call, route, err) < 0 ||
+        api_read_query(call->request, route->query, &call->query, err) < 0 ||
         read_body(call, route, err) < 0)
         return -1;
     const char *key = route->keyed ? http_header(call->request, "Idempotency-Key") : NULL;

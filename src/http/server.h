@@ -71,8 +71,8 @@ void http_reply(struct http_request *request, int status, const char *type, cons
 void http_begin(struct http_request *request, int status, const char *type, int64_t length);
 int http_write(struct http_request *request, const void *data, size_t len, struct error *err);
 
-/* Ends a streamed reply, with its last bytes if len is not 0. */
-void http_end(struct http_request *request, const void *data, size_t len);
+/* Ends a streamed reply, with its last bytes if len is not 0. Says whether all was sent. */
+bool http_end(struct http_request *request, const void *data, size_t len);
 
 bool http_reply_has_begun(const struct http_request *request);
 

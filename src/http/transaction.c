@@ -229,7 +229,7 @@ int http_write(struct http_request *request, const void *data, size_t len, struc
     return -1;
 }
 
-void http_end(struct http_request *request, const void *data, size_t len)
+bool http_end(struct http_request *request, const void *data, size_t len)
 {
     struct transaction *transaction = transaction_of(request);
     struct error ignored;
@@ -237,6 +237,7 @@ void http_end(struct http_request *request, const void *data, size_t len)
                  send_piece(transaction, data, len, true, &ignored) == 0 &&
                  transaction->remaining <= 0;
     transaction->stage = whole ? REPLY_ENDED : REPLY_BROKEN;
+    return whole;
 }
 
 void http_reply(struct http_request *request, int status, const char *type, const void *body,

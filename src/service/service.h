@@ -23,6 +23,7 @@ struct visitor {
     const char *sandbox_id;
     const char *token; /* NULL if none was sent */
     const char *user;  /* the acting user; NULL for the sandbox's default */
+    int client_fd;     /* the connection that the request came on; -1 for none */
 };
 
 /* Every control action does this itself; a route may do it first, before it reads a body. */

@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -126,6 +127,29 @@ int make_folders(const char *path, mode_t mode, struct error *err)
             return 0;
     }
     return error_system(err, errno, "create the folder %s", path);
+}
+
+int open_folder(const char *path, mode_t mode, struct error *err)
+{
+    if (make_folders(path, mode, err) < 0)
+        return -1;
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? error_system(err, errno, "open the folder %s", path) : fd;
+}
+
+int list_folder(int dir, const char *path, struct strings *out, struct error *err)
+{
+    struct dirent **entries;
+    int count = scandirat(dir, path, &entries, NULL, NULL);
+    if (count < 0)
+        return error_system(err, errno, "list %s", path);
+    for (int i = 0; i < count; i++) {
+        if (!text_equal(entries[i]->d_name, ".") && !text_equal(entries[i]->d_name, ".."))
+            strings_add(out, entries[i]->d_name);
+        free(entries[i]);
+    }
+    free(entries);
+    return 0;
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)

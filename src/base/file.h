@@ -6,6 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/text.h"
 
 /* Closes *fd if it is open and sets it to -1. Keeps errno. */
 void close_fd(int *fd);
@@ -41,6 +42,12 @@ int file_replace(int dir, const char *path, const void *data, size_t len, bool d
 
 /* Creates a folder and its parents; one that exists is fine. */
 int make_folders(const char *path, mode_t mode, struct error *err);
+
+/* Creates a folder as make_folders() does, and gives a descriptor of it. */
+int open_folder(const char *path, mode_t mode, struct error *err);
+
+/* Adds the names in a folder to out, in no order and without "." and "..". */
+int list_folder(int dir, const char *path, struct strings *out, struct error *err);
 
 /* Removes a file or a tree, following no link and crossing no mount; a missing one is fine. */
 int remove_tree(const char *path, struct error *err);

@@ -1,1 +1,4 @@
-sources += files()
+sources += files('calls.c', 'client.c', 'daemon.c', 'disk.c', 'files.c', 'layer.c', 'layer_file.c',
+  'manifest.c', 'mount.c', 'pack.c', 'parts.c', 'process.c', 'protocol.c', 'slot.c', 'snapshot.c',
+  'stack.c', 'top.c')
+libraries += [dependency('fuse3'), dependency('libxxhash')]

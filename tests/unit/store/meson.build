@@ -1,1 +1,3 @@
-unit_tests += {}
+unit_tests += {
+  'store_slots': files('test_slots.c', 'fixture.c', 'live.c'),
+}

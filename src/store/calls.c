@@ -1,0 +1,184 @@
+#include "store/calls.h"
+
+#include "base/clock.h"
+#include "store/parts.h"
+#include "store/protocol.h"
+
+/* Between two requests the caller may be writing the layer of a large image. */
+#define REQUEST_TIMEOUT (3600 * SECOND)
+#define REPLY_TIMEOUT (30 * SECOND)
+
+struct call {
+    const struct store_state *state;
+    struct chain *reserved; /* the connection's layers */
+    struct request request;
+    struct buffer body;
+    struct buffer answer;
+};
+
+static int malformed(struct error *err)
+{
+    return error_set(err, ERROR_INVALID, "the store got a malformed request");
+}
+
+static int ping(struct call *call, struct error *err)
+{
+    return 0;
+}
+
+static int reserve_layer(struct call *call, struct error *err)
+{
+    struct layer *layer = layer_reserve(snapshots_layers(call->state->snapshots));
+    chain_push(call->reserved, layer);
+    buffer_append_text(&call->answer, layer_id(layer));
+    return 0;
+}
+
+static int import(struct call *call, struct error *err)
+{
+    AUTO_PARTS struct snapshot_parts parts = { 0 };
+    if (call->reserved->count != 2 || !parts_decode(call->body.data, call->body.len, &parts))
+        return malformed(err);
+    if (protocol_check_size("disk", call->request.size, err) < 0)
+        return -1;
+    struct chain chains[ROLE_COUNT] = {
+        [ROLE_DISK] = { call->request.size, &call->reserved->layers[0], 1 },
+        [ROLE_TOOLS] = { STORE_TOOLS_SIZE, &call->reserved->layers[1], 1 },
+    };
+    return snapshot_create(call->state->snapshots, call->request.snapshot, chains, &parts, err);
+}
+
+static int read_parts(struct call *call, struct error *err)
+{
+    AUTO_RELEASE_SNAPSHOT struct snapshot *snapshot =
+        snapshot_get(call->state->snapshots, call->request.snapshot, err);
+    AUTO_PARTS struct snapshot_parts parts = { 0 };
+    if (!snapshot || snapshot_read_parts(snapshot, &parts, err) < 0)
+        return -1;
+    parts_encode(&parts, &call->answer);
+    return 0;
+}
+
+static int flush(struct call *call, struct error *err)
+{
+    AUTO_RELEASE_SNAPSHOT struct snapshot *snapshot =
+        snapshot_get(call->state->snapshots, call->request.snapshot, err);
+    return snapshot ? snapshot_flush(snapshot, err) : -1;
+}
+
+static int delete_snapshot(struct call *call, struct error *err)
+{
+    return snapshot_delete(call->state->snapshots, call->request.snapshot, err);
+}
+
+static int list(struct call *call, struct error *err)
+{
+    AUTO_STRINGS struct strings names = { 0 };
+    if (call->request.operation == OPERATION_LIST_SLOTS)
+        slots_list(call->state->slots, &names);
+    else
+        snapshots_list(call->state->snapshots, &names);
+    for (size_t i = 0; i < names.count; i++)
+        buffer_append(&call->answer, names.items[i], strlen(names.items[i]) + 1);
+    return 0;
+}
+
+static int open_slot(struct call *call, struct error *err)
+{
+    if (protocol_check_size("disk", call->request.size, err) < 0)
+        return -1;
+    return slot_open(call->state->slots, call->request.slot, call->request.size, err);
+}
+
+static int bind_slot(struct call *call, struct error *err)
+{
+    AUTO_SLOT struct slot *slot = slot_get(call->state->slots, call->request.slot, err);
+    return slot ? slot_bind(slot, call->request.snapshot, call->request.with_memory, err) : -1;
+}
+
+static int capture_slot(struct call *call, struct error *err)
+{
+    const struct request *request = &call->request;
+    AUTO_PARTS struct snapshot_parts parts = { 0 };
+    if (call->reserved->count > (request->with_memory ? 1 : 0) ||
+        !parts_decode(call->body.data, call->body.len, &parts))
+        return malformed(err);
+    if (request->with_memory && protocol_check_size("memory", request->size, err) < 0)
+        return -1;
+    AUTO_SLOT struct slot *slot = slot_get(call->state->slots, request->slot, err);
+    if (!slot)
+        return -1;
+    struct layer *changes = call->reserved->count ? call->reserved->layers[0] : NULL;
+    return slot_capture(slot, request->snapshot, request->with_memory ? request->size : 0, changes,
+                        &parts, err);
+}
+
+static int close_slot(struct call *call, struct error *err)
+{
+    uint64_t memory = slot_close(call->state->slots, call->request.slot);
+    if (memory)
+        mount_drop_memory(call->state->mount, memory);
+    return 0;
+}
+
+static const struct handler {
+    int (*run)(struct call *call, struct error *err);
+    bool names_slot;
+    bool names_snapshot;
+} handlers[OPERATION_COUNT] = {
+    [OPERATION_PING] = { ping },
+    [OPERATION_RESERVE_LAYER] = { reserve_layer },
+    [OPERATION_IMPORT] = { import, .names_snapshot = true },
+    [OPERATION_READ_PARTS] = { read_parts, .names_snapshot = true },
+    [OPERATION_FLUSH] = { flush, .names_snapshot = true },
+    [OPERATION_DELETE] = { delete_snapshot, .names_snapshot = true },
+    [OPERATION_LIST_SNAPSHOTS] = { list },
+    [OPERATION_SLOT_OPEN] = { open_slot, .names_slot = true },
+    [OPERATION_SLOT_BIND] = { bind_slot, .names_slot = true, .names_snapshot = true },
+    [OPERATION_SLOT_CAPTURE] = { capture_slot, .names_slot = true, .names_snapshot = true },
+    [OPERATION_SLOT_CLOSE] = { close_slot, .names_slot = true },
+    [OPERATION_LIST_SLOTS] = { list },
+};
+
+static int dispatch(struct call *call, struct error *err)
+{
+    const struct request *request = &call->request;
+    if (request->operation >= OPERATION_COUNT || request->slot[STORE_NAME_SIZE - 1] ||
+        request->snapshot[STORE_NAME_SIZE - 1])
+        return malformed(err);
+    const struct handler *handler = &handlers[request->operation];
+    if ((handler->names_slot && protocol_check_name("slot", request->slot, err) < 0) ||
+        (handler->names_snapshot && protocol_check_name("snapshot", request->snapshot, err) < 0))
+        return -1;
+    return handler->run(call, err);
+}
+
+/* Returns false once the connection is of no more use. */
+static bool answer(struct call *call, int fd)
+{
+    struct error err;
+    bool understood = protocol_receive(fd, &call->request, sizeof(call->request), &call->body,
+                                       deadline_in(REQUEST_TIMEOUT), &err) == 0;
+    struct reply reply = { 0 };
+    if (!understood || dispatch(call, &err) < 0) {
+        reply = (struct reply){ .failed = true, .kind = err.kind, .errnum = err.errnum };
+        buffer_append_text(&call->answer, err.message);
+    }
+    /* Before the reply, so that a call which has returned has left nothing behind. */
+    if (!understood || call->request.operation != OPERATION_RESERVE_LAYER)
+        chain_free(call->reserved);
+    int sent =
+        protocol_send(fd, &reply, sizeof(reply), &call->answer, deadline_in(REPLY_TIMEOUT), &err);
+    return understood && sent == 0;
+}
+
+void calls_serve(const struct store_state *state, int fd)
+{
+    AUTO_CHAIN struct chain reserved = { 0 };
+    for (bool usable = true; usable;) {
+        struct call call = { .state = state, .reserved = &reserved };
+        usable = answer(&call, fd);
+        buffer_free(&call.body);
+        buffer_free(&call.answer);
+    }
+}

@@ -1,0 +1,14 @@
+/* The store's side of the protocol. */
+#pragma once
+
+#include "store/mount.h"
+
+/* What calls act on. */
+struct store_state {
+    struct snapshots *snapshots;
+    struct slots *slots;
+    struct mount *mount;
+};
+
+/* Answers a connection's requests until it ends. Does not close it. */
+void calls_serve(const struct store_state *state, int fd);

@@ -1,0 +1,247 @@
+/* Layers are written here, by the process that can read their data, under ids the store holds. */
+#include "store/client.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/memory.h"
+#include "store/layer.h"
+#include "store/layout.h"
+#include "store/pack.h"
+#include "store/parts.h"
+#include "store/process.h"
+#include "store/protocol.h"
+
+#define CALL_TIMEOUT (60 * SECOND)
+#define FLUSH_TIMEOUT (1800 * SECOND)
+
+/* Constant once attached. */
+struct store {
+    char *path;
+    char *program;
+    int dir;
+    int pidfd;
+};
+
+struct store *store_attach(const char *data_dir, const char *program, struct error *err)
+{
+    struct store *store = xmalloc(sizeof(*store));
+    *store = (struct store){ .program = xstrdup(program), .pidfd = -1 };
+    store->dir = process_open_data_dir(data_dir, &store->path, err);
+    if (store->dir >= 0)
+        store->pidfd = process_ensure(store->dir, store->path, program, err);
+    if (store->pidfd < 0) {
+        store_detach(store);
+        return NULL;
+    }
+    return store;
+}
+
+void store_detach(struct store *store)
+{
+    if (!store)
+        return;
+    if (store->pidfd >= 0)
+        process_reap(store->pidfd);
+    close_fd(&store->pidfd);
+    close_fd(&store->dir);
+    free(store->path);
+    free(store->program);
+    free(store);
+}
+
+int store_exit_fd(struct store *store)
+{
+    return store->pidfd;
+}
+
+int store_restart(struct store *store, struct error *err)
+{
+    process_reap(store->pidfd);
+    AUTO_CLOSE int pidfd = process_ensure(store->dir, store->path, store->program, err);
+    if (pidfd < 0)
+        return -1;
+    if (dup3(pidfd, store->pidfd, O_CLOEXEC) < 0)
+        return error_system(err, errno, "watch the store");
+    return 0;
+}
+
+/* Puts the names, of which either may be NULL, into the request, and gives a connection for it. */
+static int begin(struct store *store, struct request *request, const char *slot,
+                 const char *snapshot, struct error *err)
+{
+    if ((slot && protocol_check_name("slot", slot, err) < 0) ||
+        (snapshot && protocol_check_name("snapshot", snapshot, err) < 0))
+        return -1;
+    TEXT_COPY(request->slot, slot ? slot : "");
+    TEXT_COPY(request->snapshot, snapshot ? snapshot : "");
+    return protocol_connect(store->dir, err);
+}
+
+static int call(struct store *store, struct request request, const char *slot, const char *snapshot,
+                struct buffer *answer, struct error *err)
+{
+    AUTO_CLOSE int fd = begin(store, &request, slot, snapshot, err);
+    int64_t timeout = request.operation == OPERATION_FLUSH ? FLUSH_TIMEOUT : CALL_TIMEOUT;
+    return fd < 0 ? -1 : protocol_call(fd, &request, NULL, answer, deadline_in(timeout), err);
+}
+
+/* Gives the empty file of a layer that the store removes unless this connection commits it. */
+static int reserve_layer(struct store *store, int connection, struct error *err)
+{
+    struct request request = { .operation = OPERATION_RESERVE_LAYER };
+    AUTO_BUFFER struct buffer id = { 0 };
+    if (protocol_call(connection, &request, NULL, &id, deadline_in(CALL_TIMEOUT), err) < 0)
+        return -1;
+    AUTO_FREE char *file = xasprintf(LAYERS_FOLDER "/%s", buffer_text(&id));
+    return layer_create_file(store->dir, file, err);
+}
+
+/* Waits until the reserved layers are gone: on a full disk the next call needs their space. */
+static int abandon(int connection)
+{
+    struct request request = { .operation = OPERATION_PING };
+    struct error ignored;
+    protocol_call(connection, &request, NULL, NULL, deadline_in(CALL_TIMEOUT), &ignored);
+    return -1;
+}
+
+static int commit(int connection, const struct request *request, const struct snapshot_parts *parts,
+                  struct error *err)
+{
+    AUTO_BUFFER struct buffer body = { 0 };
+    parts_encode(parts, &body);
+    return protocol_call(connection, request, &body, NULL, deadline_in(CALL_TIMEOUT), err);
+}
+
+static int write_image(struct store *store, int connection, const char *image, uint64_t size,
+                       struct error *err)
+{
+    AUTO_CLOSE int layer = reserve_layer(store, connection, err);
+    return layer < 0 ? -1 : pack_image(layer, image, size, err);
+}
+
+int store_import(struct store *store, const char *snapshot, const char *disk_image,
+                 uint64_t disk_size, const char *tools_image, const struct snapshot_parts *parts,
+                 struct error *err)
+{
+    if (protocol_check_size("disk", disk_size, err) < 0)
+        return -1;
+    struct request request = { .operation = OPERATION_IMPORT, .size = disk_size };
+    AUTO_CLOSE int connection = begin(store, &request, NULL, snapshot, err);
+    if (connection < 0)
+        return -1;
+    if (write_image(store, connection, disk_image, disk_size, err) < 0 ||
+        write_image(store, connection, tools_image, STORE_TOOLS_SIZE, err) < 0)
+        return abandon(connection);
+    return commit(connection, &request, parts, err);
+}
+
+int store_read_parts(struct store *store, const char *snapshot, struct snapshot_parts *out,
+                     struct error *err)
+{
+    AUTO_BUFFER struct buffer answer = { 0 };
+    if (call(store, (struct request){ OPERATION_READ_PARTS }, NULL, snapshot, &answer, err) < 0)
+        return -1;
+    if (!parts_decode(answer.data, answer.len, out))
+        return error_set(err, ERROR_INTERNAL, "the store sent malformed parts of %s", snapshot);
+    return 0;
+}
+
+int store_flush(struct store *store, const char *snapshot, struct error *err)
+{
+    return call(store, (struct request){ OPERATION_FLUSH }, NULL, snapshot, NULL, err);
+}
+
+int store_delete(struct store *store, const char *snapshot, struct error *err)
+{
+    return call(store, (struct request){ OPERATION_DELETE }, NULL, snapshot, NULL, err);
+}
+
+static int list(struct store *store, enum operation operation, struct strings *out,
+                struct error *err)
+{
+    AUTO_BUFFER struct buffer names = { 0 };
+    if (call(store, (struct request){ operation }, NULL, NULL, &names, err) < 0)
+        return -1;
+    const char *text = buffer_text(&names);
+    for (size_t at = 0; at < names.len; at += strlen(text + at) + 1)
+        strings_add(out, text + at);
+    return 0;
+}
+
+int store_list_snapshots(struct store *store, struct strings *out, struct error *err)
+{
+    return list(store, OPERATION_LIST_SNAPSHOTS, out, err);
+}
+
+int store_list_slots(struct store *store, struct strings *out, struct error *err)
+{
+    return list(store, OPERATION_LIST_SLOTS, out, err);
+}
+
+static char *slot_folder(const struct store *store, const char *slot)
+{
+    return xasprintf("%s/" MOUNT_FOLDER "/%s", store->path, slot);
+}
+
+int store_slot_open(struct store *store, const char *slot, uint64_t disk_size, char **folder,
+                    struct error *err)
+{
+    struct request request = { .operation = OPERATION_SLOT_OPEN, .size = disk_size };
+    if (call(store, request, slot, NULL, NULL, err) < 0)
+        return -1;
+    *folder = slot_folder(store, slot);
+    return 0;
+}
+
+int store_slot_bind(struct store *store, const char *slot, const char *snapshot, bool with_memory,
+                    struct error *err)
+{
+    struct request request = { .operation = OPERATION_SLOT_BIND, .with_memory = with_memory };
+    return call(store, request, slot, snapshot, NULL, err);
+}
+
+static int write_changes(struct store *store, int connection, const struct memory_changes *changes,
+                         uint64_t size, struct error *err)
+{
+    AUTO_CLOSE int layer = reserve_layer(store, connection, err);
+    return layer < 0 ? -1 : pack_changes(layer, changes, size, err);
+}
+
+int store_slot_capture(struct store *store, const char *slot, const char *snapshot,
+                       uint64_t memory_size, const struct memory_changes *changes,
+                       const struct snapshot_parts *parts, struct error *err)
+{
+    if (changes && protocol_check_size("memory", memory_size, err) < 0)
+        return -1;
+    struct request request = {
+        .operation = OPERATION_SLOT_CAPTURE,
+        .with_memory = changes != NULL,
+        .size = memory_size,
+    };
+    AUTO_CLOSE int connection = begin(store, &request, slot, snapshot, err);
+    if (connection < 0)
+        return -1;
+    if (changes && changes->count > 0 &&
+        write_changes(store, connection, changes, memory_size, err) < 0)
+        return abandon(connection);
+    return commit(connection, &request, parts, err);
+}
+
+int store_slot_close(struct store *store, const char *slot, struct error *err)
+{
+    if (call(store, (struct request){ OPERATION_SLOT_CLOSE }, slot, NULL, NULL, err) < 0)
+        return -1;
+    /*
+     * A failed look-up makes the kernel drop the folder's cached names and inodes. The store could
+     * ask for that itself, but would wait for a lock that a caller of its own may hold, and if it
+     * were killed then it could never exit.
+     */
+    AUTO_FREE char *folder = slot_folder(store, slot);
+    (void)access(folder, F_OK);
+    return 0;
+}

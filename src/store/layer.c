@@ -1,0 +1,233 @@
+#include "store/layer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+struct layer {
+    struct layers *owner;
+    char id[ID_SIZE];
+    size_t holders;
+
+    pthread_mutex_t flush_lock; /* guards these two; taken before open_lock */
+    bool flushed;
+    int sync_errno;
+
+    pthread_mutex_t open_lock; /* guards openers; the rest is constant while there are any */
+    size_t openers;
+    int fd;
+    struct layer_header header;
+    struct extents index;
+
+    atomic_bool has_checksums;
+    atomic_uchar *verified; /* a bit for each place */
+};
+
+int layers_open(struct layers *layers, const char *folder, struct error *err)
+{
+    *layers = (struct layers){ .dir = open_folder(folder, 0700, err) };
+    return layers->dir < 0 ? -1 : 0;
+}
+
+static void remove_file(struct layers *layers, const char *name)
+{
+    if (unlinkat(layers->dir, name, 0) < 0 && errno != ENOENT)
+        log_warn("remove layer %s: %m", name);
+}
+
+static bool is_held(struct layers *layers, const char *id)
+{
+    LOCK(&layers->lock);
+    return map_get(&layers->by_id, id) != NULL;
+}
+
+int layers_sweep(struct layers *layers, struct error *err)
+{
+    AUTO_STRINGS struct strings names = { 0 };
+    if (list_folder(layers->dir, ".", &names, err) < 0)
+        return error_wrap(err, "layers");
+    for (size_t i = 0; i < names.count; i++)
+        if (!is_held(layers, names.items[i]))
+            remove_file(layers, names.items[i]);
+    return 0;
+}
+
+void layers_close(struct layers *layers)
+{
+    AUTO_FREE void **held = map_values(&layers->by_id);
+    for (size_t i = 0; i < layers->by_id.count; i++)
+        free(held[i]);
+    map_free(&layers->by_id);
+    close_fd(&layers->dir);
+}
+
+struct layer *layer_get(struct layers *layers, const char *id)
+{
+    LOCK(&layers->lock);
+    struct layer *layer = map_get(&layers->by_id, id);
+    if (!layer) {
+        layer = xcalloc(1, sizeof(*layer));
+        layer->owner = layers;
+        layer->fd = -1;
+        TEXT_COPY(layer->id, id);
+        map_put(&layers->by_id, layer->id, layer);
+    }
+    layer->holders++;
+    return layer;
+}
+
+struct layer *layer_reserve(struct layers *layers)
+{
+    char id[ID_SIZE];
+    random_id(id);
+    return layer_get(layers, id);
+}
+
+struct layer *layer_hold(struct layer *layer)
+{
+    LOCK(&layer->owner->lock);
+    layer->holders++;
+    return layer;
+}
+
+static bool drop_last_holder(struct layer *layer)
+{
+    LOCK(&layer->owner->lock);
+    if (--layer->holders > 0)
+        return false;
+    map_remove(&layer->owner->by_id, layer->id);
+    return true;
+}
+
+void layer_release(struct layer *layer)
+{
+    if (!layer || !drop_last_holder(layer))
+        return;
+    remove_file(layer->owner, layer->id);
+    free(layer);
+}
+
+const char *layer_id(const struct layer *layer)
+{
+    return layer->id;
+}
+
+int layer_create_file(int dir, const char *id, struct error *err)
+{
+    int fd = openat(dir, id, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return fd < 0 ? error_system(err, errno, "create a layer") : fd;
+}
+
+static int load(struct layer *layer, struct error *err)
+{
+    AUTO_CLOSE int fd = openat(layer->owner->dir, layer->id, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return error_system(err, errno, "open layer %s", layer->id);
+    if (layer_file_load(fd, &layer->header, &layer->index, err) < 0)
+        return error_wrap(err, "layer %s", layer->id);
+    layer->has_checksums = layer->header.has_checksums;
+    layer->verified = xcalloc((PLACE_FIRST + layer->header.data_blocks) / 8 + 1, 1);
+    layer->fd = take_fd(&fd);
+    return 0;
+}
+
+int layer_open(struct layer *layer, struct error *err)
+{
+    LOCK(&layer->open_lock);
+    if (layer->openers == 0 && load(layer, err) < 0)
+        return -1;
+    layer->openers++;
+    return 0;
+}
+
+void layer_close(struct layer *layer)
+{
+    LOCK(&layer->open_lock);
+    if (--layer->openers > 0)
+        return;
+    close_fd(&layer->fd);
+    extents_free(&layer->index);
+    free(take_pointer(&layer->verified));
+}
+
+const struct extents *layer_index(const struct layer *layer)
+{
+    return &layer->index;
+}
+
+static bool is_verified(const struct layer *layer, uint32_t place, uint32_t count)
+{
+    for (uint32_t at = place; at < place + count; at++)
+        if (!(layer->verified[at / 8] & (1U << at % 8)))
+            return false;
+    return true;
+}
+
+int layer_read(struct layer *layer, uint32_t place, uint32_t count, void *out, struct error *err)
+{
+    if (pread_all(layer->fd, out, count * LAYER_BLOCK, place * LAYER_BLOCK) < 0)
+        return error_system(err, errno, "read layer %s", layer->id);
+    if (!layer->has_checksums || is_verified(layer, place, count))
+        return 0;
+    if (layer_file_verify(layer->fd, &layer->header, place, count, out, err) < 0)
+        return error_wrap(err, "layer %s", layer->id);
+    for (uint32_t at = place; at < place + count; at++)
+        layer->verified[at / 8] |= 1U << at % 8;
+    return 0;
+}
+
+static int flush_open_layer(struct layer *layer, struct error *err)
+{
+    AUTO_CLOSE int fd = openat(layer->owner->dir, layer->id, O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return error_system(err, errno, "open it");
+    if (!layer->has_checksums && layer_file_add_checksums(fd, &layer->header, err) < 0)
+        return -1;
+    layer->has_checksums = true;
+
+    /* The kernel reports lost writes once, so a second try would seem to succeed. */
+    if (!layer->sync_errno && fdatasync(fd) < 0)
+        layer->sync_errno = errno;
+    return layer->sync_errno ? error_system(err, layer->sync_errno, "sync it") : 0;
+}
+
+int layer_flush(struct layer *layer, struct error *err)
+{
+    LOCK(&layer->flush_lock);
+    if (layer->flushed)
+        return 0;
+    if (layer_open(layer, err) < 0)
+        return -1;
+    layer->flushed = flush_open_layer(layer, err) == 0;
+    layer_close(layer);
+    return layer->flushed ? 0 : error_wrap(err, "layer %s", layer->id);
+}
+
+void chain_push(struct chain *chain, struct layer *layer)
+{
+    chain->layers = xreallocarray(chain->layers, chain->count + 1, sizeof(struct layer *));
+    chain->layers[chain->count++] = layer;
+}
+
+struct chain chain_copy(const struct chain *chain)
+{
+    struct chain copy = *chain;
+    copy.layers = xcalloc(chain->count, sizeof(struct layer *));
+    for (size_t i = 0; i < chain->count; i++)
+        copy.layers[i] = layer_hold(chain->layers[i]);
+    return copy;
+}
+
+void chain_free(struct chain *chain)
+{
+    for (size_t i = 0; i < chain->count; i++)
+        layer_release(chain->layers[i]);
+    free(chain->layers);
+    *chain = (struct chain){ 0 };
+}

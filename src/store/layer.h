@@ -1,0 +1,68 @@
+/*
+ * The folder of layers, and who holds them. A layer's file exists while it is held, by a snapshot,
+ * a stack or whoever is writing it. It costs a descriptor and memory only while it is also open.
+ * Every call is safe from any thread.
+ */
+#pragma once
+
+#include "base/map.h"
+#include "base/random.h"
+#include "base/thread.h"
+#include "store/layer_file.h"
+
+struct layers {
+    int dir;
+    pthread_mutex_t lock; /* guards the map and every layer's count of holders */
+    struct map by_id;
+};
+
+struct layer;
+
+int layers_open(struct layers *layers, const char *folder, struct error *err);
+
+/* Removes every file that nobody holds. */
+int layers_sweep(struct layers *layers, struct error *err);
+
+/* Forgets the layers that are still held, and keeps their files. None may be open. */
+void layers_close(struct layers *layers);
+
+/* Holds a layer by name, without looking at its file. */
+struct layer *layer_get(struct layers *layers, const char *id);
+
+/* Holds a new name, for a file that the caller or another process will write. */
+struct layer *layer_reserve(struct layers *layers);
+
+struct layer *layer_hold(struct layer *layer);
+
+/* The last release removes the file. NULL is fine. */
+void layer_release(struct layer *layer);
+
+const char *layer_id(const struct layer *layer);
+
+/* Creates the file of a reserved layer, and gives a descriptor to read and write it. */
+int layer_create_file(int dir, const char *id, struct error *err);
+
+/* Calls nest, and each successful one needs a layer_close(). */
+int layer_open(struct layer *layer, struct error *err);
+void layer_close(struct layer *layer);
+
+/* These two need the layer to be open. A block that fails its checksum fails the read. */
+const struct extents *layer_index(const struct layer *layer);
+int layer_read(struct layer *layer, uint32_t place, uint32_t count, void *out, struct error *err);
+
+/* Adds the checksums and waits for the disk. The folder itself is the caller's to sync. */
+int layer_flush(struct layer *layer, struct error *err);
+
+/* Held layers, from the bottom up, that make size bytes. Zeroed means empty. */
+struct chain {
+    uint64_t size;
+    struct layer **layers;
+    size_t count;
+};
+
+/* Takes over the caller's hold. */
+void chain_push(struct chain *chain, struct layer *layer);
+struct chain chain_copy(const struct chain *chain);
+void chain_free(struct chain *chain);
+
+#define AUTO_CHAIN __attribute__((cleanup(chain_free)))

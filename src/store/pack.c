@@ -1,0 +1,226 @@
+/*
+ * A guest is stopped for as long as this takes. Each thread takes the next batch of pages, reads it
+ * into a buffer that stays in its core's cache, and writes the pages that are not zeros. The file
+ * system lets one thread write at a time, so a second thread hides the reading and a third would
+ * only wait.
+ */
+#include "store/pack.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/thread.h"
+#include "store/layer_file.h"
+
+#define PACK_THREADS 2
+#define BATCH_BLOCKS 64
+
+_Static_assert(STORE_PAGE_SIZE == LAYER_BLOCK, "a page is stored as one block");
+
+struct packer {
+    int fd;
+    const struct memory_changes *changes;
+    uint32_t *places; /* of every changed page, in order; each batch fills in its own */
+
+    pthread_mutex_t lock; /* guards the rest */
+    size_t next_range;
+    uint64_t taken_of_range;
+    size_t next_page;
+    uint32_t data_blocks;
+    bool failed;
+    struct error *err;
+};
+
+struct batch {
+    struct memory_range ranges[BATCH_BLOCKS];
+    size_t range_count;
+    uint32_t *places;
+    size_t pages;
+};
+
+static bool take_batch(struct packer *packer, struct batch *batch)
+{
+    LOCK(&packer->lock);
+    batch->range_count = batch->pages = 0;
+    batch->places = packer->places + packer->next_page;
+    while (batch->pages < BATCH_BLOCKS && packer->next_range < packer->changes->count) {
+        struct memory_range range = packer->changes->ranges[packer->next_range];
+        uint64_t len =
+            MIN(range.len - packer->taken_of_range, (BATCH_BLOCKS - batch->pages) * LAYER_BLOCK);
+        batch->ranges[batch->range_count++] =
+            (struct memory_range){ range.offset + packer->taken_of_range, len };
+        batch->pages += len / LAYER_BLOCK;
+        packer->taken_of_range += len;
+        if (packer->taken_of_range == range.len) {
+            packer->next_range++;
+            packer->taken_of_range = 0;
+        }
+    }
+    packer->next_page += batch->pages;
+    return batch->pages > 0 && !packer->failed;
+}
+
+static uint32_t claim_places(struct packer *packer, uint32_t count)
+{
+    LOCK(&packer->lock);
+    packer->data_blocks += count;
+    return PLACE_FIRST + packer->data_blocks - count;
+}
+
+static bool is_zeros(const uint8_t *block)
+{
+    static const uint8_t zeros[LAYER_BLOCK];
+    return memcmp(block, zeros, LAYER_BLOCK) == 0;
+}
+
+static int copy_batch(struct packer *packer, const struct batch *batch, uint8_t *buffer,
+                      struct error *err)
+{
+    const struct memory_changes *changes = packer->changes;
+    if (changes->read(changes->context, batch->ranges, batch->range_count, buffer, err) < 0)
+        return -1;
+
+    uint32_t kept = 0;
+    for (size_t i = 0; i < batch->pages; i++) {
+        if (is_zeros(buffer + i * LAYER_BLOCK)) {
+            batch->places[i] = PLACE_ZEROS;
+            continue;
+        }
+        if (kept != i)
+            memcpy(buffer + kept * LAYER_BLOCK, buffer + i * LAYER_BLOCK, LAYER_BLOCK);
+        batch->places[i] = kept++;
+    }
+
+    uint32_t first = claim_places(packer, kept);
+    for (size_t i = 0; i < batch->pages; i++)
+        if (batch->places[i] != PLACE_ZEROS)
+            batch->places[i] += first;
+    if (pwrite_all(packer->fd, buffer, kept * LAYER_BLOCK, first * LAYER_BLOCK) < 0)
+        return error_system(err, errno, "write a layer");
+    return 0;
+}
+
+static void copy_batches(void *context, size_t thread)
+{
+    struct packer *packer = context;
+    AUTO_FREE uint8_t *buffer = xmalloc(BATCH_BLOCKS * LAYER_BLOCK);
+    struct batch batch;
+    struct error err;
+    while (take_batch(packer, &batch)) {
+        if (copy_batch(packer, &batch, buffer, &err) < 0) {
+            LOCK(&packer->lock);
+            packer->failed = true;
+            *packer->err = err;
+        }
+    }
+}
+
+static int count_pages(const struct memory_changes *changes, uint64_t size, size_t *pages,
+                       struct error *err)
+{
+    uint64_t end = 0;
+    for (size_t i = 0; i < changes->count; i++) {
+        struct memory_range range = changes->ranges[i];
+        if (range.offset < end || range.offset > size || range.len > size - range.offset ||
+            range.len == 0 || (range.offset | range.len) % LAYER_BLOCK != 0)
+            return error_set(err, ERROR_INVALID,
+                             "the range of %" PRIu64 " bytes at %" PRIu64
+                             " is out of order, out of bounds or not whole pages",
+                             range.len, range.offset);
+        end = range.offset + range.len;
+        *pages += range.len / LAYER_BLOCK;
+    }
+    return 0;
+}
+
+int pack_changes(int fd, const struct memory_changes *changes, uint64_t size, struct error *err)
+{
+    size_t pages = 0;
+    if (count_pages(changes, size, &pages, err) < 0)
+        return -1;
+
+    AUTO_FREE uint32_t *places = xcalloc(pages, sizeof(*places));
+    struct packer packer = { .fd = fd, .changes = changes, .places = places, .err = err };
+    size_t threads = pages > 2 * BATCH_BLOCKS ? PACK_THREADS : 1;
+    thread_for_each(threads, threads, copy_batches, &packer);
+    if (packer.failed)
+        return -1;
+
+    AUTO_EXTENTS struct extents index = { 0 };
+    const uint32_t *place = places;
+    for (size_t i = 0; i < changes->count; i++) {
+        struct memory_range range = changes->ranges[i];
+        for (uint64_t at = range.offset; at < range.offset + range.len; at += LAYER_BLOCK)
+            extents_add(&index, (struct extent){ at / LAYER_BLOCK, 1, *place++ });
+    }
+    return layer_file_finish(fd, packer.data_blocks, &index, err);
+}
+
+struct image {
+    const char *path;
+    int fd;
+    uint64_t size;
+};
+
+static int read_image(void *context, const struct memory_range *ranges, size_t count, void *out,
+                      struct error *err)
+{
+    const struct image *image = context;
+    uint8_t *next = out;
+    for (size_t i = 0; i < count; next += ranges[i++].len) {
+        size_t present = MIN(ranges[i].len, image->size - ranges[i].offset);
+        if (pread_all(image->fd, next, present, ranges[i].offset) < 0)
+            return error_system(err, errno, "read %s", image->path);
+        memset(next + present, 0, ranges[i].len - present);
+    }
+    return 0;
+}
+
+/* Appends a struct memory_range for each run of blocks that is not a hole. */
+static int find_data(const struct image *image, struct buffer *ranges, struct error *err)
+{
+    for (uint64_t end = 0; end < image->size;) {
+        off_t data = lseek(image->fd, (off_t)end, SEEK_DATA);
+        if (data < 0 && errno == ENXIO)
+            break;
+        off_t hole = data < 0 ? -1 : lseek(image->fd, data, SEEK_HOLE);
+        if (hole < 0)
+            return error_system(err, errno, "find the data in %s", image->path);
+        uint64_t start = data - data % LAYER_BLOCK;
+        end = roundup(MIN((uint64_t)hole, image->size), LAYER_BLOCK);
+        buffer_append(ranges, &(struct memory_range){ start, end - start },
+                      sizeof(struct memory_range));
+    }
+    return 0;
+}
+
+int pack_image(int fd, const char *path, uint64_t size, struct error *err)
+{
+    AUTO_CLOSE int image_fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    struct stat status;
+    if (image_fd < 0 || fstat(image_fd, &status) < 0)
+        return error_system(err, errno, "open %s", path);
+    if (!S_ISREG(status.st_mode))
+        return error_set(err, ERROR_INVALID, "%s is not a regular file", path);
+    struct image image = { .path = path, .fd = image_fd, .size = status.st_size };
+    if (image.size > size)
+        return error_set(err, ERROR_TOO_LARGE,
+                         "%s has %" PRIu64 " bytes and does not fit a disk of %" PRIu64, path,
+                         image.size, size);
+
+    AUTO_BUFFER struct buffer ranges = { 0 };
+    if (find_data(&image, &ranges, err) < 0)
+        return -1;
+    struct memory_changes contents = {
+        .ranges = (const struct memory_range *)ranges.data,
+        .count = ranges.len / sizeof(struct memory_range),
+        .read = read_image,
+        .context = &image,
+    };
+    return pack_changes(fd, &contents, size, err);
+}

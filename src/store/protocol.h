@@ -1,0 +1,70 @@
+/*
+ * Between the server and the store. Each call has a connection of its own, so calls never wait for
+ * each other, and the end of a connection tells the store that its caller is done or dead.
+ * A message is a header and a body; every request gets one reply.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+#define STORE_NAME_SIZE 64
+
+enum operation {
+    OPERATION_PING,
+    /*
+     * Replies with the id of a layer for the caller to write. The import (disk, then tools) or the
+     * capture that follows on the connection takes it. Otherwise it goes with the connection.
+     */
+    OPERATION_RESERVE_LAYER,
+    OPERATION_IMPORT,     /* snapshot, size; the body is the parts */
+    OPERATION_READ_PARTS, /* snapshot */
+    OPERATION_FLUSH,      /* snapshot */
+    OPERATION_DELETE,     /* snapshot */
+    OPERATION_LIST_SNAPSHOTS,
+    OPERATION_SLOT_OPEN,    /* slot, size */
+    OPERATION_SLOT_BIND,    /* slot, snapshot, with_memory */
+    OPERATION_SLOT_CAPTURE, /* slot, snapshot, with_memory, size; the body is the parts */
+    OPERATION_SLOT_CLOSE,   /* slot */
+    OPERATION_LIST_SLOTS,
+    OPERATION_COUNT,
+};
+
+struct request {
+    uint32_t operation;
+    uint32_t with_memory;
+    uint64_t size;
+    char slot[STORE_NAME_SIZE];
+    char snapshot[STORE_NAME_SIZE];
+};
+
+/* The body of a failure is its message. That of a list is names, each ended by a NUL. */
+struct reply {
+    uint32_t failed;
+    uint32_t kind;
+    int32_t errnum;
+};
+
+/* Names become file names, so both ends check them. */
+int protocol_check_name(const char *what, const char *name, struct error *err);
+
+/* A size of a disk or of memory: whole pages, and within the layer format's limit. */
+int protocol_check_size(const char *what, uint64_t size, struct error *err);
+
+/* These take a descriptor of the data folder, whose path may be too long for a socket's address. */
+int protocol_listen(int data_dir, struct error *err);
+int protocol_connect(int data_dir, struct error *err);
+
+/* The head is a struct request or a struct reply. The body may be NULL. */
+int protocol_send(int fd, const void *head, size_t head_size, const struct buffer *body,
+                  int64_t deadline, struct error *err);
+
+/* A peer of another version is ERROR_UNSUPPORTED; one that has gone is ERROR_DISCONNECTED. */
+int protocol_receive(int fd, void *head, size_t head_size, struct buffer *body, int64_t deadline,
+                     struct error *err);
+
+/* Sends a request and waits. The store's failure becomes the caller's. Both bodies may be NULL. */
+int protocol_call(int fd, const struct request *request, const struct buffer *body,
+                  struct buffer *answer, int64_t deadline, struct error *err);

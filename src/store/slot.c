@@ -1,0 +1,340 @@
+#include "store/slot.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "base/memory.h"
+#include "store/disk.h"
+
+/* A number as a key of a map. */
+struct key {
+    char text[sizeof("ffffffffffffffff")];
+};
+
+/* A snapshot's memory, while any slot shows it. */
+struct shown_memory {
+    struct stack *stack;
+    uint64_t serial;
+    struct key serial_key;
+    struct key stack_key;
+    size_t slots;
+};
+
+struct slots {
+    struct snapshots *snapshots;
+    pthread_mutex_t lock; /* guards the rest and every shown_memory; taken after a slot's */
+    uint64_t last_serial;
+    struct map by_name;
+    struct map by_serial;
+    struct map memory_by_serial;
+    struct map memory_by_stack;
+};
+
+struct slot {
+    struct slots *owner;
+    char *name;
+    uint64_t serial;
+    struct key serial_key;
+    uint64_t disk_size;
+    atomic_size_t holders; /* the maps are one */
+
+    pthread_rwlock_t lock; /* guards the rest; reads share it */
+    bool closed;
+    struct snapshot *snapshot;        /* NULL until it is bound */
+    struct stack *stacks[ROLE_COUNT]; /* those of the snapshot's that it has open */
+    struct shown_memory *shown;
+    struct chain memory; /* as of the last capture */
+    struct disk disk;
+    struct disk tools;
+};
+
+static void unlock_slot(struct slot **slot)
+{
+    pthread_rwlock_unlock(&(*slot)->lock);
+}
+
+/* Holds the slot's lock, by rdlock or wrlock, until the end of the enclosing block. */
+#define LOCK_SLOT(slot, how)                                            \
+    __attribute__((cleanup(unlock_slot), unused)) struct slot *locked = \
+        (pthread_rwlock_##how(&(slot)->lock), (slot))
+
+static struct key key_of(uint64_t number)
+{
+    struct key key;
+    snprintf(key.text, sizeof(key.text), "%" PRIx64, number);
+    return key;
+}
+
+struct slots *slots_new(struct snapshots *snapshots)
+{
+    struct slots *slots = xcalloc(1, sizeof(*slots));
+    slots->snapshots = snapshots;
+    return slots;
+}
+
+void slots_free(struct slots *slots)
+{
+    AUTO_STRINGS struct strings names = { 0 };
+    slots_list(slots, &names);
+    for (size_t i = 0; i < names.count; i++)
+        slot_close(slots, names.items[i]);
+    free(slots);
+}
+
+void slots_list(struct slots *slots, struct strings *out)
+{
+    LOCK(&slots->lock);
+    AUTO_FREE void **all = map_values(&slots->by_name);
+    for (size_t i = 0; i < slots->by_name.count; i++)
+        strings_add(out, ((struct slot *)all[i])->name);
+}
+
+int slot_open(struct slots *slots, const char *name, uint64_t disk_size, struct error *err)
+{
+    LOCK(&slots->lock);
+    if (map_get(&slots->by_name, name))
+        return error_set(err, ERROR_EXISTS, "slot %s already exists", name);
+
+    struct slot *slot = xmalloc(sizeof(*slot));
+    *slot = (struct slot){
+        .owner = slots,
+        .name = xstrdup(name),
+        .serial = ++slots->last_serial,
+        .disk_size = disk_size,
+        .holders = 1,
+        /* A VMM that never stops reading must not keep its slot from being closed. */
+        .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
+    };
+    slot->serial_key = key_of(slot->serial);
+    map_put(&slots->by_name, slot->name, slot);
+    map_put(&slots->by_serial, slot->serial_key.text, slot);
+    return 0;
+}
+
+static struct slot *find(struct slots *slots, const struct map *map, const char *key)
+{
+    LOCK(&slots->lock);
+    struct slot *slot = map_get(map, key);
+    if (slot)
+        slot->holders++;
+    return slot;
+}
+
+static int not_found(const char *name, struct error *err)
+{
+    return error_set(err, ERROR_NOT_FOUND, "the store has no slot %s", name);
+}
+
+struct slot *slot_get(struct slots *slots, const char *name, struct error *err)
+{
+    struct slot *slot = find(slots, &slots->by_name, name);
+    if (!slot)
+        not_found(name, err);
+    return slot;
+}
+
+struct slot *slot_get_by_serial(struct slots *slots, uint64_t serial)
+{
+    return find(slots, &slots->by_serial, key_of(serial).text);
+}
+
+void slot_release(struct slot **held)
+{
+    struct slot *slot = take_pointer(held);
+    if (!slot || --slot->holders > 0)
+        return;
+    free(slot->name);
+    free(slot);
+}
+
+static struct shown_memory *show_memory(struct slots *slots, struct stack *stack)
+{
+    struct key stack_key = key_of((uintptr_t)stack);
+    LOCK(&slots->lock);
+    struct shown_memory *shown = map_get(&slots->memory_by_stack, stack_key.text);
+    if (!shown) {
+        uint64_t serial = ++slots->last_serial;
+        shown = xmalloc(sizeof(*shown));
+        *shown = (struct shown_memory){ stack, serial, key_of(serial), stack_key };
+        map_put(&slots->memory_by_serial, shown->serial_key.text, shown);
+        map_put(&slots->memory_by_stack, shown->stack_key.text, shown);
+    }
+    shown->slots++;
+    return shown;
+}
+
+/* Gives its serial if that was its last slot, else 0. */
+static uint64_t hide_memory(struct slots *slots, struct shown_memory *shown)
+{
+    LOCK(&slots->lock);
+    if (--shown->slots > 0)
+        return 0;
+    uint64_t serial = shown->serial;
+    map_remove(&slots->memory_by_serial, shown->serial_key.text);
+    map_remove(&slots->memory_by_stack, shown->stack_key.text);
+    free(shown);
+    return serial;
+}
+
+struct stack *slots_get_memory(struct slots *slots, uint64_t serial)
+{
+    struct key key = key_of(serial);
+    LOCK(&slots->lock);
+    struct shown_memory *shown = map_get(&slots->memory_by_serial, key.text);
+    return shown ? stack_hold(shown->stack) : NULL;
+}
+
+static void release_snapshot(struct slot *slot)
+{
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        if (take_pointer(&slot->stacks[role]))
+            snapshot_close_stack(slot->snapshot, role);
+    snapshot_release(&slot->snapshot);
+}
+
+static struct slot *delist(struct slots *slots, const char *name)
+{
+    LOCK(&slots->lock);
+    struct slot *slot = map_remove(&slots->by_name, name);
+    if (slot)
+        map_remove(&slots->by_serial, slot->serial_key.text);
+    return slot;
+}
+
+uint64_t slot_close(struct slots *slots, const char *name)
+{
+    AUTO_SLOT struct slot *slot = delist(slots, name);
+    if (!slot)
+        return 0;
+    LOCK_SLOT(slot, wrlock);
+    slot->closed = true;
+    uint64_t hidden = slot->shown ? hide_memory(slots, take_pointer(&slot->shown)) : 0;
+    chain_free(&slot->memory);
+    disk_close(&slot->disk);
+    disk_close(&slot->tools);
+    release_snapshot(slot);
+    return hidden;
+}
+
+static int open_stacks(struct slot *slot, const char *snapshot, bool with_memory, struct error *err)
+{
+    slot->snapshot = snapshot_get(slot->owner->snapshots, snapshot, err);
+    if (!slot->snapshot)
+        return -1;
+    for (enum role role = 0; role < ROLE_COUNT; role++) {
+        if (role == ROLE_MEMORY && !with_memory)
+            continue;
+        slot->stacks[role] = snapshot_open_stack(slot->snapshot, role, err);
+        if (!slot->stacks[role])
+            return -1;
+    }
+
+    if (with_memory && stack_chain(slot->stacks[ROLE_MEMORY])->size == 0)
+        return error_set(err, ERROR_CONFLICT, "snapshot %s has no memory", snapshot);
+    uint64_t needed = stack_chain(slot->stacks[ROLE_DISK])->size;
+    if (needed > slot->disk_size)
+        return error_set(err, ERROR_INVALID,
+                         "snapshot %s has a disk of %" PRIu64 " bytes, and slot %s only %" PRIu64,
+                         snapshot, needed, slot->name, slot->disk_size);
+    return 0;
+}
+
+int slot_bind(struct slot *slot, const char *snapshot, bool with_memory, struct error *err)
+{
+    LOCK_SLOT(slot, wrlock);
+    if (slot->closed)
+        return not_found(slot->name, err);
+    if (slot->snapshot)
+        return error_set(err, ERROR_CONFLICT, "slot %s is already bound", slot->name);
+    if (open_stacks(slot, snapshot, with_memory, err) < 0) {
+        release_snapshot(slot);
+        return -1;
+    }
+
+    struct layers *layers = snapshots_layers(slot->owner->snapshots);
+    disk_open(&slot->disk, layers, slot->stacks[ROLE_DISK], slot->disk_size);
+    disk_open(&slot->tools, layers, slot->stacks[ROLE_TOOLS], STORE_TOOLS_SIZE);
+    if (with_memory) {
+        slot->memory = chain_copy(stack_chain(slot->stacks[ROLE_MEMORY]));
+        slot->shown = show_memory(slot->owner, slot->stacks[ROLE_MEMORY]);
+    }
+    return 0;
+}
+
+static int check_bound(const struct slot *slot, struct error *err)
+{
+    if (slot->closed)
+        return not_found(slot->name, err);
+    if (!slot->snapshot)
+        return error_set(err, ERROR_CONFLICT, "slot %s is not bound", slot->name);
+    return 0;
+}
+
+int slot_capture(struct slot *slot, const char *snapshot, uint64_t memory_size,
+                 struct layer *changes, const struct snapshot_parts *parts, struct error *err)
+{
+    LOCK_SLOT(slot, wrlock);
+    if (check_bound(slot, err) < 0)
+        return -1;
+    if (memory_size && slot->memory.size && memory_size != slot->memory.size)
+        return error_set(err, ERROR_INVALID,
+                         "slot %s has %" PRIu64 " bytes of memory, not %" PRIu64, slot->name,
+                         slot->memory.size, memory_size);
+    if (disk_seal(&slot->disk, err) < 0)
+        return -1;
+
+    AUTO_CHAIN struct chain memory = memory_size ? chain_copy(&slot->memory) : (struct chain){ 0 };
+    memory.size = memory_size;
+    if (changes)
+        chain_push(&memory, layer_hold(changes));
+    struct chain chains[ROLE_COUNT] = {
+        [ROLE_MEMORY] = memory,
+        [ROLE_DISK] = *stack_chain(slot->disk.sealed),
+        [ROLE_TOOLS] = *stack_chain(slot->tools.sealed),
+    };
+    chains[ROLE_DISK].size = slot->disk_size;
+    if (snapshot_create(slot->owner->snapshots, snapshot, chains, parts, err) < 0)
+        return -1;
+
+    if (memory_size) {
+        chain_free(&slot->memory);
+        slot->memory = chain_copy(&memory);
+    }
+    return 0;
+}
+
+uint64_t slot_serial(const struct slot *slot)
+{
+    return slot->serial;
+}
+
+uint64_t slot_size(const struct slot *slot, enum role role)
+{
+    return role == ROLE_DISK ? slot->disk_size : STORE_TOOLS_SIZE;
+}
+
+uint64_t slot_memory_serial(struct slot *slot)
+{
+    LOCK_SLOT(slot, rdlock);
+    return slot->shown ? slot->shown->serial : 0;
+}
+
+int slot_read(struct slot *slot, enum role role, uint64_t offset, uint64_t len, void *out,
+              struct error *err)
+{
+    LOCK_SLOT(slot, rdlock);
+    if (slot->closed)
+        return not_found(slot->name, err);
+    if (slot->snapshot)
+        return disk_read(role == ROLE_DISK ? &slot->disk : &slot->tools, offset, len, out, err);
+    memset(out, 0, len);
+    return 0;
+}
+
+int slot_write(struct slot *slot, uint64_t offset, uint64_t len, const void *data,
+               struct error *err)
+{
+    LOCK_SLOT(slot, wrlock);
+    return check_bound(slot, err) < 0 ? -1 : disk_write(&slot->disk, offset, len, data, err);
+}

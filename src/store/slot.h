@@ -1,0 +1,54 @@
+/*
+ * Slots: what each machine reads and writes. A front end, such as the FUSE mount, reaches them by
+ * serial numbers, which are never used twice. Every call is safe from any thread.
+ */
+#pragma once
+
+#include "store/snapshot.h"
+
+struct slots;
+struct slot;
+
+struct slots *slots_new(struct snapshots *snapshots);
+
+/* Closes the slots that are left. None may be held. */
+void slots_free(struct slots *slots);
+
+void slots_list(struct slots *slots, struct strings *out);
+
+int slot_open(struct slots *slots, const char *name, uint64_t disk_size, struct error *err);
+
+/* Gives the serial of the memory that this was the last slot to show, else 0. */
+uint64_t slot_close(struct slots *slots, const char *name);
+
+/* These hold a slot, or give NULL. One that is closed while it is held fails every call. */
+struct slot *slot_get(struct slots *slots, const char *name, struct error *err);
+struct slot *slot_get_by_serial(struct slots *slots, uint64_t serial);
+
+/* Releases *slot, if there is one, and leaves NULL. */
+void slot_release(struct slot **slot);
+
+#define AUTO_SLOT __attribute__((cleanup(slot_release)))
+
+int slot_bind(struct slot *slot, const char *snapshot, bool with_memory, struct error *err);
+
+/* With a memory_size of 0 the snapshot has no memory. changes is a finished layer, or NULL. */
+int slot_capture(struct slot *slot, const char *snapshot, uint64_t memory_size,
+                 struct layer *changes, const struct snapshot_parts *parts, struct error *err);
+
+uint64_t slot_serial(const struct slot *slot);
+
+/* The role of these two is ROLE_DISK or ROLE_TOOLS. */
+uint64_t slot_size(const struct slot *slot, enum role role);
+int slot_read(struct slot *slot, enum role role, uint64_t offset, uint64_t len, void *out,
+              struct error *err);
+
+/* To the disk. With data NULL it writes zeros. */
+int slot_write(struct slot *slot, uint64_t offset, uint64_t len, const void *data,
+               struct error *err);
+
+/* The serial of the memory that the slot shows, which all slots of a snapshot share; else 0. */
+uint64_t slot_memory_serial(struct slot *slot);
+
+/* Holds that memory, or gives NULL if no slot shows it any longer. */
+struct stack *slots_get_memory(struct slots *slots, uint64_t serial);

@@ -1,0 +1,320 @@
+/*
+ * A manifest is written as NAME.BOOT_ID, and renamed to NAME once it and its layers are on the
+ * disk. Until the host reboots, the page cache makes the first as good as the second. After a
+ * reboot it may be torn in any way, so it is told by its name alone, whatever it holds.
+ */
+#include "store/snapshot.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "store/layout.h"
+
+struct snapshots {
+    struct layers layers;
+    int dir;
+    char boot_id[37];
+    pthread_mutex_t lock; /* guards the map, and is taken last */
+    struct map by_name;
+};
+
+struct snapshot {
+    struct snapshots *owner;
+    char *name;
+    atomic_size_t holders; /* the map is one */
+    struct chain chains[ROLE_COUNT];
+    char *damage;       /* why it cannot be used, or NULL */
+    atomic_bool exists; /* not while it is being created, nor once it is deleted */
+
+    pthread_mutex_t file_lock; /* guards the manifest and its name */
+    char *file;
+
+    pthread_mutex_t stack_lock; /* guards these two */
+    struct stack *stacks[ROLE_COUNT];
+    size_t stack_users[ROLE_COUNT];
+};
+
+static struct snapshot *snapshot_new(struct snapshots *snapshots, const char *file)
+{
+    struct snapshot *snapshot = xcalloc(1, sizeof(*snapshot));
+    snapshot->owner = snapshots;
+    snapshot->name = xstrndup(file, strcspn(file, "."));
+    snapshot->file = xstrdup(file);
+    snapshot->holders = 1;
+    return snapshot;
+}
+
+/* Leaves the layers held, and so their files in place. */
+static void snapshot_forget(struct snapshot *snapshot)
+{
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        free(snapshot->chains[role].layers);
+    free(snapshot->name);
+    free(snapshot->file);
+    free(snapshot->damage);
+    free(snapshot);
+}
+
+void snapshot_release(struct snapshot **held)
+{
+    struct snapshot *snapshot = take_pointer(held);
+    if (!snapshot || --snapshot->holders > 0)
+        return;
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        chain_free(&snapshot->chains[role]);
+    snapshot_forget(snapshot);
+}
+
+static bool enlist(struct snapshot *snapshot)
+{
+    struct snapshots *snapshots = snapshot->owner;
+    LOCK(&snapshots->lock);
+    if (map_get(&snapshots->by_name, snapshot->name))
+        return false;
+    map_put(&snapshots->by_name, snapshot->name, snapshot);
+    snapshot->holders++;
+    return true;
+}
+
+/* The caller has a hold of its own. */
+static void delist(struct snapshot *snapshot)
+{
+    LOCK(&snapshot->owner->lock);
+    map_remove(&snapshot->owner->by_name, snapshot->name);
+    snapshot->exists = false;
+    snapshot->holders--;
+}
+
+static struct snapshot *find(struct snapshots *snapshots, const char *name)
+{
+    LOCK(&snapshots->lock);
+    struct snapshot *snapshot = map_get(&snapshots->by_name, name);
+    if (!snapshot || !snapshot->exists)
+        return NULL;
+    snapshot->holders++;
+    return snapshot;
+}
+
+static int not_found(const char *name, struct error *err)
+{
+    return error_set(err, ERROR_NOT_FOUND, "the store has no snapshot %s", name);
+}
+
+struct snapshot *snapshot_get(struct snapshots *snapshots, const char *name, struct error *err)
+{
+    AUTO_RELEASE_SNAPSHOT struct snapshot *snapshot = find(snapshots, name);
+    if (!snapshot)
+        not_found(name, err);
+    else if (snapshot->damage)
+        error_fill(err, ERROR_INTERNAL, "snapshot %s: %s", name, snapshot->damage);
+    else
+        return take_pointer(&snapshot);
+    return NULL;
+}
+
+int snapshot_create(struct snapshots *snapshots, const char *name,
+                    const struct chain chains[ROLE_COUNT], const struct snapshot_parts *parts,
+                    struct error *err)
+{
+    AUTO_FREE char *file = xasprintf("%s.%s", name, snapshots->boot_id);
+    AUTO_RELEASE_SNAPSHOT struct snapshot *snapshot = snapshot_new(snapshots, file);
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        snapshot->chains[role] = chain_copy(&chains[role]);
+    if (!enlist(snapshot))
+        return error_set(err, ERROR_EXISTS, "snapshot %s already exists", name);
+    if (manifest_write(snapshots->dir, file, chains, parts, err) < 0) {
+        delist(snapshot);
+        return error_wrap(err, "snapshot %s", name);
+    }
+    snapshot->exists = true;
+    return 0;
+}
+
+int snapshot_delete(struct snapshots *snapshots, const char *name, struct error *err)
+{
+    AUTO_RELEASE_SNAPSHOT struct snapshot *snapshot = find(snapshots, name);
+    if (!snapshot)
+        return 0;
+    LOCK(&snapshot->file_lock);
+    if (!snapshot->exists)
+        return 0;
+    if (unlinkat(snapshots->dir, snapshot->file, 0) < 0 && errno != ENOENT)
+        return error_system(err, errno, "delete snapshot %s", name);
+    delist(snapshot);
+    return 0;
+}
+
+int snapshot_read_parts(struct snapshot *snapshot, struct snapshot_parts *out, struct error *err)
+{
+    LOCK(&snapshot->file_lock);
+    if (!snapshot->exists)
+        return not_found(snapshot->name, err);
+    if (manifest_read_parts(snapshot->owner->dir, snapshot->file, out, err) < 0)
+        return error_wrap(err, "snapshot %s", snapshot->name);
+    return 0;
+}
+
+static int open_manifest(struct snapshot *snapshot, struct error *err)
+{
+    LOCK(&snapshot->file_lock);
+    if (!snapshot->exists)
+        return not_found(snapshot->name, err);
+    int fd = openat(snapshot->owner->dir, snapshot->file, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? error_system(err, errno, "open snapshot %s", snapshot->name) : fd;
+}
+
+static int mark_flushed(struct snapshot *snapshot, struct error *err)
+{
+    int dir = snapshot->owner->dir;
+    LOCK(&snapshot->file_lock);
+    if (!snapshot->exists)
+        return not_found(snapshot->name, err);
+    if (renameat(dir, snapshot->file, dir, snapshot->name) < 0)
+        return error_system(err, errno, "flush snapshot %s", snapshot->name);
+    snapshot->file[strlen(snapshot->name)] = '\0';
+    return 0;
+}
+
+/* No lock is held while the disk works, so a restore never waits for a flush. */
+int snapshot_flush(struct snapshot *snapshot, struct error *err)
+{
+    struct snapshots *snapshots = snapshot->owner;
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        for (size_t i = 0; i < snapshot->chains[role].count; i++)
+            if (layer_flush(snapshot->chains[role].layers[i], err) < 0)
+                return error_wrap(err, "flush snapshot %s", snapshot->name);
+
+    AUTO_CLOSE int manifest = open_manifest(snapshot, err);
+    if (manifest < 0)
+        return -1;
+    if (fdatasync(manifest) < 0 || fsync(snapshots->layers.dir) < 0)
+        return error_system(err, errno, "flush snapshot %s", snapshot->name);
+    if (mark_flushed(snapshot, err) < 0)
+        return -1;
+    if (fsync(snapshots->dir) < 0)
+        return error_system(err, errno, "flush snapshot %s", snapshot->name);
+    return 0;
+}
+
+struct stack *snapshot_open_stack(struct snapshot *snapshot, enum role role, struct error *err)
+{
+    LOCK(&snapshot->stack_lock);
+    if (!snapshot->stacks[role])
+        snapshot->stacks[role] = stack_build(&snapshot->chains[role], err);
+    if (!snapshot->stacks[role]) {
+        error_prefix(err, "snapshot %s", snapshot->name);
+        return NULL;
+    }
+    snapshot->stack_users[role]++;
+    return snapshot->stacks[role];
+}
+
+void snapshot_close_stack(struct snapshot *snapshot, enum role role)
+{
+    LOCK(&snapshot->stack_lock);
+    if (--snapshot->stack_users[role] == 0)
+        stack_release(take_pointer(&snapshot->stacks[role]));
+}
+
+void snapshots_list(struct snapshots *snapshots, struct strings *out)
+{
+    LOCK(&snapshots->lock);
+    AUTO_FREE void **all = map_values(&snapshots->by_name);
+    for (size_t i = 0; i < snapshots->by_name.count; i++) {
+        const struct snapshot *snapshot = all[i];
+        if (snapshot->exists && !snapshot->damage)
+            strings_add(out, snapshot->name);
+    }
+}
+
+struct layers *snapshots_layers(struct snapshots *snapshots)
+{
+    return &snapshots->layers;
+}
+
+/* Returns false if it cannot tell which layers the manifest holds. */
+static bool load_manifest(struct snapshots *snapshots, const char *file)
+{
+    const char *suffix = strchr(file, '.');
+    if (suffix && !text_equal(suffix + 1, snapshots->boot_id)) {
+        log_warn("removing %s: it was not flushed before the host went down, or never finished",
+                 file);
+        unlinkat(snapshots->dir, file, 0);
+        return true;
+    }
+
+    AUTO_RELEASE_SNAPSHOT struct snapshot *snapshot = snapshot_new(snapshots, file);
+    snapshot->exists = true;
+    if (!enlist(snapshot)) {
+        log_error("snapshot %s has two manifests; ignoring %s", snapshot->name, file);
+        return false;
+    }
+    struct error err;
+    if (manifest_read_chains(snapshots->dir, file, &snapshots->layers, snapshot->chains, &err) == 0)
+        return true;
+    log_error("snapshot %s: %s", snapshot->name, err.message);
+    snapshot->damage = xstrdup(err.message);
+    return false;
+}
+
+static int load_all(struct snapshots *snapshots, struct error *err)
+{
+    AUTO_STRINGS struct strings files = { 0 };
+    if (list_folder(snapshots->dir, ".", &files, err) < 0)
+        return error_wrap(err, "snapshots");
+    bool all_read = true;
+    for (size_t i = 0; i < files.count; i++)
+        all_read &= load_manifest(snapshots, files.items[i]);
+    if (all_read)
+        return layers_sweep(&snapshots->layers, err);
+    log_warn("keeping the layers that nothing holds: an unreadable manifest may name them");
+    return 0;
+}
+
+static int read_boot_id(struct snapshots *snapshots, struct error *err)
+{
+    AUTO_BUFFER struct buffer text = { 0 };
+    if (file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", KiB, &text, err) < 0)
+        return -1;
+    TEXT_COPY(snapshots->boot_id, buffer_text(&text));
+    return 0;
+}
+
+static int open_folders(struct snapshots *snapshots, const char *data_dir, struct error *err)
+{
+    AUTO_FREE char *layers = xasprintf("%s/" LAYERS_FOLDER, data_dir);
+    AUTO_FREE char *manifests = xasprintf("%s/" SNAPSHOTS_FOLDER, data_dir);
+    if (layers_open(&snapshots->layers, layers, err) < 0)
+        return -1;
+    snapshots->dir = open_folder(manifests, 0700, err);
+    return snapshots->dir < 0 ? -1 : 0;
+}
+
+struct snapshots *snapshots_open(const char *data_dir, struct error *err)
+{
+    struct snapshots *snapshots = xcalloc(1, sizeof(*snapshots));
+    snapshots->dir = -1;
+    if (open_folders(snapshots, data_dir, err) < 0 || read_boot_id(snapshots, err) < 0 ||
+        load_all(snapshots, err) < 0) {
+        snapshots_close(snapshots);
+        return NULL;
+    }
+    return snapshots;
+}
+
+void snapshots_close(struct snapshots *snapshots)
+{
+    AUTO_FREE void **all = map_values(&snapshots->by_name);
+    for (size_t i = 0; i < snapshots->by_name.count; i++)
+        snapshot_forget(all[i]);
+    map_free(&snapshots->by_name);
+    layers_close(&snapshots->layers);
+    close_fd(&snapshots->dir);
+    free(snapshots);
+}

@@ -1,0 +1,181 @@
+#include "store/stack.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/memory.h"
+
+/* What shows of one extent when the stack is seen from above. */
+struct piece {
+    uint32_t start;
+    uint32_t end;
+    uint32_t place;
+    struct layer *layer;
+};
+
+/* Sorted and disjoint. */
+struct pieces {
+    struct piece *items;
+    size_t count;
+};
+
+struct stack {
+    atomic_size_t holders;
+    struct chain chain;
+    struct pieces index;
+};
+
+/* The part between two blocks, which is empty if start >= end. */
+static struct piece clip(struct piece piece, uint32_t start, uint32_t end)
+{
+    if (start > piece.start) {
+        piece.place = place_after(piece.place, start - piece.start);
+        piece.start = start;
+    }
+    piece.end = MIN(piece.end, end);
+    return piece;
+}
+
+static struct pieces overlay(struct pieces lower, struct pieces upper)
+{
+    /* Each upper piece can split one lower piece in two. */
+    struct piece *out = xreallocarray(NULL, lower.count + 2 * upper.count, sizeof(*out));
+    size_t count = 0;
+    size_t below = 0;
+    for (size_t above = 0; above <= upper.count; above++) {
+        uint32_t gap_start = above > 0 ? upper.items[above - 1].end : 0;
+        uint32_t gap_end = above < upper.count ? upper.items[above].start : UINT32_MAX;
+        for (; below < lower.count; below++) {
+            struct piece visible = clip(lower.items[below], gap_start, gap_end);
+            if (visible.start < visible.end)
+                out[count++] = visible;
+            if (lower.items[below].end > gap_end)
+                break;
+        }
+        if (above < upper.count)
+            out[count++] = upper.items[above];
+    }
+    return (struct pieces){ out, count };
+}
+
+static struct pieces pieces_of(struct layer *layer)
+{
+    const struct extents *index = layer_index(layer);
+    struct piece *out = xreallocarray(NULL, index->count, sizeof(*out));
+    for (size_t i = 0; i < index->count; i++) {
+        struct extent extent = index->items[i];
+        out[i] = (struct piece){ extent.start, extent.start + extent.count, extent.place, layer };
+    }
+    return (struct pieces){ out, index->count };
+}
+
+/* By halves: laying each layer over all before it would be quadratic in the depth. */
+static struct pieces merge(struct layer **layers, size_t count)
+{
+    if (count <= 1)
+        return count ? pieces_of(layers[0]) : (struct pieces){ 0 };
+    struct pieces lower = merge(layers, count / 2);
+    struct pieces upper = merge(layers + count / 2, count - count / 2);
+    struct pieces merged = overlay(lower, upper);
+    free(lower.items);
+    free(upper.items);
+    return merged;
+}
+
+static void close_layers(struct layer **layers, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        layer_close(layers[i]);
+}
+
+/* A stack that still lacks its index. */
+static struct stack *open_chain(const struct chain *chain, struct error *err)
+{
+    for (size_t i = 0; i < chain->count; i++) {
+        if (layer_open(chain->layers[i], err) < 0) {
+            close_layers(chain->layers, i);
+            return NULL;
+        }
+    }
+    struct stack *stack = xcalloc(1, sizeof(*stack));
+    stack->holders = 1;
+    stack->chain = chain_copy(chain);
+    return stack;
+}
+
+struct stack *stack_build(const struct chain *chain, struct error *err)
+{
+    struct stack *stack = open_chain(chain, err);
+    if (stack)
+        stack->index = merge(chain->layers, chain->count);
+    return stack;
+}
+
+struct stack *stack_extend(const struct stack *base, struct layer *layer, struct error *err)
+{
+    AUTO_CHAIN struct chain chain = chain_copy(&base->chain);
+    chain_push(&chain, layer_hold(layer));
+    struct stack *stack = open_chain(&chain, err);
+    if (!stack)
+        return NULL;
+    struct pieces upper = pieces_of(layer);
+    stack->index = overlay(base->index, upper);
+    free(upper.items);
+    return stack;
+}
+
+struct stack *stack_hold(struct stack *stack)
+{
+    stack->holders++;
+    return stack;
+}
+
+void stack_release(struct stack *stack)
+{
+    if (!stack || --stack->holders > 0)
+        return;
+    close_layers(stack->chain.layers, stack->chain.count);
+    chain_free(&stack->chain);
+    free(stack->index.items);
+    free(stack);
+}
+
+const struct chain *stack_chain(const struct stack *stack)
+{
+    return &stack->chain;
+}
+
+static size_t first_ending_after(const struct pieces *index, uint32_t block)
+{
+    size_t low = 0;
+    for (size_t high = index->count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (index->items[middle].end > block)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+int stack_read(const struct stack *stack, uint32_t block, uint32_t count, void *out,
+               struct error *err)
+{
+    const struct pieces *index = &stack->index;
+    uint32_t end = block + count;
+    uint8_t *next = out;
+    for (size_t i = first_ending_after(index, block);
+         i < index->count && index->items[i].start < end; i++) {
+        struct piece piece = clip(index->items[i], block, end);
+        if (!place_has_data(piece.place))
+            continue;
+        size_t gap = (piece.start - block) * LAYER_BLOCK;
+        memset(next, 0, gap);
+        if (layer_read(piece.layer, piece.place, piece.end - piece.start, next + gap, err) < 0)
+            return -1;
+        next += (piece.end - block) * LAYER_BLOCK;
+        block = piece.end;
+    }
+    memset(next, 0, (end - block) * LAYER_BLOCK);
+    return 0;
+}

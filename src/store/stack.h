@@ -1,0 +1,23 @@
+/* A chain of open layers behind one merged index. Immutable, shared, and safe from any thread. */
+#pragma once
+
+#include "store/layer.h"
+
+struct stack;
+
+/* Costs the layers' extents times the logarithm of their number. */
+struct stack *stack_build(const struct chain *chain, struct error *err);
+
+/* A new stack with one more layer, in one pass over both indexes. */
+struct stack *stack_extend(const struct stack *base, struct layer *layer, struct error *err);
+
+struct stack *stack_hold(struct stack *stack);
+
+/* NULL is fine. */
+void stack_release(struct stack *stack);
+
+const struct chain *stack_chain(const struct stack *stack);
+
+/* Reads whole blocks. Those that no layer holds are zeros. */
+int stack_read(const struct stack *stack, uint32_t block, uint32_t count, void *out,
+               struct error *err);

@@ -14,8 +14,9 @@
 #define METADATA_PREFIX "user.e2b."
 #define METADATA_VALUE_LIMIT (4 * KiB)
 
-/* With these the names of a file's attributes cannot add up to more than a message holds. */
+/* So many of the largest pairs still fit a message. */
 #define METADATA_COUNT_LIMIT 512
+
 static char attribute_names[XATTR_LIST_MAX];
 
 static void add_name(struct message_writer writer, uint8_t tag, const char *name, uint32_t id)

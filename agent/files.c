@@ -127,11 +127,6 @@ int files_remove(struct request *request, const struct message *message, struct 
     return start_tour(request, &job, path, UINT64_MAX, err);
 }
 
-static bool has_vanished(void)
-{
-    return errno == ENOENT || errno == ENOTDIR || errno == ESRCH;
-}
-
 static int list_item(struct request *request, const struct walk_item *item)
 {
     struct tour *tour = request->state;
@@ -153,7 +148,7 @@ static int step_listing(struct request *request, struct error *err)
         enum walk_event event = walk_step(tour->walk, &item);
         if (event == WALK_END)
             return reply_done(request);
-        if (event == WALK_ENTRY && list_item(request, &item) < 0 && !has_vanished())
+        if (event == WALK_ENTRY && list_item(request, &item) < 0 && !walk_item_vanished(errno))
             return error_system(err, errno, "list %.256s", item.path);
     }
     return PROGRESS_MORE;

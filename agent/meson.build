@@ -2,7 +2,7 @@
 # A fixed address saves the relocations, and dropping unused code saves guest memory.
 agent_sources = files('accounts.c', 'boot.c', 'dial.c', 'entry.c', 'files.c', 'identity.c', 'link.c',
   'loop.c', 'machine.c', 'main.c', 'network.c', 'place.c', 'process.c', 'request.c', 'spawn.c',
-  'transfer.c', 'walk.c')
+  'transfer.c', 'walk.c', 'watch.c', 'watcher.c')
 agent = executable('ramet-agent', agent_sources, agent_shared_sources,
   include_directories: includes,
   dependencies: threads,

@@ -198,3 +198,8 @@ bool walk_next_entry(struct walk *walk, struct walk_item *item)
             return event == WALK_ENTRY;
     }
 }
+
+bool walk_item_vanished(int errnum)
+{
+    return errnum == ENOENT || errnum == ENOTDIR || errnum == ESRCH;
+}

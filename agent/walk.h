@@ -6,7 +6,7 @@
 #include "base/error.h"
 
 /* How many steps a job takes before it lets the others have a turn. */
-#define WALK_STEPS_PER_TURN 64
+#define WALK_STEPS_PER_TURN 16
 
 struct walk;
 
@@ -41,3 +41,6 @@ bool walk_next_entry(struct walk *walk, struct walk_item *item);
 
 /* Goes into the folder that the last step gave. Like a system call, with errno. */
 int walk_enter(struct walk *walk, const struct walk_item *item);
+
+/* Whether a failure only means that the item went away, or was replaced, since it was read. */
+bool walk_item_vanished(int errnum);

@@ -6,14 +6,16 @@
  * The host opens one stream for each request and sends one REQUEST_ message. Some requests are
  * followed by raw bytes, up to the end of the host's direction. The agent sends the replies that
  * are listed below and ends its direction. REPLY_ERROR may stand in for any reply and is then the
- * last; raw bytes that still arrive are discarded. A reset by the host cancels the request.
+ * last; the agent then reads no more, so the host's writes may fail. A reset by the host cancels
+ * the request. Only a stream whose host has ended its direction can be adopted by a later host.
  *
  * Below, `?` marks an optional field and `*` any number. An absent flag is false.
  *
  * PLACE stands for USER?, WORKDIR? and PATH. USER is a name or a uid, optionally followed by
  * `:group` or `:gid`, and root if absent; an unknown name is ERROR_UNAUTHENTICATED. A relative
  * path, `~` and `~/...` start at the user's home. An empty or absent one means WORKDIR, or else
- * the home. File requests run as root: the user decides only the home and who owns new files.
+ * the home. `..` is resolved by the text alone. File requests run as root: the user decides only
+ * the home and who owns new files.
  */
 #pragma once
 

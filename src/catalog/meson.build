@@ -1,1 +1,2 @@
-sources += files()
+sources += files('catalog.c', 'records.c')
+libraries += dependency('sqlite3')

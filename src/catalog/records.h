@@ -52,6 +52,9 @@ struct sandbox_options {
     bool auto_resume;
 };
 
+void sandbox_options_copy(struct sandbox_options *to, const struct sandbox_options *from);
+void sandbox_options_free(struct sandbox_options *options);
+
 struct sandbox_record {
     char id[ID_SIZE];
     char parent_id[ID_SIZE]; /* empty unless it is a fork */
@@ -95,6 +98,7 @@ struct template_record {
     int64_t created_at;
 };
 
+void template_record_copy(struct template_record *to, const struct template_record *from);
 void template_record_free(struct template_record *record);
 
 #define AUTO_TEMPLATE __attribute__((cleanup(template_record_free)))

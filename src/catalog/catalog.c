@@ -1,0 +1,415 @@
+/*
+ * Each table is a list of columns, and each column names a field of a record, so one binder and one
+ * reader serve every table. The file is marked with APPLICATION_ID, and its version is the number
+ * of migrations that it has had.
+ */
+#include "catalog/catalog.h"
+
+#include <sqlite3.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+#define APPLICATION_ID 0x52616d74 /* "Ramt" */
+
+static const char *const migrations[] = {
+    "CREATE TABLE sandboxes ("
+    " id TEXT PRIMARY KEY, parent_id TEXT, template_id TEXT, alias TEXT, token TEXT, runtime TEXT,"
+    " cpus INTEGER, memory INTEGER, disk INTEGER, metadata TEXT, env TEXT, internet INTEGER,"
+    " pause_on_timeout INTEGER, pause_disk_only INTEGER, auto_resume INTEGER,"
+    " paused INTEGER, residency TEXT, started_at INTEGER, end_at INTEGER, timeout INTEGER,"
+    " snapshot TEXT, disk_only INTEGER, flushed TEXT, machine TEXT,"
+    " end_reason TEXT, end_detail TEXT) STRICT;"
+    "CREATE INDEX ended_sandboxes ON sandboxes (end_at) WHERE residency = 'ended';"
+    "CREATE TABLE templates ("
+    " id TEXT, tag TEXT, name TEXT, snapshot TEXT, sandbox_id TEXT, recipe TEXT, env TEXT,"
+    " created_at INTEGER, PRIMARY KEY (id, tag)) STRICT;",
+};
+
+enum field_type {
+    CHARS,
+    STRING,
+    JSON,
+    BOOL,
+    UNSIGNED,
+    INT64,
+    RESIDENCY,
+    END_REASON
+};
+
+struct column {
+    const char *name;
+    enum field_type type;
+    size_t offset;
+    size_t size;
+};
+
+#define COLUMN(record, name, type, field)                                             \
+    {                                                                                 \
+        name, type, offsetof(record, field), sizeof(__typeof__(((record *)0)->field)) \
+    }
+#define SANDBOX(name, type, field) COLUMN(struct sandbox_record, name, type, field)
+#define TEMPLATE(name, type, field) COLUMN(struct template_record, name, type, field)
+
+static const struct column sandbox_columns[] = {
+    SANDBOX("id", CHARS, id),
+    SANDBOX("parent_id", CHARS, parent_id),
+    SANDBOX("template_id", CHARS, template_id),
+    SANDBOX("alias", CHARS, alias),
+    SANDBOX("token", CHARS, token),
+    SANDBOX("runtime", CHARS, runtime),
+    SANDBOX("cpus", UNSIGNED, shape.cpus),
+    SANDBOX("memory", INT64, shape.memory),
+    SANDBOX("disk", INT64, shape.disk),
+    SANDBOX("metadata", JSON, options.metadata),
+    SANDBOX("env", JSON, options.env),
+    SANDBOX("internet", BOOL, options.internet),
+    SANDBOX("pause_on_timeout", BOOL, options.pause_on_timeout),
+    SANDBOX("pause_disk_only", BOOL, options.pause_disk_only),
+    SANDBOX("auto_resume", BOOL, options.auto_resume),
+    SANDBOX("paused", BOOL, paused),
+    SANDBOX("residency", RESIDENCY, residency),
+    SANDBOX("started_at", INT64, started_at),
+    SANDBOX("end_at", INT64, end_at),
+    SANDBOX("timeout", INT64, timeout),
+    SANDBOX("snapshot", CHARS, snapshot),
+    SANDBOX("disk_only", BOOL, disk_only),
+    SANDBOX("flushed", CHARS, flushed),
+    SANDBOX("machine", JSON, machine),
+    SANDBOX("end_reason", END_REASON, end_reason),
+    SANDBOX("end_detail", STRING, end_detail),
+    { NULL },
+};
+
+static const struct column template_columns[] = {
+    TEMPLATE("id", CHARS, id),
+    TEMPLATE("tag", CHARS, tag),
+    TEMPLATE("name", CHARS, name),
+    TEMPLATE("snapshot", CHARS, snapshot),
+    TEMPLATE("sandbox_id", CHARS, sandbox_id),
+    TEMPLATE("recipe", CHARS, recipe),
+    TEMPLATE("env", JSON, env),
+    TEMPLATE("created_at", INT64, created_at),
+    { NULL },
+};
+
+enum query {
+    PUT_SANDBOX,
+    GET_SANDBOX,
+    LIVE_SANDBOXES,
+    PRUNE_SANDBOXES,
+    PUT_TEMPLATE,
+    DELETE_TEMPLATE,
+    ALL_TEMPLATES,
+    QUERY_COUNT,
+};
+
+/* In these, '*' stands for the names of the columns and '#' for one parameter for each. */
+static const struct {
+    const struct column *columns;
+    const char *text;
+} queries[QUERY_COUNT] = {
+    [PUT_SANDBOX] = { sandbox_columns, "REPLACE INTO sandboxes (*) VALUES (#)" },
+    [GET_SANDBOX] = { sandbox_columns, "SELECT * FROM sandboxes WHERE id = ?" },
+    [LIVE_SANDBOXES] = { sandbox_columns, "SELECT * FROM sandboxes WHERE residency != 'ended'" },
+    [PRUNE_SANDBOXES] = { sandbox_columns,
+                          "DELETE FROM sandboxes WHERE residency = 'ended' AND end_at < ?" },
+    [PUT_TEMPLATE] = { template_columns, "REPLACE INTO templates (*) VALUES (#)" },
+    [DELETE_TEMPLATE] = { template_columns, "DELETE FROM templates WHERE id = ? AND tag = ?" },
+    [ALL_TEMPLATES] = { template_columns, "SELECT * FROM templates" },
+};
+
+struct catalog {
+    pthread_mutex_t lock; /* db and the statements */
+    sqlite3 *db;
+    sqlite3_stmt *statements[QUERY_COUNT];
+
+    /* Waits for the disk on a connection of its own, so that it holds up no write. */
+    pthread_mutex_t sync_lock;
+    sqlite3 *sync_db;
+};
+
+static int failed(sqlite3 *db, struct error *err)
+{
+    return error_set(err, sqlite3_errcode(db) == SQLITE_FULL ? ERROR_NO_SPACE : ERROR_INTERNAL,
+                     "the catalog: %s", sqlite3_errmsg(db));
+}
+
+static int execute(sqlite3 *db, const char *text, struct error *err)
+{
+    return sqlite3_exec(db, text, NULL, NULL, NULL) == SQLITE_OK ? 0 : failed(db, err);
+}
+
+static void bind_field(sqlite3_stmt *statement, int at, enum field_type type, const void *field)
+{
+    AUTO_BUFFER struct buffer dump = { 0 };
+    const char *text = NULL;
+    switch (type) {
+    case BOOL:
+        sqlite3_bind_int(statement, at, *(const bool *)field);
+        return;
+    case UNSIGNED:
+        sqlite3_bind_int64(statement, at, *(const unsigned *)field);
+        return;
+    case INT64:
+        sqlite3_bind_int64(statement, at, *(const int64_t *)field);
+        return;
+    case CHARS:
+        text = field;
+        break;
+    case STRING:
+        text = *(char *const *)field;
+        break;
+    case JSON:
+        json_append(&dump, *(json_t *const *)field);
+        text = dump.len ? buffer_text(&dump) : NULL;
+        break;
+    case RESIDENCY:
+        text = residency_name(*(const enum residency *)field);
+        break;
+    case END_REASON:
+        text = end_reason_name(*(const enum end_reason *)field);
+        break;
+    }
+    sqlite3_bind_text(statement, at, text, -1, SQLITE_TRANSIENT);
+}
+
+static void read_field(sqlite3_stmt *statement, int at, const struct column *column, void *field)
+{
+    int64_t number = sqlite3_column_int64(statement, at);
+    const char *stored = (const char *)sqlite3_column_text(statement, at);
+    const char *text = stored ?: "";
+    switch (column->type) {
+    case BOOL:
+        *(bool *)field = number;
+        break;
+    case UNSIGNED:
+        *(unsigned *)field = number;
+        break;
+    case INT64:
+        *(int64_t *)field = number;
+        break;
+    case CHARS:
+        text_copy(field, column->size, text);
+        break;
+    case STRING:
+        *(char **)field = stored ? xstrdup(text) : NULL;
+        break;
+    case JSON:
+        *(json_t **)field = stored ? json_loads(text, 0, NULL) : NULL;
+        break;
+    case RESIDENCY:
+        for (enum residency each = 0; each <= RESIDENCY_ENDED; each++) {
+            if (text_equal(text, residency_name(each)))
+                *(enum residency *)field = each;
+        }
+        break;
+    case END_REASON:
+        for (enum end_reason each = 0; each <= END_HOST_FAULT; each++) {
+            if (text_equal(text, end_reason_name(each)))
+                *(enum end_reason *)field = each;
+        }
+        break;
+    }
+}
+
+/* Takes one step, with the lock held. Gives 1 and fills the record for a row, and 0 at the end. */
+static int step(struct catalog *catalog, enum query query, void *record, struct error *err)
+{
+    sqlite3_stmt *statement = catalog->statements[query];
+    int status = sqlite3_step(statement);
+    if (status == SQLITE_ROW) {
+        const struct column *columns = queries[query].columns;
+        for (int i = 0; columns[i].name; i++)
+            read_field(statement, i, &columns[i], (char *)record + columns[i].offset);
+        return 1;
+    }
+    int result = status == SQLITE_DONE ? 0 : failed(catalog->db, err);
+    sqlite3_reset(statement);
+    return result;
+}
+
+/* Runs a statement whose parameters are the leading columns of a record. */
+static int write_record(struct catalog *catalog, enum query query, const void *record,
+                        struct error *err)
+{
+    LOCK(&catalog->lock);
+    sqlite3_stmt *statement = catalog->statements[query];
+    const struct column *columns = queries[query].columns;
+    for (int i = 0; i < sqlite3_bind_parameter_count(statement); i++)
+        bind_field(statement, i + 1, columns[i].type, (const char *)record + columns[i].offset);
+    return step(catalog, query, NULL, err);
+}
+
+int catalog_put_sandbox(struct catalog *catalog, const struct sandbox_record *record,
+                        struct error *err)
+{
+    return write_record(catalog, PUT_SANDBOX, record, err);
+}
+
+int catalog_get_sandbox(struct catalog *catalog, const char *id, struct sandbox_record *out,
+                        struct error *err)
+{
+    LOCK(&catalog->lock);
+    bind_field(catalog->statements[GET_SANDBOX], 1, CHARS, id);
+    int found = step(catalog, GET_SANDBOX, out, err);
+    sqlite3_reset(catalog->statements[GET_SANDBOX]);
+    if (found == 0)
+        return error_set(err, ERROR_NOT_FOUND, "sandbox \"%s\" was not found", id);
+    return found < 0 ? -1 : 0;
+}
+
+int catalog_each_live_sandbox(struct catalog *catalog, catalog_sandbox_fn *visit, void *context,
+                              struct error *err)
+{
+    LOCK(&catalog->lock);
+    for (;;) {
+        AUTO_RECORD struct sandbox_record record = { 0 };
+        int found = step(catalog, LIVE_SANDBOXES, &record, err);
+        if (found <= 0)
+            return found;
+        visit(context, &record);
+    }
+}
+
+int catalog_prune(struct catalog *catalog, int64_t before, struct error *err)
+{
+    LOCK(&catalog->lock);
+    bind_field(catalog->statements[PRUNE_SANDBOXES], 1, INT64, &before);
+    return step(catalog, PRUNE_SANDBOXES, NULL, err);
+}
+
+int catalog_put_template(struct catalog *catalog, const struct template_record *record,
+                         struct error *err)
+{
+    return write_record(catalog, PUT_TEMPLATE, record, err);
+}
+
+int catalog_delete_template(struct catalog *catalog, const struct template_record *record,
+                            struct error *err)
+{
+    return write_record(catalog, DELETE_TEMPLATE, record, err);
+}
+
+int catalog_each_template(struct catalog *catalog, catalog_template_fn *visit, void *context,
+                          struct error *err)
+{
+    LOCK(&catalog->lock);
+    for (;;) {
+        AUTO_TEMPLATE struct template_record record = { 0 };
+        int found = step(catalog, ALL_TEMPLATES, &record, err);
+        if (found <= 0)
+            return found;
+        visit(context, &record);
+    }
+}
+
+int catalog_sync(struct catalog *catalog, struct error *err)
+{
+    LOCK(&catalog->sync_lock);
+    /* A checkpoint syncs the log before it copies it. */
+    if (sqlite3_wal_checkpoint_v2(catalog->sync_db, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL) !=
+        SQLITE_OK)
+        return failed(catalog->sync_db, err);
+    return 0;
+}
+
+static int read_number(sqlite3 *db, const char *text, int *out, struct error *err)
+{
+    sqlite3_stmt *statement = NULL;
+    bool read = sqlite3_prepare_v2(db, text, -1, &statement, NULL) == SQLITE_OK &&
+                sqlite3_step(statement) == SQLITE_ROW;
+    int result = read ? 0 : failed(db, err);
+    *out = sqlite3_column_int(statement, 0);
+    sqlite3_finalize(statement);
+    return result;
+}
+
+static int migrate(sqlite3 *db, struct error *err)
+{
+    int application, version;
+    if (read_number(db, "PRAGMA application_id", &application, err) < 0 ||
+        read_number(db, "PRAGMA user_version", &version, err) < 0)
+        return -1;
+    if (application != (version ? APPLICATION_ID : 0) || version < 0)
+        return error_set(err, ERROR_INVALID, "it is another program's database");
+    if (version > (int)ARRAY_LEN(migrations))
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "it has version %d, from a newer Ramet; this one reads up to %zu", version,
+                         ARRAY_LEN(migrations));
+
+    for (; version < (int)ARRAY_LEN(migrations); version++) {
+        AUTO_FREE char *text =
+            xasprintf("BEGIN; %s PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
+                      migrations[version], APPLICATION_ID, version + 1);
+        if (execute(db, text, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int prepare(struct catalog *catalog, enum query query, struct error *err)
+{
+    const struct column *columns = queries[query].columns;
+    AUTO_BUFFER struct buffer text = { 0 };
+    for (const char *c = queries[query].text; *c; c++) {
+        if (*c != '*' && *c != '#') {
+            buffer_append(&text, c, 1);
+            continue;
+        }
+        for (size_t i = 0; columns[i].name; i++)
+            buffer_printf(&text, "%s%s", i ? ", " : "", *c == '*' ? columns[i].name : "?");
+    }
+    if (sqlite3_prepare_v3(catalog->db, buffer_text(&text), -1, SQLITE_PREPARE_PERSISTENT,
+                           &catalog->statements[query], NULL) != SQLITE_OK)
+        return failed(catalog->db, err);
+    return 0;
+}
+
+static int connect_to(const char *path, sqlite3 **db, struct error *err)
+{
+    if (sqlite3_open_v2(path, db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX,
+                        NULL) != SQLITE_OK)
+        return failed(*db, err);
+    /* catalog_sync() makes the checkpoints; SQLite's own, which stalls a write, is a backstop. */
+    return execute(*db,
+                   "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL;"
+                   "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 50000;"
+                   "PRAGMA journal_size_limit = 262144; PRAGMA secure_delete = FAST",
+                   err);
+}
+
+static int set_up(struct catalog *catalog, const char *path, struct error *err)
+{
+    if (connect_to(path, &catalog->db, err) < 0 || migrate(catalog->db, err) < 0)
+        return -1;
+    for (enum query query = 0; query < QUERY_COUNT; query++) {
+        if (prepare(catalog, query, err) < 0)
+            return -1;
+    }
+    return connect_to(path, &catalog->sync_db, err);
+}
+
+struct catalog *catalog_open(const char *data_dir, struct error *err)
+{
+    AUTO_FREE char *path = xasprintf("%s/catalog.db", data_dir);
+    struct catalog *catalog = xcalloc(1, sizeof(*catalog));
+    if (set_up(catalog, path, err) < 0) {
+        error_wrap(err, "open %s", path);
+        catalog_close(catalog);
+        return NULL;
+    }
+    return catalog;
+}
+
+void catalog_close(struct catalog *catalog)
+{
+    if (!catalog)
+        return;
+    for (enum query query = 0; query < QUERY_COUNT; query++)
+        sqlite3_finalize(catalog->statements[query]);
+    sqlite3_close(catalog->sync_db);
+    sqlite3_close(catalog->db);
+    free(catalog);
+}

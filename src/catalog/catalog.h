@@ -1,0 +1,34 @@
+/*
+ * The records, in SQLite. A write survives the death of any process once it returns, and power
+ * loss after the next catalog_sync(); no write waits for the disk. Safe from any thread.
+ */
+#pragma once
+
+#include "catalog/records.h"
+
+struct catalog;
+
+struct catalog *catalog_open(const char *data_dir, struct error *err);
+void catalog_close(struct catalog *catalog);
+int catalog_sync(struct catalog *catalog, struct error *err);
+
+/* The record is valid only during the call, which must not use the catalog. */
+typedef void catalog_sandbox_fn(void *context, const struct sandbox_record *record);
+typedef void catalog_template_fn(void *context, const struct template_record *record);
+
+int catalog_put_sandbox(struct catalog *catalog, const struct sandbox_record *record,
+                        struct error *err);
+int catalog_get_sandbox(struct catalog *catalog, const char *id, struct sandbox_record *out,
+                        struct error *err);
+int catalog_each_live_sandbox(struct catalog *catalog, catalog_sandbox_fn *visit, void *context,
+                              struct error *err);
+
+/* Forgets the sandboxes that ended before a time. */
+int catalog_prune(struct catalog *catalog, int64_t before, struct error *err);
+
+int catalog_put_template(struct catalog *catalog, const struct template_record *record,
+                         struct error *err);
+int catalog_delete_template(struct catalog *catalog, const struct template_record *record,
+                            struct error *err);
+int catalog_each_template(struct catalog *catalog, catalog_template_fn *visit, void *context,
+                          struct error *err);

@@ -1,0 +1,84 @@
+#include "catalog/records.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+
+const char *residency_name(enum residency residency)
+{
+    static const char *const names[] = {
+        [RESIDENCY_RUNNING] = "running",
+        [RESIDENCY_PARKED] = "parked",
+        [RESIDENCY_STORED] = "stored",
+        [RESIDENCY_ENDED] = "ended",
+    };
+    return names[residency];
+}
+
+const char *end_reason_name(enum end_reason reason)
+{
+    static const char *const names[] = {
+        [END_NONE] = "",
+        [END_KILLED] = "killed",
+        [END_TIMEOUT] = "timeout",
+        [END_GUEST_EXIT] = "guest_exit",
+        [END_HOST_FAULT] = "host_fault",
+    };
+    return names[reason];
+}
+
+const char *durability_name(enum durability durability)
+{
+    static const char *const names[] = {
+        [DURABILITY_NONE] = "none",
+        [DURABILITY_CAPTURED] = "captured",
+        [DURABILITY_FLUSHED] = "flushed",
+    };
+    return names[durability];
+}
+
+void sandbox_options_copy(struct sandbox_options *to, const struct sandbox_options *from)
+{
+    *to = *from;
+    json_incref(to->metadata);
+    json_incref(to->env);
+}
+
+void sandbox_options_free(struct sandbox_options *options)
+{
+    json_decref(options->metadata);
+    json_decref(options->env);
+    *options = (struct sandbox_options){ 0 };
+}
+
+void sandbox_record_copy(struct sandbox_record *to, const struct sandbox_record *from)
+{
+    *to = *from;
+    sandbox_options_copy(&to->options, &from->options);
+    json_incref(to->machine);
+    to->end_detail = from->end_detail ? xstrdup(from->end_detail) : NULL;
+}
+
+void sandbox_record_free(struct sandbox_record *record)
+{
+    sandbox_options_free(&record->options);
+    json_decref(take_pointer(&record->machine));
+    free(take_pointer(&record->end_detail));
+}
+
+enum durability sandbox_record_durability(const struct sandbox_record *record)
+{
+    if (!*record->snapshot)
+        return DURABILITY_NONE;
+    return text_equal(record->snapshot, record->flushed) ? DURABILITY_FLUSHED : DURABILITY_CAPTURED;
+}
+
+void template_record_copy(struct template_record *to, const struct template_record *from)
+{
+    *to = *from;
+    json_incref(to->env);
+}
+
+void template_record_free(struct template_record *record)
+{
+    json_decref(take_pointer(&record->env));
+}

@@ -1,0 +1,34 @@
+/* One cgroup for each jail, in v2 or in the v1 hierarchies, under one for the whole server. */
+#pragma once
+
+#include "base/error.h"
+#include "base/text.h"
+
+#define CGROUP_HIERARCHY_LIMIT 3
+
+struct cgroups;
+
+struct cgroup_limits {
+    unsigned cpus;
+    uint64_t memory;
+    unsigned threads;
+};
+
+/* Takes up the groups that an earlier server of this run folder left, wherever it ran. */
+struct cgroups *cgroups_open(const char *run_dir, struct error *err);
+
+/* Removes the server's own group too, if nothing is left in it. */
+void cgroups_close(struct cgroups *cgroups);
+
+void cgroups_list(const struct cgroups *cgroups, struct strings *names);
+
+/* Fills doors with descriptors, or -1: a process joins by writing "0" to each. */
+int cgroup_create(const struct cgroups *cgroups, const char *name,
+                  const struct cgroup_limits *limits, int doors[CGROUP_HIERARCHY_LIMIT],
+                  struct error *err);
+
+void cgroup_set_background(const struct cgroups *cgroups, const char *name, bool background);
+bool cgroup_holds(const struct cgroups *cgroups, const char *name, int pid);
+
+/* Kills whatever is in it first. A missing group is fine. */
+int cgroup_remove(const struct cgroups *cgroups, const char *name, struct error *err);

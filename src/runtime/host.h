@@ -1,0 +1,14 @@
+/* What this host's processor offers to guests. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+struct host_cpu {
+    char model[128];
+    unsigned khz;
+    bool hardware_kvm;
+};
+
+int host_cpu_read(struct host_cpu *out, struct error *err);

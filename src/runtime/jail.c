@@ -1,0 +1,269 @@
+/*
+ * The child shares the server's memory until it executes the VMM, as with vfork(): copying the page
+ * tables of a large server would cost milliseconds, and make every thread fault afterwards. So the
+ * child makes raw system calls only; the C library's wrappers may take the server's locks.
+ */
+#include "runtime/jail.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mount.h>
+#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+/* A jail's uid is this plus its pid, so no two share one, even under different servers. */
+#define UID_BASE 0x70000000
+#define STACK_SIZE (64 * KiB)
+#define DEVICE(major, minor) ((major) << 8 | (minor))
+
+#define IN_CHILD __attribute__((no_sanitize("address", "undefined", "thread")))
+
+struct jails {
+    struct cgroups *cgroups;
+    char *stage; /* an empty folder, on which each child mounts its root where only it can see it */
+};
+
+struct entry {
+    const struct jail_spec *spec;
+    const char *stage;
+    int doors[CGROUP_HIERARCHY_LIMIT];
+    pid_t pid; /* written by the kernel before the child runs */
+    const char *failed_step;
+    int errnum;
+};
+
+#define STEP(what, ...)                    \
+    do {                                   \
+        if (syscall(__VA_ARGS__) < 0) {    \
+            entry->failed_step = (what);   \
+            entry->errnum = errno;         \
+            syscall(SYS_exit_group, 127L); \
+        }                                  \
+    } while (0)
+
+IN_CHILD static void admit(struct entry *entry, const char *from, const char *to, mode_t type,
+                           long flags)
+{
+    if (!from)
+        return;
+    if (type == S_IFDIR)
+        STEP("make a mount point", SYS_mkdirat, AT_FDCWD, to, 0755);
+    else
+        STEP("make a mount point", SYS_mknodat, AT_FDCWD, to, type | 0444, 0);
+    STEP("bind a path", SYS_mount, from, to, NULL, MS_BIND, NULL);
+    STEP("restrict a mount", SYS_mount, NULL, to, NULL,
+         MS_REMOUNT | MS_BIND | MS_NOSUID | MS_NODEV | flags, NULL);
+}
+
+IN_CHILD static void build_root(struct entry *entry)
+{
+    const struct jail_spec *spec = entry->spec;
+    STEP("make mounts private", SYS_mount, NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL);
+    STEP("mount a root", SYS_mount, "jail", entry->stage, "tmpfs", MS_NOSUID, "mode=755,size=4k");
+    STEP("enter the root", SYS_chdir, entry->stage);
+
+    admit(entry, spec->usr, "usr", S_IFDIR, MS_RDONLY);
+    admit(entry, spec->folder, "vm", S_IFDIR, MS_NOEXEC);
+    admit(entry, spec->kernel, "kernel", S_IFREG, MS_RDONLY);
+    admit(entry, spec->initramfs, "initramfs", S_IFREG, MS_RDONLY);
+    STEP("link /lib", SYS_symlinkat, "usr/lib", AT_FDCWD, "lib");
+    STEP("link /lib64", SYS_symlinkat, "usr/lib64", AT_FDCWD, "lib64");
+
+    syscall(SYS_umask, 0);
+    STEP("make /dev", SYS_mkdirat, AT_FDCWD, "dev", 0755);
+    STEP("make /dev/null", SYS_mknodat, AT_FDCWD, "dev/null", S_IFCHR | 0666, DEVICE(1, 3));
+    STEP("make /dev/urandom", SYS_mknodat, AT_FDCWD, "dev/urandom", S_IFCHR | 0444, DEVICE(1, 9));
+    if (spec->kvm)
+        STEP("make /dev/kvm", SYS_mknodat, AT_FDCWD, "dev/kvm", S_IFCHR | 0666, DEVICE(10, 232));
+
+    STEP("change the root", SYS_pivot_root, ".", ".");
+    STEP("drop the host's mounts", SYS_umount2, ".", MNT_DETACH);
+    STEP("enter the new root", SYS_chdir, "/");
+    STEP("seal the root", SYS_mount, NULL, "/", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID,
+         NULL);
+}
+
+IN_CHILD static void arrange_descriptors(struct entry *entry)
+{
+    /* By way of high numbers, because a source may sit where another must go. */
+    long moved[JAIL_FD_LIMIT];
+    size_t count = entry->spec->fd_count;
+    for (size_t i = 0; i < count; i++)
+        moved[i] = syscall(SYS_fcntl, entry->spec->fds[i], F_DUPFD, JAIL_FD_LIMIT);
+    for (size_t i = 0; i < count; i++)
+        STEP("place a descriptor", SYS_dup3, moved[i], i, 0);
+    STEP("close the server's descriptors", SYS_close_range, count, ~0U, 0);
+}
+
+IN_CHILD static void drop_privileges(struct entry *entry)
+{
+    static const struct rlimit no_core = { 0, 0 };
+    long id = UID_BASE + entry->pid;
+    STEP("forbid core files", SYS_prlimit64, 0, RLIMIT_CORE, &no_core, NULL);
+    STEP("forbid new privileges", SYS_prctl, PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L);
+    for (long capability = 0; syscall(SYS_prctl, PR_CAPBSET_DROP, capability, 0L, 0L, 0L) == 0;)
+        capability++;
+    STEP("drop groups", SYS_setgroups, 0, NULL);
+    STEP("set the group", SYS_setresgid, id, id, id);
+    STEP("set the user", SYS_setresuid, id, id, id);
+}
+
+IN_CHILD static int enter(void *pointer)
+{
+    static const uint64_t no_signals = 0;
+    static char *const no_environment[] = { NULL };
+    struct entry *entry = pointer;
+
+    for (size_t i = 0; i < CGROUP_HIERARCHY_LIMIT && entry->doors[i] >= 0; i++)
+        STEP("join the cgroup", SYS_write, entry->doors[i], "0", 1L);
+    STEP("leave the terminal", SYS_setsid);
+    build_root(entry);
+    arrange_descriptors(entry);
+    drop_privileges(entry);
+    STEP("unblock signals", SYS_rt_sigprocmask, SIG_SETMASK, &no_signals, NULL, sizeof(no_signals));
+    STEP("execute the program", SYS_execve, entry->spec->argv[0], entry->spec->argv,
+         no_environment);
+    return 0;
+}
+
+static int launch(struct entry *entry, struct jail *jail, struct error *err)
+{
+    AUTO_FREE char *stack = xmalloc(STACK_SIZE);
+    jail->pid = clone(enter, stack + STACK_SIZE,
+                      CLONE_VM | CLONE_VFORK | CLONE_PARENT_SETTID | CLONE_NEWNS | CLONE_NEWPID |
+                          CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | SIGCHLD,
+                      entry, &entry->pid);
+    if (jail->pid < 0)
+        return error_system(err, errno, "create the jail's namespaces");
+    jail->pidfd = pidfd_open(jail->pid, 0);
+    if (jail->pidfd < 0) {
+        error_system(err, errno, "open the jailed process");
+        kill(jail->pid, SIGKILL);
+        waitpid(jail->pid, NULL, 0);
+        return -1;
+    }
+    if (entry->failed_step)
+        return error_system(err, entry->errnum, "jail %s: %s", entry->spec->argv[0],
+                            entry->failed_step);
+    return 0;
+}
+
+int jail_start(struct jails *jails, const struct jail_spec *spec, struct jail *out,
+               struct error *err)
+{
+    *out = (struct jail){ .jails = jails, .pidfd = -1 };
+    TEXT_COPY(out->name, spec->name);
+
+    struct entry entry = { .spec = spec, .stage = jails->stage };
+    int result = cgroup_create(jails->cgroups, spec->name, &spec->limits, entry.doors, err);
+    if (result == 0)
+        result = launch(&entry, out, err);
+    for (size_t i = 0; i < CGROUP_HIERARCHY_LIMIT; i++)
+        close_fd(&entry.doors[i]);
+
+    if (result < 0)
+        jail_destroy(out);
+    else if (spec->background) /* only now: until the exec it held locks that the server needs */
+        jail_set_background(out, true);
+    return result;
+}
+
+int jail_attach(struct jails *jails, const char *name, pid_t pid, struct jail *out,
+                struct error *err)
+{
+    /* The cgroup tells our process from a stranger that was given its pid. */
+    AUTO_CLOSE int pidfd = pidfd_open(pid, 0);
+    if (pidfd < 0 || !cgroup_holds(jails->cgroups, name, pid))
+        return error_set(err, ERROR_NOT_FOUND, "its VMM ended while no server was running");
+    *out = (struct jail){ .jails = jails, .pid = pid, .pidfd = take_fd(&pidfd) };
+    TEXT_COPY(out->name, name);
+    return 0;
+}
+
+int jail_borrow_fd(const struct jail *jail, int fd, struct error *err)
+{
+    int copy = pidfd_getfd(jail->pidfd, fd, 0);
+    return copy < 0 ? error_system(err, errno, "copy the VMM's descriptor %d", fd) : copy;
+}
+
+void jail_set_background(const struct jail *jail, bool background)
+{
+    cgroup_set_background(jail->jails->cgroups, jail->name, background);
+}
+
+bool jail_ended(const struct jail *jail, int64_t deadline)
+{
+    return fd_wait(jail->pidfd, POLLIN, deadline) != 0;
+}
+
+void jail_kill(const struct jail *jail)
+{
+    pidfd_send_signal(jail->pidfd, SIGKILL, NULL, 0);
+}
+
+static void remove_group(struct jails *jails, const char *name)
+{
+    struct error err;
+    if (cgroup_remove(jails->cgroups, name, &err) < 0)
+        log_warn("%s", err.message);
+}
+
+void jail_destroy(struct jail *jail)
+{
+    if (jail->pidfd >= 0) {
+        jail_kill(jail);
+        siginfo_t ignored; /* an earlier server's child is reaped by init instead */
+        if (jail_ended(jail, deadline_in(10 * SECOND)))
+            waitid(P_PIDFD, jail->pidfd, &ignored, WEXITED | WNOHANG);
+    }
+    remove_group(jail->jails, jail->name);
+    jail_detach(jail);
+}
+
+void jail_detach(struct jail *jail)
+{
+    close_fd(&jail->pidfd);
+}
+
+struct jails *jails_open(const char *run_dir, struct error *err)
+{
+    AUTO_FREE char *stage = xasprintf("%s/jail", run_dir);
+    if (make_folders(stage, 0700, err) < 0)
+        return NULL;
+    struct cgroups *cgroups = cgroups_open(run_dir, err);
+    if (!cgroups)
+        return NULL;
+    struct jails *jails = xmalloc(sizeof(*jails));
+    *jails = (struct jails){ .cgroups = cgroups, .stage = take_pointer(&stage) };
+    return jails;
+}
+
+void jails_close(struct jails *jails)
+{
+    cgroups_close(jails->cgroups);
+    free(jails->stage);
+    free(jails);
+}
+
+void jails_sweep(struct jails *jails, const struct strings *keep)
+{
+    AUTO_STRINGS struct strings names = { 0 };
+    cgroups_list(jails->cgroups, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        if (!strings_contain(keep, names.items[i]))
+            remove_group(jails, names.items[i]);
+    }
+}

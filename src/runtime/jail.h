@@ -1,0 +1,64 @@
+/*
+ * Runs a VMM as an unprivileged uid of its own, in new mount, pid, net, ipc and uts namespaces and
+ * in its own cgroup. Its root holds a read-only /usr, a few devices and its folder at /vm; there is
+ * no /proc. It outlives the server. The system-call filter is the VMM's own.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/random.h"
+#include "runtime/cgroup.h"
+
+#define JAIL_FD_LIMIT 16
+
+struct jails;
+
+struct jail_spec {
+    const char *name;
+    const char *usr;
+    const char *folder;    /* this and the next two may be NULL */
+    const char *kernel;    /* appears as /kernel */
+    const char *initramfs; /* appears as /initramfs */
+    bool kvm;
+    bool background;
+    struct cgroup_limits limits;
+    char *const *argv; /* argv[0] is the program's path inside the jail */
+    const int *fds;    /* become descriptors 0, 1, 2 and so on */
+    size_t fd_count;
+};
+
+struct jail {
+    struct jails *jails;
+    char name[ID_SIZE];
+    pid_t pid;
+    int pidfd;
+};
+
+struct jails *jails_open(const char *run_dir, struct error *err);
+void jails_close(struct jails *jails);
+
+/* Ends every jail whose name is not listed. */
+void jails_sweep(struct jails *jails, const struct strings *keep);
+
+/* Returns once the program has been executed. */
+int jail_start(struct jails *jails, const struct jail_spec *spec, struct jail *out,
+               struct error *err);
+
+/* Finds a jail that an earlier server started. */
+int jail_attach(struct jails *jails, const char *name, pid_t pid, struct jail *out,
+                struct error *err);
+
+/* A copy of one of the jailed process's descriptors. */
+int jail_borrow_fd(const struct jail *jail, int fd, struct error *err);
+
+void jail_set_background(const struct jail *jail, bool background);
+
+/* Whether the process has ended, waiting for that until the deadline. */
+bool jail_ended(const struct jail *jail, int64_t deadline);
+
+void jail_kill(const struct jail *jail);
+
+/* Kills the process, reaps it and removes its cgroup. */
+void jail_destroy(struct jail *jail);
+void jail_detach(struct jail *jail);

@@ -1,0 +1,87 @@
+#include "runtime/qemu_command.h"
+
+#include "base/memory.h"
+
+#define OPTION(argv, name, ...) (strings_add(argv, name), strings_addf(argv, __VA_ARGS__))
+
+const char *qemu_cpu_option(const struct host_cpu *cpu)
+{
+    /* Emulated: x86-64-v2. Without arat the guest keeps a 250 Hz tick, and idles at 8% of a core.
+     */
+    return cpu->hardware_kvm ? "host" : "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand,+arat";
+}
+
+const char *qemu_cpu_identity(const struct host_cpu *cpu)
+{
+    return cpu->hardware_kvm ? cpu->model : qemu_cpu_option(cpu);
+}
+
+static void add_machine(struct strings *argv, const struct host_cpu *cpu, const struct shape *shape)
+{
+    /* A translation cache under 32 MiB thrashes; a larger one costs only what is used. */
+    OPTION(argv, "-accel", "%s", cpu->hardware_kvm ? "kvm" : "tcg,tb-size=64");
+    OPTION(argv, "-M", "microvm,acpi=on,rtc=on,suppress-vmdesc=on,mem-merge=off");
+    OPTION(argv, "-cpu", "%s", qemu_cpu_option(cpu));
+    OPTION(argv, "-smp", "%u", shape->cpus);
+    OPTION(argv, "-m", "%lluM", (unsigned long long)(shape->memory / MiB));
+    OPTION(argv, "-display", "none");
+    OPTION(argv, "-serial", "stdio");
+    OPTION(argv, "-sandbox",
+           "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
+    OPTION(argv, "-chardev", "socket,id=monitor,fd=%d", QEMU_FD_MONITOR);
+    OPTION(argv, "-mon", "monitor,mode=control");
+    strings_add(argv, "-nodefaults");
+    strings_add(argv, "-no-user-config");
+    strings_add(argv, "-no-reboot");
+}
+
+static void add_devices(struct strings *argv)
+{
+    OPTION(argv, "-global", "virtio-mmio.force-legacy=false");
+
+    /* A running disk is never durable, only its captures are, so flushes need not reach the store.
+     */
+    OPTION(argv, "-blockdev",
+           "driver=file,node-name=disk,filename=/vm/disk,locking=off,cache.no-flush=on,"
+           "discard=unmap");
+    OPTION(argv, "-device", "virtio-blk-device,drive=disk,serial=root,werror=report");
+    OPTION(argv, "-blockdev",
+           "driver=file,node-name=tools,filename=/vm/tools,locking=off,read-only=on");
+    OPTION(argv, "-device", "virtio-blk-device,drive=tools,serial=tools");
+
+    OPTION(argv, "-chardev", "socket,id=channel,fd=%d", QEMU_FD_CHANNEL);
+    OPTION(argv, "-device", "virtio-serial-device,max_ports=2");
+    OPTION(argv, "-device", "virtserialport,chardev=channel,nr=1,name=agent");
+
+    OPTION(argv, "-netdev", "tap,id=net,fd=%d", QEMU_FD_TAP);
+    OPTION(argv, "-device",
+           "virtio-net-device,netdev=net,mac=02:72:61:6d:65:74,guest_announce=off");
+    OPTION(argv, "-device", "virtio-balloon-device");
+}
+
+static void add_boot(struct strings *argv, const struct host_cpu *cpu)
+{
+    /* Emulated, the timers cannot be calibrated on a busy host, and there is no speculation. */
+    AUTO_FREE char *emulated =
+        xasprintf(" tsc_early_khz=%u tsc=reliable no_timer_check mitigations=off", cpu->khz);
+    OPTION(argv, "-kernel", "/kernel");
+    OPTION(argv, "-initrd", "/initramfs");
+    OPTION(argv, "-append",
+           "console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests init_on_alloc=0%s",
+           cpu->hardware_kvm ? "" : emulated);
+    strings_add(argv, "-S");
+}
+
+void qemu_command_build(struct strings *argv, const char *program, const struct host_cpu *cpu,
+                        const struct machine_spec *spec)
+{
+    strings_add(argv, program);
+    add_machine(argv, cpu, &spec->shape);
+    add_devices(argv);
+    if (spec->boot) {
+        add_boot(argv, cpu);
+    } else {
+        OPTION(argv, "-incoming", "fd:%d", QEMU_FD_DEVICES);
+        OPTION(argv, "-global", "migration.announce-rounds=0");
+    }
+}

@@ -1,0 +1,33 @@
+/* The machine that QEMU is asked for. A snapshot restores only into the machine that it came from.
+ */
+#pragma once
+
+#include "runtime/host.h"
+#include "runtime/runtime.h"
+
+/* Raise this with any change to the devices or their order. */
+#define QEMU_DEVICE_LAYOUT "1"
+
+/*
+ * What QEMU inherits. It is also given the host's ends of its sockets, and never touches them: they
+ * keep the sockets whole while no server runs, and the next server copies them from there.
+ */
+enum qemu_fd {
+    QEMU_FD_STDIN,
+    QEMU_FD_CONSOLE,
+    QEMU_FD_LOG,
+    QEMU_FD_MONITOR,
+    QEMU_FD_MONITOR_HOST,
+    QEMU_FD_CHANNEL,
+    QEMU_FD_CHANNEL_HOST,
+    QEMU_FD_TAP,
+    QEMU_FD_DEVICES, /* a socket, from which an empty machine waits to read its device state */
+    QEMU_FD_COUNT,
+};
+
+/* The value of -cpu, and what it amounts to on this host. */
+const char *qemu_cpu_option(const struct host_cpu *cpu);
+const char *qemu_cpu_identity(const struct host_cpu *cpu);
+
+void qemu_command_build(struct strings *argv, const char *program, const struct host_cpu *cpu,
+                        const struct machine_spec *spec);

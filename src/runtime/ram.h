@@ -1,0 +1,34 @@
+/*
+ * A guest's RAM, from outside its VMM.
+ *
+ * The VMM starts with anonymous RAM, long before anyone knows what it will run. A restore maps the
+ * snapshot's file over it, privately, so guests of one snapshot share each page until they write
+ * it. A capture then needs only the pages that the host's kernel knows to be written.
+ */
+#pragma once
+
+#include "runtime/jail.h"
+#include "store/client.h"
+
+struct ram {
+    const struct jail *jail;
+    uint64_t address; /* in the VMM */
+    uint64_t size;
+    int tracker; /* the number of a userfaultfd in the VMM, or -1 if this kernel has none to give */
+    bool armed;
+    /* False if the kernel's marks were reset for a capture that may never have been stored. */
+    bool marks_complete;
+};
+
+/* Gives a new VMM its tracker. */
+int ram_prepare(struct ram *ram, int64_t deadline, struct error *err);
+
+/* Replaces the RAM of a VMM that has not run yet with a file, named by its path in the jail. */
+int ram_map_file(struct ram *ram, const char *path, int64_t deadline, struct error *err);
+
+/*
+ * Lists the pages written since the last ram_changes_kept(); the caller frees out->ranges. The
+ * guest must be stopped, with no I/O in flight: a direct read fills its pages without marking them.
+ */
+int ram_find_changes(struct ram *ram, struct memory_changes *out, struct error *err);
+void ram_changes_kept(struct ram *ram);

@@ -1,0 +1,92 @@
+/*
+ * Isolation behind one table. A runtime makes machines; nothing above this folder knows which
+ * runtime it has. One thread at a time may use a machine, except for kill().
+ */
+#pragma once
+
+#include "base/json.h"
+#include "base/text.h"
+#include "catalog/records.h"
+#include "store/client.h"
+
+struct runtime_config {
+    const char *run_dir; /* the server's own; it names this server's share of the host too */
+    const char *assets;
+    const char *agent;
+    const char *qemu; /* NULL for the one among the assets */
+};
+
+struct machine_spec {
+    const char *name;
+    struct shape shape;
+    const char *folder; /* a slot of the store: all that the VMM can open */
+    int tap;            /* stays the caller's */
+    bool boot;          /* to be booted from its disk, not restored */
+    bool background;    /* nobody waits for it yet */
+};
+
+struct machine {
+    const struct runtime_ops *ops;
+    int channel; /* a stream socket to the agent */
+};
+
+/* Takes a capture's contents while they are valid. */
+typedef int machine_keep_fn(void *context, struct buffer *devices,
+                            const struct memory_changes *changes, struct error *err);
+
+struct runtime {
+    const struct runtime_ops *ops;
+    struct jails *jails;
+    /* Set by probe(). */
+    json_t *needs;      /* what a snapshot made by this runtime needs to be restored */
+    const char *notice; /* what the operator should know about it */
+};
+
+struct runtime_ops {
+    const char *name;
+
+    /* Checks that machines can be spawned here. Attaching to them needs no probe. */
+    int (*probe)(struct runtime *runtime, struct error *err);
+    void (*close)(struct runtime *runtime);
+
+    /* Starts an empty machine. Its slot need not be bound yet. */
+    struct machine *(*spawn)(struct runtime *runtime, const struct machine_spec *spec,
+                             struct error *err);
+    /* Finds a machine again, from what describe() gave, after the server has restarted. */
+    struct machine *(*attach)(struct runtime *runtime, const json_t *description,
+                              struct error *err);
+    /* A new object. Its member "needs" is that of the runtime which spawned the machine. */
+    json_t *(*describe)(struct machine *machine);
+
+    /* Loads the bound slot's RAM and this device state into an empty machine, and runs it. */
+    int (*restore)(struct machine *machine, const struct buffer *devices, struct error *err);
+    /* Runs a stopped machine, or boots an empty one. One that runs already is fine. */
+    int (*run)(struct machine *machine, struct error *err);
+    /* Nothing may read the channel from before stop() until after the capture. */
+    int (*stop)(struct machine *machine, struct error *err);
+    /* Gives keep() a stopped machine's devices, and the pages written since keep() last succeeded.
+     */
+    int (*capture)(struct machine *machine, machine_keep_fn *keep, void *context,
+                   struct error *err);
+    /* A machine in the background yields the CPU to the others. */
+    void (*set_background)(struct machine *machine, bool background);
+
+    /* Why a machine whose channel has failed is over; appends its last words to detail. */
+    enum end_reason (*autopsy)(struct machine *machine, struct buffer *detail);
+    /* Makes every call on the machine fail soon. Safe from any thread. */
+    void (*kill)(struct machine *machine);
+    /* Ends the machine, waits until the host has its resources back, and frees it. */
+    void (*destroy)(struct machine *machine);
+    /* Frees it and leaves it as it is, for the next server. */
+    void (*detach)(struct machine *machine);
+};
+
+/* Chooses the runtime for this host. */
+struct runtime *runtime_open(const struct runtime_config *config, struct error *err);
+void runtime_close(struct runtime *runtime);
+
+/* Fails, naming the difference, if memory that was captured with these needs cannot run here. */
+int runtime_check_needs(const struct runtime *runtime, const json_t *needs, struct error *err);
+
+/* Ends every machine of this server's folder whose name is not listed. */
+void runtime_sweep(struct runtime *runtime, const struct strings *keep);

@@ -1,9 +1,6 @@
 unit_tests += {
-<<<<<<< Updated upstream
-=======
   'store_formats': files('test_formats.c', 'fixture.c'),
   'store_model': files('test_model.c', 'fixture.c'),
   'store_process': files('test_process.c', 'fixture.c', 'live.c'),
->>>>>>> Stashed changes
   'store_slots': files('test_slots.c', 'fixture.c', 'live.c'),
 }

@@ -29,3 +29,8 @@ const char *buffer_text(const struct buffer *buffer);
 void buffer_free(struct buffer *buffer);
 
 #define AUTO_BUFFER __attribute__((cleanup(buffer_free)))
+
+/* Walks a buffer that holds an array of a type, with a pointer to each element. */
+#define BUFFER_FOREACH(type, each, buffer)                                             \
+    for (__typeof__(type) *each = (void *)(buffer)->data;                              \
+         each && (uint8_t *)each < (buffer)->data + (buffer)->len; each++)

@@ -42,6 +42,11 @@ struct shape {
     uint64_t disk;
 };
 
+static inline bool shape_equal(const struct shape *a, const struct shape *b)
+{
+    return a->cpus == b->cpus && a->memory == b->memory && a->disk == b->disk;
+}
+
 /* What a client chooses for a sandbox. Forks inherit it. The JSON is shared and never changed. */
 struct sandbox_options {
     json_t *metadata; /* an object of strings, or NULL */

@@ -31,7 +31,7 @@ struct machine {
 };
 
 /* Takes a capture's contents while they are valid. */
-typedef int machine_keep_fn(void *context, struct buffer *devices,
+typedef int machine_keep_fn(void *context, const struct buffer *devices,
                             const struct memory_changes *changes, struct error *err);
 
 struct runtime {
@@ -55,7 +55,7 @@ struct runtime_ops {
     /* Finds a machine again, from what describe() gave, after the server has restarted. */
     struct machine *(*attach)(struct runtime *runtime, const json_t *description,
                               struct error *err);
-    /* A new object. Its member "needs" is that of the runtime which spawned the machine. */
+    /* A new object, with its "name", and the "needs" of the runtime that spawned it. */
     json_t *(*describe)(struct machine *machine);
 
     /* Loads the bound slot's RAM and this device state into an empty machine, and runs it. */

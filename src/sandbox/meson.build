@@ -1,4 +1,5 @@
-sources += files()
+sources += files('fleet.c', 'lifecycle.c', 'pool.c', 'recover.c', 'sandbox.c', 'snapshot.c',
+  'upkeep.c', 'vm.c')
 
 # The conversation with the agent.
 sources += files('commands.c', 'errand.c', 'files.c', 'guest.c', 'output_reader.c', 'outputs.c',

@@ -1,4 +1,4 @@
-sources += files()
+sources += files('lists.c', 'sandboxes.c', 'service.c')
 
 # Traffic to sandboxes.
 sources += files('commands.c', 'files.c', 'traffic.c')

@@ -1,1 +1,2 @@
-sources += files()
+sources += files('base.c', 'templates.c')
+libraries += dependency('libcrypto')

@@ -1,0 +1,217 @@
+#include "sandbox/fleet.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "sandbox/internal.h"
+#include "sandbox/pool.h"
+
+#define BAKE_PATIENCE (300 * SECOND)
+
+struct sandbox *sandbox_new(struct fleet *fleet, const struct sandbox_record *record)
+{
+    struct sandbox *sandbox = xcalloc(1, sizeof(*sandbox));
+    sandbox->fleet = fleet;
+    sandbox->holds = 1;
+    if (record) {
+        sandbox_record_copy(&sandbox->record, record);
+        return sandbox;
+    }
+    random_id(sandbox->record.id);
+    random_hex(sandbox->record.token, sizeof(sandbox->record.token));
+    TEXT_COPY(sandbox->record.runtime, fleet->config.runtime->ops->name);
+    sandbox->record.residency = RESIDENCY_STORED;
+    return sandbox;
+}
+
+struct sandbox *sandbox_hold(struct sandbox *sandbox)
+{
+    sandbox->holds++;
+    return sandbox;
+}
+
+void sandbox_release(struct sandbox *sandbox)
+{
+    if (!sandbox || --sandbox->holds > 0)
+        return;
+    /* Only a sandbox that outlives this server still has any of these. */
+    if (sandbox->guest) {
+        guest_end(sandbox->guest);
+        guest_release(sandbox->guest);
+    }
+    vm_detach(sandbox->vm);
+    snapshot_release(sandbox->latest);
+    snapshot_release(sandbox->flushed);
+    sandbox_record_free(&sandbox->record);
+    free(sandbox);
+}
+
+char *sandbox_folder(const struct sandbox *sandbox)
+{
+    return xasprintf("%s/%s", sandbox->fleet->folder, sandbox->record.id);
+}
+
+struct sandbox *sandbox_start(struct fleet *fleet, struct snapshot *snapshot, bool background,
+                              struct error *err)
+{
+    struct sandbox *sandbox = sandbox_new(fleet, NULL);
+    sandbox->background = background;
+    if (lifecycle_assign(sandbox, snapshot, err) < 0 ||
+        lifecycle_move(sandbox, RESIDENCY_RUNNING, err) < 0)
+        sandbox_discard(take_pointer(&sandbox));
+    return sandbox;
+}
+
+void sandbox_discard(struct sandbox *sandbox)
+{
+    lifecycle_end(sandbox, END_KILLED, NULL);
+    sandbox_release(sandbox);
+}
+
+void fleet_add(struct fleet *fleet, struct sandbox *sandbox)
+{
+    {
+        LOCK(&sandbox->lock);
+        sandbox->enrolled = true;
+    }
+    {
+        LOCK(&fleet->lock);
+        map_put(&fleet->sandboxes, sandbox->record.id, sandbox_hold(sandbox));
+    }
+    LOCK(&sandbox->lock);
+    upkeep_plan(sandbox);
+}
+
+void fleet_remove(struct fleet *fleet, struct sandbox *sandbox)
+{
+    agenda_cancel(fleet->chores, sandbox->record.id);
+    agenda_cancel(fleet->flushes, sandbox->record.id);
+    AUTO_SANDBOX struct sandbox *entry = NULL;
+    LOCK(&fleet->lock);
+    entry = map_remove(&fleet->sandboxes, sandbox->record.id);
+}
+
+struct sandbox *fleet_find(struct fleet *fleet, const char *id)
+{
+    LOCK(&fleet->lock);
+    struct sandbox *sandbox = map_get(&fleet->sandboxes, id);
+    return sandbox ? sandbox_hold(sandbox) : NULL;
+}
+
+struct round {
+    void **sandboxes;
+    void (*visit)(void *context, struct sandbox *sandbox);
+    void *context;
+};
+
+static void visit_one(void *pointer, size_t index)
+{
+    struct round *round = pointer;
+    AUTO_SANDBOX struct sandbox *sandbox = round->sandboxes[index];
+    round->visit(round->context, sandbox);
+}
+
+void fleet_each(struct fleet *fleet, size_t width,
+                void (*visit)(void *context, struct sandbox *sandbox), void *context)
+{
+    AUTO_FREE void **sandboxes = NULL;
+    size_t count;
+    {
+        LOCK(&fleet->lock);
+        sandboxes = map_values(&fleet->sandboxes);
+        count = fleet->sandboxes.count;
+        for (size_t i = 0; i < count; i++)
+            sandbox_hold(sandboxes[i]);
+    }
+    thread_for_each(count, width, visit_one, &(struct round){ sandboxes, visit, context });
+}
+
+int fleet_recall(struct fleet *fleet, const char *id, struct sandbox_record *out, struct error *err)
+{
+    AUTO_SANDBOX struct sandbox *sandbox = fleet_find(fleet, id);
+    if (!sandbox)
+        return catalog_get_sandbox(fleet->config.catalog, id, out, err);
+    sandbox_describe(sandbox, out);
+    return 0;
+}
+
+struct fleet *fleet_open(const struct fleet_config *config, struct error *err)
+{
+    struct fleet *fleet = xcalloc(1, sizeof(*fleet));
+    fleet->config = *config;
+    fleet->folder = xasprintf("%s/sandboxes", config->data_dir);
+    fleet->pool = pool_new(fleet);
+    fleet->chores = agenda_new(fleet);
+    fleet->flushes = agenda_new(fleet);
+    fleet->stop_watching = -1;
+    if (make_folders(fleet->folder, 0700, err) < 0 || recover_fleet(fleet, err) < 0) {
+        fleet_close(fleet);
+        return NULL;
+    }
+    return fleet;
+}
+
+int fleet_keep_warm(struct fleet *fleet, struct snapshot *snapshot, struct error *err)
+{
+    return pool_start(fleet->pool, snapshot, err);
+}
+
+struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const char *script,
+                            struct error *err)
+{
+    struct sandbox *sandbox = sandbox_start(fleet, disk, false, err);
+    if (!sandbox)
+        return NULL;
+    struct snapshot *baked = NULL;
+    int64_t deadline = deadline_in(BAKE_PATIENCE);
+    /* Synced, or every child would write the same dirty pages to its own disk. */
+    if (guest_exercise(sandbox->guest, script, deadline, err) == 0 &&
+        guest_sync(sandbox->guest, deadline, err) == 0 &&
+        lifecycle_move(sandbox, RESIDENCY_PARKED, err) == 0)
+        baked = snapshot_hold(sandbox->latest);
+    sandbox_discard(sandbox);
+    return baked;
+}
+
+static void halt_one(void *context, struct sandbox *sandbox)
+{
+    struct guest *guest;
+    {
+        int64_t deadline = deadline_in(60 * SECOND);
+        LOCK(&sandbox->lock);
+        while (sandbox->busy && condition_wait(&sandbox->turn_ended, &sandbox->lock, deadline))
+            continue;
+        if (!sandbox->guest)
+            return;
+        guest = guest_hold(sandbox->guest);
+    }
+    guest_end(guest);
+    guest_release(guest);
+}
+
+void fleet_halt(struct fleet *fleet)
+{
+    if (atomic_exchange(&fleet->halted, true))
+        return;
+    upkeep_stop(fleet);
+    pool_stop(fleet->pool);
+    fleet_each(fleet, 1, halt_one, NULL);
+}
+
+static void forget_one(void *fleet, struct sandbox *sandbox)
+{
+    fleet_remove(fleet, sandbox);
+}
+
+void fleet_close(struct fleet *fleet)
+{
+    if (!fleet)
+        return;
+    fleet_halt(fleet);
+    snapshots_keep_all(fleet->config.snapshots);
+    fleet_each(fleet, 1, forget_one, fleet);
+    pool_free(fleet->pool);
+    agenda_free(fleet->chores);
+    agenda_free(fleet->flushes);
+    free(fleet->folder);
+    free(fleet);
+}

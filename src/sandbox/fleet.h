@@ -1,0 +1,54 @@
+/* All the sandboxes of this node. */
+#pragma once
+
+#include "catalog/catalog.h"
+#include "runtime/runtime.h"
+#include "sandbox/snapshot.h"
+
+struct fleet;
+
+struct fleet_config {
+    const char *data_dir;
+    struct catalog *catalog;
+    struct store *store;
+    struct runtime *runtime;
+    struct snapshots *snapshots;
+    int64_t store_after; /* how long a sandbox stays parked */
+    bool sync;           /* a capture that is kept is flushed before its call returns */
+    unsigned pool_size;
+    unsigned pool_spares;
+};
+
+/* Takes over what the last server left: sandboxes go on, and whatever belongs to none is removed. */
+struct fleet *fleet_open(const struct fleet_config *config, struct error *err);
+
+/* Starts the upkeep: deadlines, storing what is parked, flushing, and watching the store. */
+int fleet_start(struct fleet *fleet, struct error *err);
+
+/* Keeps guests of this snapshot ready from now on. Returns when the first is. Call it once. */
+int fleet_keep_warm(struct fleet *fleet, struct snapshot *snapshot, struct error *err);
+
+/* Boots a snapshot's disk, runs a script in it, and gives a new snapshot with the memory too. */
+struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const char *script,
+                            struct error *err);
+
+/* Makes a snapshot and the catalog survive power loss: soon, or now if wait or store.sync is set. */
+int fleet_flush(struct fleet *fleet, struct snapshot *snapshot, bool wait, struct error *err);
+
+/* Stores and flushes every sandbox. One that cannot be stored is left as it is, and is an error. */
+int fleet_store_all(struct fleet *fleet, struct error *err);
+
+/* Stops the upkeep and the pools, and makes every call on a sandbox fail. The guests run on. */
+void fleet_halt(struct fleet *fleet);
+void fleet_close(struct fleet *fleet);
+
+/* Gives a hold on a live sandbox, or NULL. */
+struct sandbox *fleet_find(struct fleet *fleet, const char *id);
+
+/* Calls visit() for each live sandbox, on up to width threads, with no lock held. */
+void fleet_each(struct fleet *fleet, size_t width, void (*visit)(void *context, struct sandbox *sandbox),
+                void *context);
+
+/* The record of a sandbox, live or lately ended. */
+int fleet_recall(struct fleet *fleet, const char *id, struct sandbox_record *out,
+                 struct error *err);

@@ -1,0 +1,118 @@
+/*
+ * What the files of this folder share.
+ *
+ * A sandbox changes only during a *turn*, and one thread has the turn at a time. A turn is not a
+ * mutex: it is held across I/O, and waiting for it has a deadline. Its holder reads the sandbox
+ * freely and takes the lock to write; everyone else takes the lock to read.
+ *
+ * Order of locks: sandbox, then agenda, snapshots or pool. The fleet's lock is taken alone.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/agenda.h"
+#include "base/clock.h"
+#include "base/map.h"
+#include "base/thread.h"
+#include "sandbox/fleet.h"
+#include "sandbox/guest.h"
+#include "sandbox/sandbox.h"
+#include "sandbox/vm.h"
+
+struct fleet {
+    struct fleet_config config;
+    char *folder; /* holds a folder for each sandbox's output */
+    struct pool *pool;
+    struct agenda *chores;  /* short work on sandboxes */
+    struct agenda *flushes; /* work that waits for the disk */
+    atomic_bool halted;
+
+    atomic_uint store_generation; /* changes when the store dies */
+    int stop_watching;            /* an eventfd, once the store is being watched */
+    pthread_t store_watcher;
+
+    pthread_mutex_t lock; /* sandboxes */
+    struct map sandboxes; /* each entry is a hold */
+};
+
+struct sandbox {
+    struct fleet *fleet;
+    atomic_uint holds;
+    bool enrolled; /* in the fleet and the catalog; until then only its maker knows it */
+    bool background;
+
+    pthread_mutex_t lock; /* all below */
+    pthread_cond_t turn_ended;
+    bool busy;   /* someone has the turn */
+    atomic_bool doomed; /* a kill is waiting for the turn */
+    bool lost;   /* the channel to the agent has failed */
+    unsigned visits;
+    int64_t parked_at;
+
+    struct sandbox_record record;
+    struct vm *vm;            /* NULL while it is stored */
+    struct guest *guest;      /* NULL once it is stored and has no visits */
+    struct snapshot *latest;  /* record.snapshot */
+    struct snapshot *flushed; /* record.flushed */
+};
+
+/* fleet.c */
+
+/* A stored sandbox with nothing to restore yet. It takes a copy of the record, or a new identity. */
+struct sandbox *sandbox_new(struct fleet *fleet, const struct sandbox_record *record);
+
+/* A new sandbox, running but not enrolled. It is either enrolled or discarded. */
+struct sandbox *sandbox_start(struct fleet *fleet, struct snapshot *snapshot, bool background,
+                              struct error *err);
+void sandbox_discard(struct sandbox *sandbox);
+
+void fleet_add(struct fleet *fleet, struct sandbox *sandbox);
+void fleet_remove(struct fleet *fleet, struct sandbox *sandbox);
+char *sandbox_folder(const struct sandbox *sandbox);
+
+/* recover.c */
+
+int recover_fleet(struct fleet *fleet, struct error *err);
+
+/* lifecycle.c. Everything but taking the turn needs the turn, or a sandbox not yet enrolled. */
+
+/* Gives the sandbox, or NULL if it has ended or stays busy for too long. */
+struct sandbox *turn_take(struct sandbox *sandbox, struct error *err);
+void turn_end(struct sandbox **turn);
+
+#define AUTO_TURN __attribute__((cleanup(turn_end)))
+
+/* Writes the record to the catalog. */
+int lifecycle_save(struct sandbox *sandbox, struct error *err);
+
+/* Goes to a residency by the steps of the table. Only a step that runs the guest saves. */
+int lifecycle_move(struct sandbox *sandbox, enum residency target, struct error *err);
+
+/* Captures a running sandbox, which runs on. */
+struct snapshot *lifecycle_capture(struct sandbox *sandbox, bool disk_only, struct error *err);
+
+/* Makes a snapshot the sandbox's newest capture; NULL for none. */
+void lifecycle_remember(struct sandbox *sandbox, struct snapshot *snapshot, bool disk_only);
+
+/* Discards whatever the sandbox is, and leaves it stored as the snapshot. */
+int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, struct error *err);
+
+int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err);
+
+/* Takes up the guest of a VM that an earlier server left running. */
+void lifecycle_reattach(struct sandbox *sandbox);
+
+/* Ends a sandbox whose channel has failed, with the reason that its machine gives. */
+void lifecycle_end_lost(struct sandbox *sandbox);
+void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *detail);
+
+/* upkeep.c */
+
+/* With the sandbox's lock held: puts what next falls due for it on the agendas. */
+void upkeep_plan(struct sandbox *sandbox);
+void upkeep_catalog_changed(struct fleet *fleet);
+
+/* Without the turn: makes its newest capture survive power loss. */
+int upkeep_flush(struct sandbox *sandbox, struct error *err);
+void upkeep_stop(struct fleet *fleet);

@@ -1,0 +1,375 @@
+/*
+ * The state machine. There is one way down, freeze(), and one way up, restore(): a new sandbox is
+ * born stored as its template's snapshot, and a rollback makes an old one so again.
+ *
+ * What the catalog says is never ahead of the guest on the way down, nor behind it on the way up.
+ * So after a crash a sandbox that is recorded as captured has not run since its capture.
+ */
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "sandbox/internal.h"
+#include "sandbox/pool.h"
+
+/* Both under the 60 s that an SDK waits for an answer. */
+#define TURN_PATIENCE (50 * SECOND)
+#define AGENT_PATIENCE (45 * SECOND)
+#define BOOT_PATIENCE (180 * SECOND)
+
+struct sandbox *turn_take(struct sandbox *sandbox, struct error *err)
+{
+    int64_t deadline = deadline_in(TURN_PATIENCE);
+    LOCK(&sandbox->lock);
+    while (sandbox->busy && condition_wait(&sandbox->turn_ended, &sandbox->lock, deadline))
+        continue;
+
+    const char *id = sandbox->record.id;
+    if (sandbox->record.residency == RESIDENCY_ENDED) {
+        error_set(err, ERROR_NOT_FOUND, "sandbox \"%s\" was not found", id);
+    } else if (sandbox->busy) {
+        error_set(err, ERROR_CONFLICT, "sandbox \"%s\" is still changing state", id);
+    } else if (sandbox->fleet->halted) {
+        error_set(err, ERROR_CONFLICT, "the server is stopping");
+    } else {
+        sandbox->busy = true;
+        return sandbox;
+    }
+    return NULL;
+}
+
+void turn_end(struct sandbox **turn)
+{
+    struct sandbox *sandbox = take_pointer(turn);
+    if (!sandbox)
+        return;
+    LOCK(&sandbox->lock);
+    sandbox->busy = false;
+    upkeep_plan(sandbox);
+    pthread_cond_broadcast(&sandbox->turn_ended);
+}
+
+int lifecycle_save(struct sandbox *sandbox, struct error *err)
+{
+    if (!sandbox->enrolled)
+        return 0;
+    upkeep_catalog_changed(sandbox->fleet);
+    return catalog_put_sandbox(sandbox->fleet->config.catalog, &sandbox->record, err);
+}
+
+/* Destroys the VM that it had, if this is another. */
+static void set_residency(struct sandbox *sandbox, enum residency residency, struct vm *vm)
+{
+    struct vm *old = sandbox->vm;
+    if (old != vm && sandbox->guest)
+        guest_suspend(sandbox->guest);
+    {
+        LOCK(&sandbox->lock);
+        sandbox->record.residency = residency;
+        sandbox->vm = vm;
+        sandbox->lost = false;
+        sandbox->parked_at = clock_now();
+        json_decref(sandbox->record.machine);
+        sandbox->record.machine = vm ? json_incref(vm->description) : NULL;
+    }
+    if (old != vm)
+        vm_destroy(old);
+}
+
+/* With saved NULL, keeps the guest that it has or takes up its folder; see guest_open(). */
+static int open_guest(struct sandbox *sandbox, const struct buffer *saved, struct error *err)
+{
+    struct guest *old = sandbox->guest;
+    if (old && !saved)
+        return 0;
+    if (old)
+        guest_end(old);
+    AUTO_FREE char *folder = sandbox_folder(sandbox);
+    struct guest *guest = guest_open(folder, saved, err);
+    {
+        LOCK(&sandbox->lock);
+        sandbox->guest = guest;
+    }
+    if (old)
+        guest_release(old);
+    return guest ? 0 : -1;
+}
+
+static void channel_lost(void *context)
+{
+    struct sandbox *sandbox = context;
+    LOCK(&sandbox->lock);
+    sandbox->lost = true;
+    upkeep_plan(sandbox);
+}
+
+static int greet(struct sandbox *sandbox, int64_t patience, struct error *err)
+{
+    if (guest_connect(sandbox->guest, sandbox->vm->machine->channel, sandbox->record.id,
+                      channel_lost, sandbox, deadline_in(patience), err) < 0)
+        return error_wrap(err, "reach the guest's agent");
+    return 0;
+}
+
+static int run_and_greet(struct sandbox *sandbox, struct error *err)
+{
+    struct machine *machine = sandbox->vm->machine;
+    if (open_guest(sandbox, NULL, err) < 0 || machine->ops->run(machine, err) < 0)
+        return -1;
+    return greet(sandbox, AGENT_PATIENCE, err);
+}
+
+void lifecycle_reattach(struct sandbox *sandbox)
+{
+    struct error err;
+    if (run_and_greet(sandbox, &err) == 0)
+        return;
+    if (!sandbox->doomed)
+        log_warn("sandbox %s: %s", sandbox->record.id, err.message);
+    lifecycle_end_lost(sandbox);
+}
+
+/* Leaves the guest stopped, unless it fails: then it runs on. */
+static struct snapshot *freeze(struct sandbox *sandbox, bool disk_only, struct error *err)
+{
+    if (disk_only && guest_sync(sandbox->guest, deadline_in(AGENT_PATIENCE), err) < 0)
+        return NULL;
+
+    struct machine *machine = sandbox->vm->machine;
+    struct snapshot *snapshot = NULL;
+    AUTO_BUFFER struct buffer streams = { 0 };
+    guest_suspend(sandbox->guest);
+    if (machine->ops->stop(machine, err) == 0 &&
+        (disk_only || guest_save(sandbox->guest, &streams, err) == 0))
+        snapshot = vm_capture(sandbox->vm, disk_only, &streams, err);
+    if (!snapshot) {
+        error_wrap(err, "capture the sandbox");
+        lifecycle_reattach(sandbox);
+    }
+    return snapshot;
+}
+
+struct snapshot *lifecycle_capture(struct sandbox *sandbox, bool disk_only, struct error *err)
+{
+    struct snapshot *snapshot = freeze(sandbox, disk_only, err);
+    if (snapshot)
+        lifecycle_reattach(sandbox);
+    return snapshot;
+}
+
+void lifecycle_remember(struct sandbox *sandbox, struct snapshot *snapshot, bool disk_only)
+{
+    AUTO_SNAPSHOT struct snapshot *old = sandbox->latest;
+    LOCK(&sandbox->lock);
+    sandbox->latest = snapshot_hold(snapshot);
+    sandbox->record.disk_only = disk_only;
+    TEXT_COPY(sandbox->record.snapshot, snapshot ? snapshot->id : "");
+}
+
+static int park_as(struct sandbox *sandbox, bool disk_only, struct error *err)
+{
+    AUTO_SNAPSHOT struct snapshot *snapshot = freeze(sandbox, disk_only, err);
+    if (!snapshot)
+        return -1;
+    lifecycle_remember(sandbox, snapshot, disk_only);
+    set_residency(sandbox, RESIDENCY_PARKED, sandbox->vm);
+    return 0;
+}
+
+static int park(struct sandbox *sandbox, struct error *err)
+{
+    return park_as(sandbox, false, err);
+}
+
+static int evict(struct sandbox *sandbox, struct error *err)
+{
+    set_residency(sandbox, RESIDENCY_STORED, NULL);
+    return 0;
+}
+
+/* A parked VM is only a quicker way to its capture. If it fails, the table goes the slow way. */
+static int unpark(struct sandbox *sandbox, struct error *err)
+{
+    if (vm_orphaned(sandbox->vm) || sandbox->record.disk_only)
+        return evict(sandbox, err);
+    set_residency(sandbox, RESIDENCY_RUNNING, sandbox->vm);
+    if (lifecycle_save(sandbox, err) < 0) {
+        set_residency(sandbox, RESIDENCY_PARKED, sandbox->vm);
+        return -1;
+    }
+    if (run_and_greet(sandbox, err) == 0)
+        return 0;
+    if (!sandbox->doomed)
+        log_warn("sandbox %s will be restored instead: %s", sandbox->record.id, err->message);
+    return evict(sandbox, err);
+}
+
+static int restore_into(struct sandbox *sandbox, struct vm *vm, const struct buffer *devices,
+                        struct error *err)
+{
+    set_residency(sandbox, RESIDENCY_RUNNING, vm);
+    if (vm_load(vm, sandbox->latest, devices, err) == 0 && lifecycle_save(sandbox, err) == 0 &&
+        greet(sandbox, devices ? AGENT_PATIENCE : BOOT_PATIENCE, err) == 0)
+        return 0;
+    if (!devices) {
+        AUTO_BUFFER struct buffer detail = { 0 };
+        guest_suspend(sandbox->guest);
+        vm->machine->ops->autopsy(vm->machine, &detail);
+        error_set(err, ERROR_INTERNAL, "boot the guest: %s: %s", err->message,
+                  buffer_text(&detail));
+    }
+    evict(sandbox, err);
+    return -1;
+}
+
+static int restore(struct sandbox *sandbox, struct error *err)
+{
+    struct fleet *fleet = sandbox->fleet;
+    bool boot = sandbox->record.disk_only;
+    AUTO_CONTENTS struct snapshot_contents contents = { 0 };
+    if (snapshot_read(sandbox->latest, &contents, err) < 0 ||
+        (!boot && runtime_check_needs(fleet->config.runtime, contents.needs, err) < 0) ||
+        open_guest(sandbox, boot ? &(struct buffer){ 0 } : NULL, err) < 0)
+        return -1;
+
+    const struct buffer *devices = boot ? NULL : &contents.parts.devices;
+    enum vm_flags flags = (boot ? VM_BOOT : 0) | (sandbox->background ? VM_BACKGROUND : 0);
+    /* A spare may have died while it waited, so its failure is not the snapshot's. */
+    struct vm *vm = flags ? NULL : pool_take_spare(fleet->pool, &contents.shape);
+    if (vm && restore_into(sandbox, vm, devices, err) == 0)
+        return 0;
+    if (vm && (sandbox->doomed || err->kind == ERROR_TIMEOUT))
+        return -1;
+    vm = vm_spawn(fleet, &contents.shape, flags, err);
+    return vm ? restore_into(sandbox, vm, devices, err) : -1;
+}
+
+/* The next step from a residency towards another. Any of them can end, by lifecycle_end(). */
+static int (*const steps[RESIDENCY_ENDED][RESIDENCY_ENDED])(struct sandbox *, struct error *) = {
+    [RESIDENCY_RUNNING] = { [RESIDENCY_PARKED] = park, [RESIDENCY_STORED] = park },
+    [RESIDENCY_PARKED] = { [RESIDENCY_RUNNING] = unpark, [RESIDENCY_STORED] = evict },
+    [RESIDENCY_STORED] = { [RESIDENCY_RUNNING] = restore, [RESIDENCY_PARKED] = restore },
+};
+
+int lifecycle_move(struct sandbox *sandbox, enum residency target, struct error *err)
+{
+    int result = 0;
+    for (enum residency now; result == 0 && (now = sandbox->record.residency) != target;) {
+        if (now == RESIDENCY_ENDED || sandbox->doomed)
+            return error_set(err, ERROR_NOT_FOUND, "sandbox \"%s\" has ended", sandbox->record.id);
+        result = steps[now][target](sandbox, err);
+    }
+    if (result < 0 && sandbox->doomed)
+        return error_set(err, ERROR_NOT_FOUND, "sandbox \"%s\" was killed", sandbox->record.id);
+    return result;
+}
+
+int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, struct error *err)
+{
+    struct shape *shape = &sandbox->record.shape;
+    AUTO_CONTENTS struct snapshot_contents contents = { 0 };
+    if (snapshot_read(snapshot, &contents, err) < 0 ||
+        (contents.needs &&
+         runtime_check_needs(sandbox->fleet->config.runtime, contents.needs, err) < 0))
+        return -1;
+    if (!sandbox->enrolled)
+        *shape = contents.shape;
+    else if (!shape_equal(shape, &contents.shape))
+        return error_set(err, ERROR_INVALID,
+                         "the snapshot's CPUs, memory or disk differ from the sandbox's");
+
+    evict(sandbox, err);
+    lifecycle_remember(sandbox, snapshot, !contents.needs);
+    if (open_guest(sandbox, &contents.parts.host, err) == 0 && lifecycle_save(sandbox, err) == 0)
+        return 0;
+    lifecycle_end(sandbox, END_HOST_FAULT, err->message);
+    return -1;
+}
+
+static void set_paused(struct sandbox *sandbox, bool paused)
+{
+    LOCK(&sandbox->lock);
+    sandbox->record.paused = paused;
+}
+
+int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
+{
+    /* Only a running guest can write out its dirty pages. */
+    if (disk_only && lifecycle_move(sandbox, RESIDENCY_RUNNING, err) < 0)
+        return -1;
+    bool was_running = sandbox->record.residency == RESIDENCY_RUNNING;
+    if (was_running && park_as(sandbox, disk_only, err) < 0)
+        return -1;
+
+    set_paused(sandbox, true);
+    if (lifecycle_save(sandbox, err) < 0) {
+        set_paused(sandbox, false);
+        if (was_running) {
+            set_residency(sandbox, RESIDENCY_RUNNING, sandbox->vm);
+            lifecycle_reattach(sandbox);
+        }
+        return -1;
+    }
+    /* The next server finds a parked sandbox without its VM to be stored, so this needs no save. */
+    if (disk_only || sandbox->fleet->config.store_after == 0)
+        evict(sandbox, err);
+    return 0;
+}
+
+void lifecycle_end_lost(struct sandbox *sandbox)
+{
+    if (vm_orphaned(sandbox->vm)) {
+        lifecycle_end(sandbox, END_HOST_FAULT, "the store died while it was running");
+        return;
+    }
+    if (sandbox->guest)
+        guest_suspend(sandbox->guest);
+    struct machine *machine = sandbox->vm->machine;
+    AUTO_BUFFER struct buffer detail = { 0 };
+    enum end_reason reason = machine->ops->autopsy(machine, &detail);
+    lifecycle_end(sandbox, reason, buffer_text(&detail));
+}
+
+void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *detail)
+{
+    struct sandbox_record *record = &sandbox->record;
+    if (record->residency == RESIDENCY_ENDED)
+        return;
+
+    struct vm *vm = sandbox->vm;
+    struct guest *guest = sandbox->guest;
+    AUTO_SNAPSHOT struct snapshot *latest = sandbox->latest;
+    AUTO_SNAPSHOT struct snapshot *flushed = sandbox->flushed;
+    {
+        LOCK(&sandbox->lock);
+        sandbox->vm = NULL;
+        sandbox->guest = NULL;
+        sandbox->latest = sandbox->flushed = NULL;
+        record->residency = RESIDENCY_ENDED;
+        record->end_at = clock_wall();
+        record->end_reason = sandbox->doomed ? END_KILLED : reason;
+        record->end_detail = detail && !sandbox->doomed ? xstrdup(detail) : NULL;
+        *record->snapshot = *record->flushed = '\0';
+        json_decref(take_pointer(&record->machine));
+        json_decref(take_pointer(&record->options.env));
+    }
+
+    struct error err;
+    if (lifecycle_save(sandbox, &err) < 0)
+        log_warn("the end of sandbox %s is not recorded: %s", record->id, err.message);
+    if (sandbox->enrolled)
+        log_write(record->end_detail ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG, "sandbox %s ended: %s%s%s",
+                  record->id, end_reason_name(record->end_reason), record->end_detail ? ": " : "",
+                  record->end_detail ?: "");
+
+    /* A client whose stream is cut asks why at once, so the record had to change first. */
+    if (guest) {
+        guest_end(guest);
+        guest_release(guest);
+    }
+    vm_destroy(vm);
+    AUTO_FREE char *folder = sandbox_folder(sandbox);
+    if (remove_tree(folder, &err) < 0)
+        log_warn("%s", err.message);
+    if (sandbox->enrolled)
+        fleet_remove(sandbox->fleet, sandbox);
+}

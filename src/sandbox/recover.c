@@ -1,0 +1,135 @@
+/* A new server rebuilds the fleet from the catalog, the store and the VMMs that are still there. */
+#include <dirent.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "sandbox/internal.h"
+
+#define RECOVERY_THREADS 16
+
+struct recovery {
+    struct fleet *fleet;
+    struct strings slots;    /* what the store has */
+    struct strings machines; /* what sandboxes have claimed */
+};
+
+static void load(void *context, const struct sandbox_record *record)
+{
+    struct fleet *fleet = context;
+    AUTO_SANDBOX struct sandbox *sandbox = sandbox_new(fleet, record);
+    sandbox->busy = true; /* its turn is ours until it has been looked at */
+    sandbox->latest = snapshot_find(fleet->config.snapshots, record->snapshot);
+    sandbox->flushed = snapshot_find(fleet->config.snapshots, record->flushed);
+    if (!sandbox->latest)
+        *sandbox->record.snapshot = '\0';
+    if (!sandbox->flushed)
+        *sandbox->record.flushed = '\0';
+    fleet_add(fleet, sandbox);
+}
+
+/* Going back to an older capture is for the owner to choose, so it is left as a snapshot. */
+static void end_and_bequeath(struct sandbox *sandbox, const char *cause)
+{
+    struct snapshot *kept = sandbox->latest ?: sandbox->flushed;
+    struct template_record heir = { .tag = "default",
+                                    .env = sandbox->record.options.env,
+                                    .created_at = clock_wall() };
+    random_id(heir.id);
+    TEXT_COPY(heir.snapshot, kept ? kept->id : "");
+    TEXT_COPY(heir.sandbox_id, sandbox->record.id);
+
+    struct error err;
+    AUTO_BUFFER struct buffer detail = { 0 };
+    buffer_append_text(&detail, cause);
+    if (kept && catalog_put_template(sandbox->fleet->config.catalog, &heir, &err) == 0)
+        buffer_printf(&detail, "; its last whole capture is kept as snapshot %s", heir.id);
+    lifecycle_end(sandbox, END_HOST_FAULT, buffer_text(&detail));
+}
+
+static void recover_sandbox(void *context, struct sandbox *sandbox)
+{
+    const struct recovery *recovery = context;
+    struct sandbox_record *record = &sandbox->record;
+    AUTO_TURN struct sandbox *turn = sandbox;
+    struct error err;
+    if (record->residency != RESIDENCY_STORED)
+        sandbox->vm = vm_attach(sandbox->fleet, record, &recovery->slots, &err);
+    sandbox->parked_at = clock_now();
+
+    if (record->residency == RESIDENCY_RUNNING) {
+        if (sandbox->vm)
+            lifecycle_reattach(sandbox);
+        else
+            end_and_bequeath(sandbox, err.message);
+    } else if (!sandbox->latest) {
+        end_and_bequeath(sandbox, "its capture was torn by a power loss, or is damaged");
+    } else if (!sandbox->vm) {
+        record->residency = RESIDENCY_STORED;
+        json_decref(take_pointer(&record->machine));
+    }
+}
+
+static void claim_machine(void *context, struct sandbox *sandbox)
+{
+    struct recovery *recovery = context;
+    if (sandbox->vm)
+        strings_add(&recovery->machines, sandbox->vm->name);
+}
+
+static int sweep_slots(const struct recovery *recovery, struct error *err)
+{
+    for (size_t i = 0; i < recovery->slots.count; i++) {
+        const char *slot = recovery->slots.items[i];
+        if (!strings_contain(&recovery->machines, slot) &&
+            store_slot_close(recovery->fleet->config.store, slot, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static void sweep_folders(struct fleet *fleet)
+{
+    DIR *folder = opendir(fleet->folder);
+    if (!folder)
+        return;
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        AUTO_SANDBOX struct sandbox *owner = fleet_find(fleet, entry->d_name);
+        AUTO_FREE char *path = xasprintf("%s/%s", fleet->folder, entry->d_name);
+        struct error err;
+        if (!owner && entry->d_name[0] != '.' && remove_tree(path, &err) < 0)
+            log_warn("%s", err.message);
+    }
+    closedir(folder);
+}
+
+static void give_up_turn(void *context, struct sandbox *sandbox)
+{
+    sandbox->busy = false;
+}
+
+static int recover(struct recovery *recovery, struct error *err)
+{
+    struct fleet *fleet = recovery->fleet;
+    if (store_list_slots(fleet->config.store, &recovery->slots, err) < 0)
+        return -1;
+    if (catalog_each_live_sandbox(fleet->config.catalog, load, fleet, err) < 0) {
+        fleet_each(fleet, 1, give_up_turn, NULL);
+        return -1;
+    }
+    fleet_each(fleet, RECOVERY_THREADS, recover_sandbox, recovery);
+
+    fleet_each(fleet, 1, claim_machine, recovery);
+    runtime_sweep(fleet->config.runtime, &recovery->machines);
+    sweep_folders(fleet);
+    return sweep_slots(recovery, err);
+}
+
+int recover_fleet(struct fleet *fleet, struct error *err)
+{
+    struct recovery recovery = { .fleet = fleet };
+    int result = recover(&recovery, err);
+    strings_free(&recovery.slots);
+    strings_free(&recovery.machines);
+    return result;
+}

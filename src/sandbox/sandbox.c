@@ -1,0 +1,272 @@
+#include "sandbox/sandbox.h"
+
+#include "base/memory.h"
+#include "sandbox/internal.h"
+#include "sandbox/pool.h"
+
+#define DEFAULT_USER "user"
+#define LEAST_AUTO_RESUME_TIMEOUT (300 * SECOND)
+
+void sandbox_describe(struct sandbox *sandbox, struct sandbox_record *out)
+{
+    LOCK(&sandbox->lock);
+    sandbox_record_copy(out, &sandbox->record);
+}
+
+const char *sandbox_token(const struct sandbox *sandbox)
+{
+    return sandbox->record.token;
+}
+
+bool sandbox_is_running(struct sandbox *sandbox)
+{
+    LOCK(&sandbox->lock);
+    return sandbox->record.residency != RESIDENCY_ENDED && !sandbox->record.paused;
+}
+
+static void grant(struct sandbox *sandbox, int64_t timeout)
+{
+    LOCK(&sandbox->lock);
+    sandbox->record.timeout = timeout;
+    sandbox->record.end_at = clock_wall() + timeout;
+}
+
+static struct sandbox *start_warm(struct fleet *fleet, struct snapshot *snapshot)
+{
+    struct error ignored; /* a cold start will either work or give the cause */
+    struct sandbox *sandbox = pool_take_warm(fleet->pool, snapshot);
+    if (sandbox && lifecycle_move(sandbox, RESIDENCY_RUNNING, &ignored) < 0)
+        sandbox_discard(take_pointer(&sandbox));
+    return sandbox;
+}
+
+static int enroll(struct sandbox *sandbox, const struct sandbox_origin *origin, struct error *err)
+{
+    struct sandbox_record *record = &sandbox->record;
+    lifecycle_remember(sandbox, NULL, false);
+    grant(sandbox, origin->timeout);
+    {
+        LOCK(&sandbox->lock);
+        TEXT_COPY(record->template_id, origin->template_id);
+        TEXT_COPY(record->alias, origin->alias);
+        TEXT_COPY(record->parent_id, origin->parent_id);
+        sandbox_options_copy(&record->options, origin->options);
+        record->started_at = record->end_at - origin->timeout;
+    }
+    if (catalog_put_sandbox(sandbox->fleet->config.catalog, record, err) < 0)
+        return -1;
+    upkeep_catalog_changed(sandbox->fleet);
+    fleet_add(sandbox->fleet, sandbox);
+    return 0;
+}
+
+struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
+                               const struct sandbox_origin *origin, struct error *err)
+{
+    pool_start_began(fleet->pool);
+    struct sandbox *sandbox = start_warm(fleet, snapshot) ?: sandbox_start(fleet, snapshot, false, err);
+    if (sandbox && enroll(sandbox, origin, err) < 0)
+        sandbox_discard(take_pointer(&sandbox));
+    pool_start_ended(fleet->pool);
+    return sandbox;
+}
+
+/* A sandbox that a failed start leaves stored is recorded as such, whatever the start had saved. */
+static int wake(struct sandbox *sandbox, bool paused_on_failure, struct error *err)
+{
+    pool_start_began(sandbox->fleet->pool);
+    int result = lifecycle_move(sandbox, RESIDENCY_RUNNING, err);
+    pool_start_ended(sandbox->fleet->pool);
+    if (result < 0) {
+        {
+            LOCK(&sandbox->lock);
+            sandbox->record.paused = paused_on_failure;
+        }
+        struct error ignored; /* the first failure is the one to tell */
+        lifecycle_save(sandbox, &ignored);
+    }
+    return result;
+}
+
+static struct snapshot *capture(struct sandbox *sandbox, enum capture_flags flags,
+                                struct error *err)
+{
+    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    if (!turn)
+        return NULL;
+
+    bool disk_only = flags & CAPTURE_DISK_ONLY;
+    if (sandbox->record.residency != RESIDENCY_RUNNING && (!disk_only || sandbox->record.disk_only))
+        return snapshot_hold(sandbox->latest);
+    if (sandbox->record.paused) {
+        error_set(err, ERROR_CONFLICT, "resume the sandbox to take a snapshot of its disk alone");
+        return NULL;
+    }
+    if (wake(sandbox, false, err) < 0)
+        return NULL;
+
+    AUTO_SNAPSHOT struct snapshot *snapshot = lifecycle_capture(sandbox, disk_only, err);
+    if (snapshot && flags & CAPTURE_LASTING && sandbox->record.residency != RESIDENCY_ENDED) {
+        lifecycle_remember(sandbox, snapshot, disk_only);
+        if (lifecycle_save(sandbox, err) < 0)
+            return NULL;
+    }
+    return take_pointer(&snapshot);
+}
+
+static int flush_if_asked(struct sandbox *sandbox, struct error *err)
+{
+    if (sandbox->fleet->config.sync && upkeep_flush(sandbox, err) < 0)
+        return error_wrap(err, "the sandbox is captured, but not flushed");
+    return 0;
+}
+
+struct snapshot *sandbox_capture(struct sandbox *sandbox, enum capture_flags flags,
+                                 struct error *err)
+{
+    AUTO_SNAPSHOT struct snapshot *snapshot = capture(sandbox, flags, err);
+    if (snapshot && flags & CAPTURE_LASTING && flush_if_asked(sandbox, err) < 0)
+        return NULL;
+    return take_pointer(&snapshot);
+}
+
+int sandbox_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
+{
+    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    if (!turn)
+        return -1;
+    if (sandbox->record.paused)
+        return error_set(err, ERROR_CONFLICT, "sandbox \"%s\" is already paused",
+                         sandbox->record.id);
+    if (lifecycle_pause(sandbox, disk_only, err) < 0)
+        return -1;
+    turn_end(&turn);
+    return flush_if_asked(sandbox, err);
+}
+
+static int unpause(struct sandbox *sandbox, int64_t timeout, bool reboot, struct error *err)
+{
+    struct sandbox_record *record = &sandbox->record;
+    bool disk_only = record->disk_only;
+    grant(sandbox, timeout);
+    {
+        LOCK(&sandbox->lock);
+        record->paused = false;
+        record->disk_only |= reboot;
+    }
+    if (wake(sandbox, true, err) == 0)
+        return 0;
+    LOCK(&sandbox->lock);
+    record->disk_only = disk_only;
+    return error_wrap(err, "resume sandbox \"%s\"", record->id);
+}
+
+int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct error *err)
+{
+    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    if (!turn)
+        return -1;
+    if (sandbox->record.paused)
+        return unpause(sandbox, timeout, reboot, err) < 0 ? -1 : 1;
+    if (clock_wall() + timeout <= sandbox->record.end_at)
+        return 0;
+    grant(sandbox, timeout);
+    return lifecycle_save(sandbox, err);
+}
+
+int sandbox_set_timeout(struct sandbox *sandbox, int64_t timeout, struct error *err)
+{
+    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    if (!turn)
+        return -1;
+    if (sandbox->record.paused)
+        return error_set(err, ERROR_CONFLICT, "sandbox \"%s\" is paused, and has no deadline",
+                         sandbox->record.id);
+    grant(sandbox, timeout);
+    return lifecycle_save(sandbox, err);
+}
+
+int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, struct error *err)
+{
+    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    if (!turn || lifecycle_assign(sandbox, snapshot, err) < 0)
+        return -1;
+    return sandbox->record.paused ? 0 : wake(sandbox, false, err);
+}
+
+int sandbox_kill(struct sandbox *sandbox, struct error *err)
+{
+    bool first;
+    {
+        LOCK(&sandbox->lock);
+        first = !sandbox->doomed && sandbox->record.residency != RESIDENCY_ENDED;
+        sandbox->doomed = true;
+        if (sandbox->busy && sandbox->vm)
+            sandbox->vm->machine->ops->kill(sandbox->vm->machine);
+    }
+    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    if (turn) {
+        lifecycle_end(sandbox, END_KILLED, NULL);
+        return 0;
+    }
+    /* What was cut short has ended it already, on our behalf. */
+    return first && err->kind == ERROR_NOT_FOUND ? 0 : -1;
+}
+
+static json_t *environment(const struct sandbox_record *record)
+{
+    json_t *env = record->options.env ? json_copy(record->options.env) : json_object();
+    json_object_set_new(env, "E2B_SANDBOX", json_string("true"));
+    json_object_set_new(env, "E2B_SANDBOX_ID", json_string(record->id));
+    json_object_set_new(env, "E2B_TEMPLATE_ID", json_string(record->template_id));
+    return env;
+}
+
+static bool enter_if_awake(struct sandbox *sandbox, bool has_turn, struct visit *out)
+{
+    LOCK(&sandbox->lock);
+    if (sandbox->record.residency != RESIDENCY_RUNNING || (sandbox->busy && !has_turn))
+        return false;
+    sandbox->visits++;
+    *out = (struct visit){
+        .sandbox = sandbox_hold(sandbox),
+        .guest = guest_hold(sandbox->guest),
+        .env = environment(&sandbox->record),
+        .user = DEFAULT_USER,
+    };
+    return true;
+}
+
+int sandbox_visit(struct sandbox *sandbox, struct visit *out, struct error *err)
+{
+    if (enter_if_awake(sandbox, false, out))
+        return 0;
+
+    const struct sandbox_record *record = &sandbox->record;
+    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    int result = turn ? 0 : -1;
+    if (turn && !record->paused)
+        result = wake(sandbox, false, err);
+    else if (turn && record->options.auto_resume && !record->disk_only)
+        result = unpause(sandbox, MAX(record->timeout, LEAST_AUTO_RESUME_TIMEOUT), false, err);
+
+    if (result < 0 && err->kind != ERROR_NOT_FOUND)
+        return -1;
+    if (result < 0 || !enter_if_awake(sandbox, true, out))
+        return error_set(err, ERROR_SANDBOX_GONE, "The sandbox was not found");
+    return 0;
+}
+
+void visit_end(struct visit *visit)
+{
+    AUTO_SANDBOX struct sandbox *sandbox = take_pointer(&visit->sandbox);
+    if (!sandbox)
+        return;
+    guest_release(visit->guest);
+    json_decref(visit->env);
+    *visit = (struct visit){ 0 };
+
+    LOCK(&sandbox->lock);
+    if (--sandbox->visits == 0 && sandbox->record.residency == RESIDENCY_STORED)
+        upkeep_plan(sandbox);
+}

@@ -1,0 +1,63 @@
+/*
+ * What can be done to a sandbox. Safe from any thread: calls that change one sandbox take turns.
+ * One that has ended is ERROR_NOT_FOUND, and one that stays busy for too long is ERROR_CONFLICT.
+ */
+#pragma once
+
+#include "sandbox/fleet.h"
+#include "sandbox/visit.h"
+
+struct sandbox *sandbox_hold(struct sandbox *sandbox);
+void sandbox_release(struct sandbox *sandbox);
+
+static inline void sandbox_release_scoped(struct sandbox **sandbox)
+{
+    sandbox_release(*sandbox);
+}
+
+#define AUTO_SANDBOX __attribute__((cleanup(sandbox_release_scoped)))
+
+/* Copies its record as it is now. */
+void sandbox_describe(struct sandbox *sandbox, struct sandbox_record *out);
+
+/* Never changes. */
+const char *sandbox_token(const struct sandbox *sandbox);
+
+/* In E2B's sense, at any residency. */
+bool sandbox_is_running(struct sandbox *sandbox);
+
+/* What makes a new sandbox differ from its snapshot's other children. */
+struct sandbox_origin {
+    const char *template_id;
+    const char *alias;
+    const char *parent_id;
+    const struct sandbox_options *options;
+    int64_t timeout;
+};
+
+/* Gives a hold on a new sandbox whose agent has answered. A failure leaves nothing behind. */
+struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
+                               const struct sandbox_origin *origin, struct error *err);
+
+enum capture_flags {
+    CAPTURE_DISK_ONLY = 1,
+    CAPTURE_LASTING = 2, /* it becomes the sandbox's newest capture, and so gets flushed */
+};
+
+/* Gives a hold on a snapshot of its present state. A running sandbox runs on. */
+struct snapshot *sandbox_capture(struct sandbox *sandbox, enum capture_flags flags,
+                                 struct error *err);
+
+int sandbox_pause(struct sandbox *sandbox, bool disk_only, struct error *err);
+
+/* Gives 1 if it was paused. Otherwise gives 0, and moves the deadline only if that is later. */
+int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct error *err);
+
+int sandbox_set_timeout(struct sandbox *sandbox, int64_t timeout, struct error *err);
+int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, struct error *err);
+
+/* Works in any state, and cuts short whatever else is being done to it. */
+int sandbox_kill(struct sandbox *sandbox, struct error *err);
+
+/* Wakes it if it sleeps. Paused with no auto-resume, or ended, it is ERROR_SANDBOX_GONE. */
+int sandbox_visit(struct sandbox *sandbox, struct visit *out, struct error *err);

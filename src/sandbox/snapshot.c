@@ -1,0 +1,143 @@
+#include "sandbox/snapshot.h"
+
+#include "base/log.h"
+#include "base/map.h"
+#include "base/memory.h"
+#include "base/thread.h"
+
+struct snapshots {
+    struct store *store;
+    struct strings inherited;
+
+    pthread_mutex_t lock; /* all below, and each snapshot's holds */
+    struct map held;
+    bool keep_all;
+};
+
+struct snapshots *snapshots_open(struct store *store, struct error *err)
+{
+    struct snapshots *all = xcalloc(1, sizeof(*all));
+    all->store = store;
+    if (store_list_snapshots(store, &all->inherited, err) < 0) {
+        strings_free(&all->inherited);
+        free(all);
+        return NULL;
+    }
+    for (size_t i = 0; i < all->inherited.count; i++)
+        snapshot_adopt(all, all->inherited.items[i]);
+    return all;
+}
+
+void snapshots_sweep(struct snapshots *all)
+{
+    for (size_t i = 0; i < all->inherited.count; i++) {
+        AUTO_SNAPSHOT struct snapshot *snapshot = snapshot_find(all, all->inherited.items[i]);
+        snapshot_release(snapshot);
+    }
+    strings_free(&all->inherited);
+}
+
+void snapshots_keep_all(struct snapshots *all)
+{
+    LOCK(&all->lock);
+    all->keep_all = true;
+}
+
+void snapshots_close(struct snapshots *all)
+{
+    if (!all)
+        return;
+    snapshots_keep_all(all);
+    snapshots_sweep(all);
+    free(all);
+}
+
+struct snapshot *snapshot_find(struct snapshots *all, const char *id)
+{
+    LOCK(&all->lock);
+    struct snapshot *snapshot = map_get(&all->held, id);
+    if (snapshot)
+        snapshot->holds++;
+    return snapshot;
+}
+
+struct snapshot *snapshot_adopt(struct snapshots *all, const char *id)
+{
+    struct snapshot *snapshot = xmalloc(sizeof(*snapshot));
+    *snapshot = (struct snapshot){ .all = all, .holds = 1 };
+    TEXT_COPY(snapshot->id, id);
+    LOCK(&all->lock);
+    map_put(&all->held, snapshot->id, snapshot);
+    return snapshot;
+}
+
+struct snapshot *snapshot_import(struct snapshots *all, const char *disk_image,
+                                 const char *tools_image, const struct shape *shape,
+                                 struct error *err)
+{
+    char id[ID_SIZE];
+    random_id(id);
+    struct snapshot_parts parts = { 0 };
+    snapshot_describe_machine(&parts.machine, shape, NULL);
+    int result = store_import(all->store, id, disk_image, shape->disk, tools_image, &parts, err);
+    snapshot_parts_free(&parts);
+    return result < 0 ? NULL : snapshot_adopt(all, id);
+}
+
+struct snapshot *snapshot_hold(struct snapshot *snapshot)
+{
+    if (snapshot) {
+        LOCK(&snapshot->all->lock);
+        snapshot->holds++;
+    }
+    return snapshot;
+}
+
+void snapshot_release(struct snapshot *snapshot)
+{
+    if (!snapshot)
+        return;
+    struct snapshots *all = snapshot->all;
+    bool keep;
+    {
+        LOCK(&all->lock);
+        if (--snapshot->holds > 0)
+            return;
+        map_remove(&all->held, snapshot->id);
+        keep = all->keep_all;
+    }
+    struct error err;
+    if (!keep && store_delete(all->store, snapshot->id, &err) < 0)
+        log_warn("snapshot %s stays until the next start: %s", snapshot->id, err.message);
+    free(snapshot);
+}
+
+void snapshot_describe_machine(struct buffer *out, const struct shape *shape, json_t *needs)
+{
+    AUTO_JSON json_t *machine =
+        json_pack("{si sI sI sO*}", "cpus", (int)shape->cpus, "memory", (json_int_t)shape->memory,
+                  "disk", (json_int_t)shape->disk, "needs", needs);
+    json_append(out, machine);
+}
+
+int snapshot_read(const struct snapshot *snapshot, struct snapshot_contents *out, struct error *err)
+{
+    if (store_read_parts(snapshot->all->store, snapshot->id, &out->parts, err) < 0)
+        return -1;
+    AUTO_JSON json_t *machine =
+        json_parse_object(out->parts.machine.data, out->parts.machine.len, err);
+    int cpus;
+    json_int_t memory, disk;
+    if (json_unpack(machine, "{si sI sI}", "cpus", &cpus, "memory", &memory, "disk", &disk) < 0)
+        return error_set(err, ERROR_INTERNAL, "snapshot %s does not describe its machine",
+                         snapshot->id);
+    out->shape = (struct shape){ .cpus = cpus, .memory = memory, .disk = disk };
+    out->needs = json_incref(json_object_get(machine, "needs"));
+    return 0;
+}
+
+void snapshot_contents_free(struct snapshot_contents *contents)
+{
+    snapshot_parts_free(&contents->parts);
+    json_decref(contents->needs);
+}

@@ -1,0 +1,61 @@
+/*
+ * Holds on the store's snapshots. Sandboxes, templates and restores in progress share a snapshot;
+ * when the last of them lets go, it is deleted.
+ */
+#pragma once
+
+#include "catalog/records.h"
+#include "store/client.h"
+
+struct snapshots;
+
+struct snapshot {
+    char id[ID_SIZE];
+    struct snapshots *all;
+    size_t holds; /* under the lock of all */
+};
+
+struct snapshot_contents {
+    struct snapshot_parts parts;
+    struct shape shape;
+    json_t *needs; /* of the runtime; NULL if there is no memory, and the disk must be booted */
+};
+
+/* Holds all that the store has, until snapshots_sweep(), so that their owners can find them. */
+struct snapshots *snapshots_open(struct store *store, struct error *err);
+void snapshots_sweep(struct snapshots *all);
+
+/* From now on letting go deletes nothing: the holders are closing, not ending. */
+void snapshots_keep_all(struct snapshots *all);
+void snapshots_close(struct snapshots *all);
+
+/* A hold on a snapshot that is held already, or NULL. */
+struct snapshot *snapshot_find(struct snapshots *all, const char *id);
+
+/* The first hold on a snapshot that the store has just made. */
+struct snapshot *snapshot_adopt(struct snapshots *all, const char *id);
+
+/* Makes a snapshot that has no memory from image files. */
+struct snapshot *snapshot_import(struct snapshots *all, const char *disk_image,
+                                 const char *tools_image, const struct shape *shape,
+                                 struct error *err);
+
+/* Both take NULL. */
+struct snapshot *snapshot_hold(struct snapshot *snapshot);
+void snapshot_release(struct snapshot *snapshot);
+
+static inline void snapshot_release_scoped(struct snapshot **snapshot)
+{
+    snapshot_release(*snapshot);
+}
+
+#define AUTO_SNAPSHOT __attribute__((cleanup(snapshot_release_scoped)))
+
+/* Appends a manifest's machine part. */
+void snapshot_describe_machine(struct buffer *out, const struct shape *shape, json_t *needs);
+
+int snapshot_read(const struct snapshot *snapshot, struct snapshot_contents *out,
+                  struct error *err);
+void snapshot_contents_free(struct snapshot_contents *contents);
+
+#define AUTO_CONTENTS __attribute__((cleanup(snapshot_contents_free)))

@@ -1,0 +1,289 @@
+/* What happens to sandboxes with no request: deadlines, storing, flushing, and deaths. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "sandbox/internal.h"
+#include "sandbox/pool.h"
+
+#define CHORE_THREADS 8
+#define STORE_ALL_THREADS 8
+
+/* Long enough that a capture which is replaced or killed at once never reaches the disk. */
+#define FLUSH_DELAY (2 * SECOND)
+#define CATALOG_DELAY (1 * SECOND)
+#define RETRY_DELAY (5 * SECOND)
+#define ENDED_RETENTION (SECOND * 24 * 3600)
+
+static int64_t deadline_due(const struct sandbox *sandbox)
+{
+    return sandbox->record.paused ? NEVER : deadline_in(sandbox->record.end_at - clock_wall());
+}
+
+static int64_t eviction_due(const struct sandbox *sandbox)
+{
+    if (sandbox->record.residency != RESIDENCY_PARKED)
+        return NEVER;
+    return vm_orphaned(sandbox->vm) ? 0 : sandbox->parked_at + sandbox->fleet->config.store_after;
+}
+
+static bool has_died(const struct sandbox *sandbox)
+{
+    return sandbox->record.residency == RESIDENCY_RUNNING &&
+           (sandbox->lost || vm_orphaned(sandbox->vm));
+}
+
+static bool has_idle_guest(const struct sandbox *sandbox)
+{
+    return sandbox->record.residency == RESIDENCY_STORED && sandbox->guest && !sandbox->visits;
+}
+
+static void expire(struct sandbox *sandbox)
+{
+    const struct sandbox_options *options = &sandbox->record.options;
+    struct error err;
+    if (!options->pause_on_timeout) {
+        lifecycle_end(sandbox, END_TIMEOUT, NULL);
+    } else if (lifecycle_pause(sandbox, options->pause_disk_only, &err) < 0) {
+        /* Its owner asked for its work to be kept, so it runs on until that can be done. */
+        log_warn("sandbox %s cannot pause at its deadline: %s", sandbox->record.id, err.message);
+        LOCK(&sandbox->lock);
+        sandbox->record.end_at = clock_wall() + RETRY_DELAY;
+    }
+}
+
+static void tend(void *fleet, const char *id)
+{
+    struct error err;
+    AUTO_SANDBOX struct sandbox *sandbox = fleet_find(fleet, id);
+    if (!sandbox)
+        return;
+    bool died;
+    {
+        LOCK(&sandbox->lock);
+        if (sandbox->busy || sandbox->record.residency == RESIDENCY_ENDED)
+            return; /* the end of the turn plans again */
+        sandbox->busy = true;
+        died = has_died(sandbox);
+    }
+    AUTO_TURN struct sandbox *turn = sandbox;
+
+    if (sandbox->doomed)
+        lifecycle_end(sandbox, END_KILLED, NULL);
+    else if (died)
+        lifecycle_end_lost(sandbox);
+    else if (deadline_due(sandbox) <= clock_now())
+        expire(sandbox);
+    else if (eviction_due(sandbox) <= clock_now() &&
+             (lifecycle_move(sandbox, RESIDENCY_STORED, &err) < 0 ||
+              lifecycle_save(sandbox, &err) < 0))
+        log_warn("store sandbox %s: %s", id, err.message);
+
+    struct guest *idle = NULL;
+    {
+        LOCK(&sandbox->lock);
+        if (has_idle_guest(sandbox))
+            idle = take_pointer(&sandbox->guest);
+    }
+    if (idle)
+        guest_release(idle);
+}
+
+/* The guest has dropped the output that the host acknowledged, so it is part of the capture. */
+static int flush_output(const struct sandbox *sandbox, struct error *err)
+{
+    AUTO_FREE char *path = sandbox_folder(sandbox);
+    DIR *folder = opendir(path);
+    if (!folder)
+        return errno == ENOENT ? 0 : error_system(err, errno, "open %s", path);
+    int result = 0;
+    for (struct dirent *entry; result == 0 && (entry = readdir(folder));) {
+        AUTO_CLOSE int fd = openat(dirfd(folder), entry->d_name, O_RDONLY | O_CLOEXEC);
+        if (fd >= 0 && fsync(fd) < 0)
+            result = error_system(err, errno, "flush %s/%s", path, entry->d_name);
+    }
+    closedir(folder);
+    return result;
+}
+
+int upkeep_flush(struct sandbox *sandbox, struct error *err)
+{
+    AUTO_SNAPSHOT struct snapshot *snapshot = NULL;
+    {
+        LOCK(&sandbox->lock);
+        if (!sandbox->latest || sandbox->latest == sandbox->flushed)
+            return 0;
+        snapshot = snapshot_hold(sandbox->latest);
+    }
+    if (flush_output(sandbox, err) < 0 || fleet_flush(sandbox->fleet, snapshot, true, err) < 0)
+        return -1;
+
+    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    if (!turn)
+        return err->kind == ERROR_NOT_FOUND ? 0 : -1;
+    AUTO_SNAPSHOT struct snapshot *superseded = NULL;
+    {
+        LOCK(&sandbox->lock);
+        /* Another thread may have flushed a newer one meanwhile. */
+        if (sandbox->latest == sandbox->flushed)
+            return 0;
+        TEXT_COPY(sandbox->record.flushed, snapshot->id);
+        superseded = sandbox->flushed;
+        sandbox->flushed = take_pointer(&snapshot);
+    }
+    return lifecycle_save(sandbox, err);
+}
+
+static void flush_sandbox(void *pointer, const char *id)
+{
+    struct fleet *fleet = pointer;
+    struct error err;
+    AUTO_SANDBOX struct sandbox *sandbox = fleet_find(fleet, id);
+    if (sandbox && upkeep_flush(sandbox, &err) < 0 && !fleet->halted) {
+        log_warn("flush sandbox %s: %s", id, err.message);
+        agenda_add(fleet->flushes, id, flush_sandbox, deadline_in(RETRY_DELAY));
+    }
+}
+
+static void flush_snapshot(void *pointer, const char *id)
+{
+    struct fleet *fleet = pointer;
+    struct error err;
+    AUTO_SNAPSHOT struct snapshot *snapshot = snapshot_find(fleet->config.snapshots, id);
+    if (snapshot && fleet_flush(fleet, snapshot, true, &err) < 0) {
+        log_warn("flush snapshot %s: %s", id, err.message);
+        agenda_add(fleet->flushes, id, flush_snapshot, deadline_in(RETRY_DELAY));
+    }
+}
+
+int fleet_flush(struct fleet *fleet, struct snapshot *snapshot, bool wait, struct error *err)
+{
+    if (!wait && !fleet->config.sync) {
+        agenda_add(fleet->flushes, snapshot->id, flush_snapshot, deadline_in(FLUSH_DELAY));
+        return 0;
+    }
+    if (store_flush(fleet->config.store, snapshot->id, err) < 0)
+        return -1;
+    return catalog_sync(fleet->config.catalog, err);
+}
+
+static void flush_catalog(void *pointer, const char *key)
+{
+    struct catalog *catalog = ((struct fleet *)pointer)->config.catalog;
+    struct error err;
+    if (catalog_prune(catalog, clock_wall() - ENDED_RETENTION, &err) < 0 ||
+        catalog_sync(catalog, &err) < 0)
+        log_warn("%s", err.message);
+}
+
+void upkeep_catalog_changed(struct fleet *fleet)
+{
+    agenda_add(fleet->flushes, "catalog", flush_catalog, deadline_in(CATALOG_DELAY));
+}
+
+void upkeep_plan(struct sandbox *sandbox)
+{
+    if (!sandbox->enrolled || sandbox->busy || sandbox->record.residency == RESIDENCY_ENDED)
+        return;
+    struct fleet *fleet = sandbox->fleet;
+    bool urgent = sandbox->doomed || has_died(sandbox) || has_idle_guest(sandbox);
+    int64_t due = urgent ? 0 : MIN(deadline_due(sandbox), eviction_due(sandbox));
+    if (due != NEVER)
+        agenda_add(fleet->chores, sandbox->record.id, tend, due);
+    if (sandbox->latest && sandbox->latest != sandbox->flushed)
+        agenda_add(fleet->flushes, sandbox->record.id, flush_sandbox, deadline_in(FLUSH_DELAY));
+}
+
+static void plan_one(void *context, struct sandbox *sandbox)
+{
+    LOCK(&sandbox->lock);
+    upkeep_plan(sandbox);
+}
+
+static void watch_store(void *pointer)
+{
+    struct fleet *fleet = pointer;
+    for (;;) {
+        struct pollfd events[] = { { fleet->stop_watching, POLLIN },
+                                   { store_exit_fd(fleet->config.store), POLLIN } };
+        if (TEMP_FAILURE_RETRY(poll(events, ARRAY_LEN(events), -1)) < 0 || events[0].revents)
+            return;
+
+        log_error("the store has died: running sandboxes end, and parked ones are stored");
+        fleet->store_generation++;
+        struct error err;
+        while (store_restart(fleet->config.store, &err) < 0) {
+            log_error("restart the store: %s", err.message);
+            fleet_each(fleet, 1, plan_one, NULL);
+            if (fd_wait(fleet->stop_watching, POLLIN, deadline_in(RETRY_DELAY)))
+                return;
+        }
+        fleet_each(fleet, 1, plan_one, NULL);
+        pool_drain(fleet->pool);
+    }
+}
+
+int fleet_start(struct fleet *fleet, struct error *err)
+{
+    if (agenda_start(fleet->chores, "chores", CHORE_THREADS, err) < 0 ||
+        agenda_start(fleet->flushes, "flushes", 1, err) < 0)
+        return -1;
+    fleet->stop_watching = eventfd(0, EFD_CLOEXEC);
+    if (fleet->stop_watching < 0)
+        return error_system(err, errno, "create an eventfd");
+    if (thread_start(&fleet->store_watcher, "store", watch_store, fleet, err) < 0) {
+        close_fd(&fleet->stop_watching);
+        return -1;
+    }
+    return 0;
+}
+
+void upkeep_stop(struct fleet *fleet)
+{
+    if (fleet->stop_watching >= 0) {
+        eventfd_write(fleet->stop_watching, 1);
+        pthread_join(fleet->store_watcher, NULL);
+        close_fd(&fleet->stop_watching);
+    }
+    agenda_stop(fleet->chores);
+    agenda_stop(fleet->flushes);
+}
+
+static int store_one(struct sandbox *sandbox, struct error *err)
+{
+    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    /* The catalog must know of the capture before the VM that it replaces is destroyed. */
+    if (!turn ||
+        (sandbox->record.residency == RESIDENCY_RUNNING &&
+         (lifecycle_move(sandbox, RESIDENCY_PARKED, err) < 0 || lifecycle_save(sandbox, err) < 0)) ||
+        lifecycle_move(sandbox, RESIDENCY_STORED, err) < 0 || lifecycle_save(sandbox, err) < 0)
+        return -1;
+    turn_end(&turn);
+    return upkeep_flush(sandbox, err);
+}
+
+static void store_or_count(void *failures, struct sandbox *sandbox)
+{
+    struct error err;
+    if (store_one(sandbox, &err) < 0 && sandbox->record.residency != RESIDENCY_ENDED) {
+        log_error("store sandbox %s: %s", sandbox->record.id, err.message);
+        ++*(atomic_size_t *)failures;
+    }
+}
+
+int fleet_store_all(struct fleet *fleet, struct error *err)
+{
+    atomic_size_t failures = 0;
+    fleet_each(fleet, STORE_ALL_THREADS, store_or_count, &failures);
+    if (failures > 0)
+        return error_set(err, ERROR_INTERNAL,
+                         "%zu sandboxes could not be stored, and are left as they were",
+                         (size_t)failures);
+    return catalog_sync(fleet->config.catalog, err);
+}

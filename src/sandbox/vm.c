@@ -1,0 +1,145 @@
+#include "sandbox/vm.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "net/link.h"
+#include "sandbox/internal.h"
+
+static struct vm *vm_new(struct fleet *fleet, const char *name, const struct shape *shape)
+{
+    struct vm *vm = xmalloc(sizeof(*vm));
+    *vm = (struct vm){ .fleet = fleet,
+                       .shape = *shape,
+                       .store_generation = fleet->store_generation };
+    TEXT_COPY(vm->name, name);
+    return vm;
+}
+
+static void vm_free(struct vm *vm)
+{
+    json_decref(vm->description);
+    free(vm);
+}
+
+static int start_machine(struct vm *vm, enum vm_flags flags, struct error *err)
+{
+    const struct fleet_config *config = &vm->fleet->config;
+    AUTO_FREE char *folder = NULL;
+    if (store_slot_open(config->store, vm->name, vm->shape.disk, &folder, err) < 0)
+        return -1;
+    AUTO_CLOSE int tap = link_open_tap(err);
+    if (tap < 0)
+        return -1;
+
+    struct machine_spec spec = {
+        .name = vm->name,
+        .shape = vm->shape,
+        .folder = folder,
+        .tap = tap,
+        .boot = flags & VM_BOOT,
+        .background = flags & VM_BACKGROUND,
+    };
+    vm->machine = config->runtime->ops->spawn(config->runtime, &spec, err);
+    if (!vm->machine)
+        return -1;
+    vm->description = vm->machine->ops->describe(vm->machine);
+    return 0;
+}
+
+struct vm *vm_spawn(struct fleet *fleet, const struct shape *shape, enum vm_flags flags,
+                    struct error *err)
+{
+    char name[ID_SIZE];
+    random_id(name);
+    struct vm *vm = vm_new(fleet, name, shape);
+    if (start_machine(vm, flags, err) < 0) {
+        error_wrap(err, "start a VMM");
+        vm_destroy(vm);
+        return NULL;
+    }
+    return vm;
+}
+
+struct vm *vm_attach(struct fleet *fleet, const struct sandbox_record *record,
+                     const struct strings *slots, struct error *err)
+{
+    const char *name = json_get_text(record->machine, "name", "");
+    if (!strings_contain(slots, name)) {
+        error_set(err, ERROR_NOT_FOUND, "the host or the store stopped while it was running");
+        return NULL;
+    }
+    struct runtime *runtime = fleet->config.runtime;
+    struct machine *machine = runtime->ops->attach(runtime, record->machine, err);
+    if (!machine)
+        return NULL;
+    struct vm *vm = vm_new(fleet, name, &record->shape);
+    vm->machine = machine;
+    vm->description = json_incref(record->machine);
+    return vm;
+}
+
+int vm_load(struct vm *vm, const struct snapshot *snapshot, const struct buffer *devices,
+            struct error *err)
+{
+    if (store_slot_bind(vm->fleet->config.store, vm->name, snapshot->id, devices != NULL, err) < 0)
+        return -1;
+    return devices ? vm->machine->ops->restore(vm->machine, devices, err)
+                   : vm->machine->ops->run(vm->machine, err);
+}
+
+struct capture {
+    struct vm *vm;
+    char id[ID_SIZE];
+    const struct buffer *host;
+};
+
+static int keep(void *context, const struct buffer *devices, const struct memory_changes *changes,
+                struct error *err)
+{
+    struct capture *capture = context;
+    struct vm *vm = capture->vm;
+    AUTO_BUFFER struct buffer machine = { 0 };
+    snapshot_describe_machine(&machine, &vm->shape,
+                              changes ? json_object_get(vm->description, "needs") : NULL);
+    struct snapshot_parts parts = { .machine = machine,
+                                    .devices = *devices,
+                                    .host = *capture->host };
+    return store_slot_capture(vm->fleet->config.store, vm->name, capture->id, vm->shape.memory,
+                              changes, &parts, err);
+}
+
+struct snapshot *vm_capture(struct vm *vm, bool disk_only, const struct buffer *host,
+                            struct error *err)
+{
+    struct capture capture = { .vm = vm, .host = host };
+    random_id(capture.id);
+    int result = disk_only ? keep(&capture, &(struct buffer){ 0 }, NULL, err)
+                           : vm->machine->ops->capture(vm->machine, keep, &capture, err);
+    return result < 0 ? NULL : snapshot_adopt(vm->fleet->config.snapshots, capture.id);
+}
+
+bool vm_orphaned(const struct vm *vm)
+{
+    return vm->store_generation != vm->fleet->store_generation;
+}
+
+void vm_destroy(struct vm *vm)
+{
+    if (!vm)
+        return;
+    if (vm->machine)
+        vm->machine->ops->destroy(vm->machine);
+    struct error err;
+    if (store_slot_close(vm->fleet->config.store, vm->name, &err) < 0 && !vm_orphaned(vm))
+        log_warn("slot %s stays until the next start: %s", vm->name, err.message);
+    vm_free(vm);
+}
+
+void vm_detach(struct vm *vm)
+{
+    if (!vm)
+        return;
+    vm->machine->ops->detach(vm->machine);
+    vm_free(vm);
+}

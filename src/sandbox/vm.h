@@ -1,0 +1,41 @@
+/* What a sandbox has while it is not stored: a machine, its slot in the store, and its link. */
+#pragma once
+
+#include "sandbox/fleet.h"
+
+struct vm {
+    struct fleet *fleet;
+    char name[ID_SIZE];
+    struct shape shape;
+    struct machine *machine;
+    json_t *description;
+    unsigned store_generation;
+};
+
+enum vm_flags {
+    VM_BOOT = 1,       /* it will boot a disk, not restore memory */
+    VM_BACKGROUND = 2, /* nobody waits for it */
+};
+
+/* An empty one. */
+struct vm *vm_spawn(struct fleet *fleet, const struct shape *shape, enum vm_flags flags,
+                    struct error *err);
+
+/* One that an earlier server described. slots lists what the store has. */
+struct vm *vm_attach(struct fleet *fleet, const struct sandbox_record *record,
+                     const struct strings *slots, struct error *err);
+
+/* Runs a snapshot in an empty one: from devices and its memory, or with NULL from its disk. */
+int vm_load(struct vm *vm, const struct snapshot *snapshot, const struct buffer *devices,
+            struct error *err);
+
+/* Captures a stopped one. host is the state of the guest's streams. */
+struct snapshot *vm_capture(struct vm *vm, bool disk_only, const struct buffer *host,
+                            struct error *err);
+
+/* Whether the store that served its RAM and disk has died. */
+bool vm_orphaned(const struct vm *vm);
+
+/* Both take NULL. After vm_detach() it goes on, for the next server. */
+void vm_destroy(struct vm *vm);
+void vm_detach(struct vm *vm);

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "sandbox/sandbox.h"
+#include "service/service.h"
+#include "template/templates.h"
+
+struct service {
+    struct fleet *fleet;
+    struct templates *templates;
+    char *api_key;
+};
+
+/* Checks the caller, and gives a hold on one of its sandboxes. */
+struct sandbox *service_find(struct service *service, const struct caller *caller, const char *id,
+                             struct error *err);

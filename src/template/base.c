@@ -1,0 +1,102 @@
+#include "template/base.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include <openssl/sha.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+/* Brings the usual programs into the guest's page cache, which all its children then share. */
+#define WARM_UP "python3 -c 'import json, os, re, subprocess'; git --version; sudo true; ls -l /"
+
+#define AGENT_LIMIT (256 * MiB)
+
+static const char *const asset_files[] = { "base.ext4", "modules.ext4", "vmlinux",
+                                           "initramfs.cpio" };
+
+/* The assets are too large to read at every start, so their sizes and times stand for them. */
+static int digest_recipe(const struct base_recipe *recipe, char out[2 * SHA256_DIGEST_LENGTH + 1],
+                         uint64_t *asset_bytes, struct error *err)
+{
+    AUTO_BUFFER struct buffer facts = { 0 };
+    buffer_printf(&facts, "%s %s\n", RAMET_VERSION, WARM_UP);
+    snapshot_describe_machine(&facts, &recipe->shape, (json_t *)recipe->runtime_needs);
+    for (size_t i = 0; i < ARRAY_LEN(asset_files); i++) {
+        AUTO_FREE char *path = xasprintf("%s/%s", recipe->assets, asset_files[i]);
+        struct stat status;
+        if (stat(path, &status) < 0)
+            return error_set(err, ERROR_NOT_FOUND, "%s is missing: run `make assets`", path);
+        buffer_printf(&facts, "%lld %lld\n", (long long)status.st_size, (long long)status.st_mtime);
+        *asset_bytes += (uint64_t)status.st_blocks * 512;
+    }
+    if (file_read(AT_FDCWD, recipe->agent, AGENT_LIMIT, &facts, err) < 0)
+        return -1;
+
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    SHA256(facts.data, facts.len, digest);
+    for (size_t i = 0; i < sizeof(digest); i++)
+        snprintf(out + 2 * i, 3, "%02x", digest[i]);
+    return 0;
+}
+
+static int check_space(const char *data_dir, uint64_t needed, struct error *err)
+{
+    struct statvfs disk;
+    if (statvfs(data_dir, &disk) < 0)
+        return error_system(err, errno, "measure the free space of %s", data_dir);
+    uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
+    if (available < needed)
+        return error_set(err, ERROR_NO_SPACE,
+                         "%s has %llu MiB of disk space free and needs %llu MiB: free some, or "
+                         "choose another folder with --data",
+                         data_dir, (unsigned long long)(available / MiB),
+                         (unsigned long long)(needed / MiB));
+    return 0;
+}
+
+static struct snapshot *build(struct snapshots *snapshots, struct fleet *fleet,
+                              const struct base_recipe *recipe, struct error *err)
+{
+    AUTO_FREE char *image = xasprintf("%s/base.ext4", recipe->assets);
+    AUTO_FREE char *tools = xasprintf("%s/modules.ext4", recipe->assets);
+    AUTO_SNAPSHOT struct snapshot *disk =
+        snapshot_import(snapshots, image, tools, &recipe->shape, err);
+    return disk ? fleet_bake(fleet, disk, WARM_UP, err) : NULL;
+}
+
+struct snapshot *base_ensure(struct templates *templates, struct snapshots *snapshots,
+                             struct fleet *fleet, const struct base_recipe *recipe,
+                             struct error *err)
+{
+    struct template_record record = { .name = BASE_TEMPLATE, .tag = DEFAULT_TAG };
+    uint64_t asset_bytes = 0;
+    if (digest_recipe(recipe, record.recipe, &asset_bytes, err) < 0)
+        return NULL;
+    {
+        AUTO_TEMPLATE struct template_record present = { 0 };
+        AUTO_SNAPSHOT struct snapshot *found =
+            templates_find(templates, BASE_TEMPLATE, &present, err);
+        if (found && text_equal(present.recipe, record.recipe))
+            return take_pointer(&found);
+    }
+    /* A booted guest has touched under 256 MiB, whatever its size. */
+    if (check_space(recipe->data_dir, asset_bytes + 256 * MiB, err) < 0)
+        return NULL;
+
+    log_info("booting the template `" BASE_TEMPLATE "`, once");
+    int64_t start = clock_now();
+    AUTO_SNAPSHOT struct snapshot *snapshot = build(snapshots, fleet, recipe, err);
+    if (!snapshot || templates_put(templates, &record, snapshot, err) < 0) {
+        error_wrap(err, "build the template `" BASE_TEMPLATE "`");
+        return NULL;
+    }
+    log_info("built it in %.1f s", (double)(clock_now() - start) / SECOND);
+    return take_pointer(&snapshot);
+}

@@ -1,0 +1,19 @@
+/* The built-in template, `base`. */
+#pragma once
+
+#include "template/templates.h"
+
+#define BASE_TEMPLATE "base"
+
+struct base_recipe {
+    const char *data_dir;
+    const char *assets;
+    const char *agent;
+    struct shape shape;
+    const json_t *runtime_needs;
+};
+
+/* Gives a hold on its snapshot, building it first if it is missing or its recipe has changed. */
+struct snapshot *base_ensure(struct templates *templates, struct snapshots *snapshots,
+                             struct fleet *fleet, const struct base_recipe *recipe,
+                             struct error *err);

@@ -1,0 +1,273 @@
+#include "template/templates.h"
+
+#include "base/clock.h"
+#include "base/map.h"
+#include "base/memory.h"
+#include "base/thread.h"
+
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789_-"
+#define TAG_CHARACTERS NAME_CHARACTERS "."
+#define NAME_LIMIT 128
+
+struct tag {
+    struct template_record record;
+    struct snapshot *snapshot;
+};
+
+/* The tags of one template. */
+struct family {
+    char id[ID_SIZE];
+    char name[sizeof(((struct template_record *)0)->name)];
+    struct map tags;
+};
+
+struct templates {
+    struct catalog *catalog;
+    struct snapshots *snapshots;
+    struct fleet *fleet;
+
+    /* A writer holds both. Readers take only the second, which is never held across I/O. */
+    pthread_mutex_t write_lock;
+    pthread_mutex_t lock;
+    struct map by_id;
+    struct map by_name;
+};
+
+static void tag_free(struct tag *tag)
+{
+    if (!tag)
+        return;
+    snapshot_release(tag->snapshot);
+    template_record_free(&tag->record);
+    free(tag);
+}
+
+/* Gives the tag that this one replaces, or NULL. */
+static struct tag *insert(struct templates *templates, const struct template_record *record,
+                          struct snapshot *snapshot)
+{
+    struct tag *tag = xmalloc(sizeof(*tag));
+    template_record_copy(&tag->record, record);
+    tag->snapshot = snapshot_hold(snapshot);
+
+    LOCK(&templates->lock);
+    struct family *family = map_get(&templates->by_id, record->id);
+    if (!family) {
+        family = xcalloc(1, sizeof(*family));
+        TEXT_COPY(family->id, record->id);
+        TEXT_COPY(family->name, record->name);
+        map_put(&templates->by_id, family->id, family);
+        if (*family->name)
+            map_put(&templates->by_name, family->name, family);
+    }
+    struct tag *old = map_remove(&family->tags, record->tag);
+    map_put(&family->tags, tag->record.tag, tag);
+    return old;
+}
+
+static void withdraw(struct templates *templates, struct tag *tag)
+{
+    {
+        LOCK(&templates->lock);
+        struct family *family = map_get(&templates->by_id, tag->record.id);
+        map_remove(&family->tags, tag->record.tag);
+        if (family->tags.count == 0) {
+            map_remove(&templates->by_id, family->id);
+            map_remove(&templates->by_name, family->name);
+            free(family);
+        }
+    }
+    tag_free(tag);
+}
+
+/* With a lock held. Appends a pointer to each tag. */
+static void list_tags(const struct family *family, struct buffer *out)
+{
+    AUTO_FREE void **tags = map_values(&family->tags);
+    buffer_append(out, tags, family->tags.count * sizeof(*tags));
+}
+
+static void list_all_tags(const struct templates *templates, struct buffer *out)
+{
+    AUTO_FREE void **all = map_values(&templates->by_id);
+    for (size_t i = 0; i < templates->by_id.count; i++)
+        list_tags(all[i], out);
+}
+
+static void load(void *context, const struct template_record *record)
+{
+    struct templates *templates = context;
+    AUTO_SNAPSHOT struct snapshot *snapshot = snapshot_find(templates->snapshots, record->snapshot);
+    tag_free(insert(templates, record, snapshot));
+}
+
+struct templates *templates_open(struct catalog *catalog, struct snapshots *snapshots,
+                                 struct fleet *fleet, struct error *err)
+{
+    struct templates *templates = xcalloc(1, sizeof(*templates));
+    templates->catalog = catalog;
+    templates->snapshots = snapshots;
+    templates->fleet = fleet;
+    if (catalog_each_template(catalog, load, templates, err) < 0) {
+        templates_close(templates);
+        return NULL;
+    }
+    return templates;
+}
+
+void templates_close(struct templates *templates)
+{
+    if (!templates)
+        return;
+    AUTO_BUFFER struct buffer tags = { 0 };
+    list_all_tags(templates, &tags);
+    BUFFER_FOREACH (struct tag *, tag, &tags)
+        withdraw(templates, *tag);
+    free(templates);
+}
+
+/* With a lock held. Sets *tag to the reference's tag, or NULL. */
+static struct family *look_up(const struct templates *templates, const char *reference,
+                                const char **tag)
+{
+    const char *colon = strchrnul(reference, ':');
+    AUTO_FREE char *name = xstrndup(reference, colon - reference);
+    *tag = *colon ? colon + 1 : NULL;
+    return map_get(&templates->by_id, name) ?: map_get(&templates->by_name, name);
+}
+
+static int not_found(const char *reference, struct error *err)
+{
+    return error_set(err, ERROR_NOT_FOUND, "template '%s' not found", reference);
+}
+
+struct snapshot *templates_find(struct templates *templates, const char *reference,
+                                struct template_record *out, struct error *err)
+{
+    LOCK(&templates->lock);
+    const char *name;
+    struct family *family = look_up(templates, reference, &name);
+    struct tag *tag = family ? map_get(&family->tags, name ?: DEFAULT_TAG) : NULL;
+    if (!tag) {
+        not_found(reference, err);
+        return NULL;
+    }
+    if (!tag->snapshot) {
+        error_set(err, ERROR_CONFLICT,
+                  "the snapshot of template '%s' was torn by a power loss, or is damaged",
+                  reference);
+        return NULL;
+    }
+    template_record_copy(out, &tag->record);
+    return snapshot_hold(tag->snapshot);
+}
+
+bool template_matches(const struct template_record *record, const char *reference)
+{
+    const char *colon = strchrnul(reference, ':');
+    AUTO_FREE char *name = xstrndup(reference, colon - reference);
+    return *name && (text_equal(name, record->id) || text_equal(name, record->name)) &&
+           (!*colon || text_equal(colon + 1, record->tag));
+}
+
+static bool is_spelled(const char *text, const char *characters)
+{
+    size_t len = strlen(text);
+    return len > 0 && len <= NAME_LIMIT && strspn(text, characters) == len;
+}
+
+static int refuse_if_built_in(const struct family *family, struct error *err)
+{
+    const struct tag *tag = family ? map_get(&family->tags, DEFAULT_TAG) : NULL;
+    if (tag && *tag->record.recipe)
+        return error_set(err, ERROR_INVALID, "template '%s' is built in, and cannot be changed",
+                         family->name);
+    return 0;
+}
+
+int templates_parse_name(struct templates *templates, const char *reference,
+                         struct template_record *record, struct error *err)
+{
+    const char *colon = strchrnul(reference, ':');
+    const char *tag = *colon ? colon + 1 : DEFAULT_TAG;
+    AUTO_FREE char *name = xstrndup(reference, colon - reference);
+    if (!is_spelled(name, NAME_CHARACTERS) || !is_spelled(tag, TAG_CHARACTERS))
+        return error_set(err, ERROR_INVALID,
+                         "'%s' is not a name or name:tag: each has 1 to %d of a-z, 0-9, '_' and "
+                         "'-', and a tag may have '.'",
+                         reference, NAME_LIMIT);
+    TEXT_COPY(record->name, name);
+    TEXT_COPY(record->tag, tag);
+
+    LOCK(&templates->lock);
+    if (map_get(&templates->by_id, name))
+        return error_set(err, ERROR_INVALID, "'%s' is the id of a template, so it cannot be a name",
+                         name);
+    return refuse_if_built_in(map_get(&templates->by_name, name), err);
+}
+
+int templates_put(struct templates *templates, struct template_record *record,
+                  struct snapshot *snapshot, struct error *err)
+{
+    LOCK(&templates->write_lock);
+    const struct family *family = map_get(&templates->by_name, record->name);
+    if (family)
+        TEXT_COPY(record->id, family->id);
+    else
+        random_id(record->id);
+    TEXT_COPY(record->snapshot, snapshot->id);
+    record->created_at = clock_wall();
+
+    /* What a tag meant before may go only once the new meaning would survive power loss. */
+    bool moves = family && map_get(&family->tags, record->tag);
+    if ((moves && fleet_flush(templates->fleet, snapshot, true, err) < 0) ||
+        catalog_put_template(templates->catalog, record, err) < 0)
+        return -1;
+    struct tag *old = insert(templates, record, snapshot);
+    int result = fleet_flush(templates->fleet, snapshot, moves, err);
+    tag_free(old);
+    return result;
+}
+
+int templates_delete(struct templates *templates, const char *reference, struct error *err)
+{
+    LOCK(&templates->write_lock);
+    const char *only;
+    const struct family *family = look_up(templates, reference, &only);
+    if (!family || (only && !map_get(&family->tags, only)))
+        return not_found(reference, err);
+    if (refuse_if_built_in(family, err) < 0)
+        return -1;
+
+    AUTO_BUFFER struct buffer tags = { 0 };
+    list_tags(family, &tags);
+    BUFFER_FOREACH (struct tag *, tag, &tags) {
+        if (only && !text_equal(only, (*tag)->record.tag))
+            continue;
+        if (catalog_delete_template(templates->catalog, &(*tag)->record, err) < 0)
+            return -1;
+        withdraw(templates, *tag);
+    }
+    return 0;
+}
+
+void templates_each(struct templates *templates, catalog_template_fn *visit, void *context)
+{
+    LOCK(&templates->lock);
+    AUTO_BUFFER struct buffer tags = { 0 };
+    list_all_tags(templates, &tags);
+    BUFFER_FOREACH (struct tag *, tag, &tags)
+        visit(context, &(*tag)->record);
+}
+
+int templates_flush(struct templates *templates, bool wait, struct error *err)
+{
+    LOCK(&templates->write_lock);
+    AUTO_BUFFER struct buffer tags = { 0 };
+    list_all_tags(templates, &tags);
+    BUFFER_FOREACH (struct tag *, tag, &tags) {
+        if ((*tag)->snapshot && fleet_flush(templates->fleet, (*tag)->snapshot, wait, err) < 0)
+            return -1;
+    }
+    return 0;
+}

@@ -1,0 +1,39 @@
+/*
+ * Templates: snapshots with names. A reference is an id or a name, with ":tag" or without, which
+ * means the tag "default". Safe from any thread.
+ */
+#pragma once
+
+#include "sandbox/fleet.h"
+
+#define DEFAULT_TAG "default"
+
+struct templates;
+
+struct templates *templates_open(struct catalog *catalog, struct snapshots *snapshots,
+                                 struct fleet *fleet, struct error *err);
+void templates_close(struct templates *templates);
+
+/* Copies its record, and gives a hold on its snapshot. */
+struct snapshot *templates_find(struct templates *templates, const char *reference,
+                                struct template_record *out, struct error *err);
+
+/* Fills in a new record's name and tag from a name or name:tag that is free for a snapshot. */
+int templates_parse_name(struct templates *templates, const char *reference,
+                         struct template_record *record, struct error *err);
+
+/* Adds a tag, or moves it to this snapshot. Fills in the record's id, snapshot and time. */
+int templates_put(struct templates *templates, struct template_record *record,
+                  struct snapshot *snapshot, struct error *err);
+
+/* With no tag in the reference, deletes them all. */
+int templates_delete(struct templates *templates, const char *reference, struct error *err);
+
+/* With no tag in the reference, any tag matches. */
+bool template_matches(const struct template_record *record, const char *reference);
+
+/* The callback runs under a lock, and must be quick. */
+void templates_each(struct templates *templates, catalog_template_fn *visit, void *context);
+
+/* Flushes every template's snapshot: now, or with wait unset, soon. */
+int templates_flush(struct templates *templates, bool wait, struct error *err);

@@ -30,5 +30,7 @@ core_library = static_library('ramet', sources, include_directories: includes,
 core = declare_dependency(link_with: core_library, include_directories: includes,
   dependencies: libraries)
 
+executable('ramet', 'src/cli/main.c', dependencies: core)
+
 subdir('agent')
 subdir('tests/unit')

@@ -21,7 +21,6 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/random.h"
 
 #define MOUNT "/sys/fs/cgroup"
 #define CPU_PERIOD_US 100000
@@ -78,8 +77,13 @@ static int delegate(const char *group, struct error *err)
     return file_write_text(AT_FDCWD, path, "+cpu +memory +pids", err);
 }
 
-static int make_server_group(const char *link, const char *controller, struct error *err)
+static int make_server_group(const char *link, const char *controller, const char *name,
+                             struct error *err)
 {
+    AUTO_FREE char *linked = realpath(link, NULL);
+    if (linked && text_equal(basename(linked), name))
+        return 0;
+
     AUTO_FREE char *own = own_group(controller, err);
     if (!own)
         return -1;
@@ -91,17 +95,23 @@ static int make_server_group(const char *link, const char *controller, struct er
             return -1;
     }
 
-    char id[ID_SIZE];
-    random_id(id);
-    AUTO_FREE char *group = xasprintf("%s/ramet-%s", parent, id);
+    AUTO_FREE char *group = xasprintf("%s/%s", parent, name);
     unlink(link);
-    if (symlink(group, link) < 0 || mkdir(group, 0755) < 0)
+    if (symlink(group, link) < 0 || (mkdir(group, 0755) < 0 && errno != EEXIST))
         return error_system(err, errno, "create %s", group);
     return 0;
 }
 
 struct cgroups *cgroups_open(const char *run_dir, struct error *err)
 {
+    /* Named by the folder's inode, so that a copy of a live data folder takes over no guest. */
+    struct stat folder;
+    if (stat(run_dir, &folder) < 0) {
+        error_system(err, errno, "open %s", run_dir);
+        return NULL;
+    }
+    AUTO_FREE char *name = xasprintf("ramet-%jx-%jx", (uintmax_t)folder.st_dev, (uintmax_t)folder.st_ino);
+
     struct statfs mount;
     struct cgroups *cgroups = xcalloc(1, sizeof(*cgroups));
     cgroups->unified = statfs(MOUNT, &mount) == 0 && mount.f_type == CGROUP2_SUPER_MAGIC;
@@ -110,7 +120,7 @@ struct cgroups *cgroups_open(const char *run_dir, struct error *err)
         const char *controller = cgroups->unified ? NULL : controller_names[i];
         char *link = xasprintf("%s/cgroup.%s", run_dir, controller ?: "unified");
         cgroups->links[cgroups->count++] = link;
-        if ((access(link, F_OK) < 0 && make_server_group(link, controller, err) < 0) ||
+        if (make_server_group(link, controller, name, err) < 0 ||
             (cgroups->unified && delegate(link, err) < 0)) {
             error_wrap(err, "guests need the cpu, memory and pids cgroups, writable under " MOUNT
                             " (in a container, run it privileged, with the host's cgroups)");

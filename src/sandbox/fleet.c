@@ -172,6 +172,20 @@ struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const ch
     return baked;
 }
 
+static void note_if_resident(void *at_rest, struct sandbox *sandbox)
+{
+    LOCK(&sandbox->lock);
+    if (sandbox->vm)
+        *(bool *)at_rest = false;
+}
+
+bool fleet_is_at_rest(struct fleet *fleet)
+{
+    bool at_rest = true;
+    fleet_each(fleet, 1, note_if_resident, &at_rest);
+    return at_rest;
+}
+
 static void halt_one(void *context, struct sandbox *sandbox)
 {
     struct guest *guest;

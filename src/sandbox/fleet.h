@@ -38,6 +38,9 @@ int fleet_flush(struct fleet *fleet, struct snapshot *snapshot, bool wait, struc
 /* Stores and flushes every sandbox. One that cannot be stored is left as it is, and is an error. */
 int fleet_store_all(struct fleet *fleet, struct error *err);
 
+/* Whether every sandbox is stored, so that none needs the store to be running. */
+bool fleet_is_at_rest(struct fleet *fleet);
+
 /* Stops the upkeep and the pools, and makes every call on a sandbox fail. The guests run on. */
 void fleet_halt(struct fleet *fleet);
 void fleet_close(struct fleet *fleet);

@@ -1,0 +1,16 @@
+/* Each command is a file of this folder, and a line in main.c's table. */
+#pragma once
+
+#include "base/error.h"
+
+struct command {
+    const char *name;
+    const char *summary; /* NULL hides it from the list */
+    const char *help;
+    /* argv[0] is the command's name. Gives the exit status, or -1 with err filled. */
+    int (*run)(int argc, char **argv, struct error *err);
+};
+
+extern const struct command serve_command;
+extern const struct command down_command;
+extern const struct command store_command;

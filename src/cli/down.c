@@ -1,0 +1,30 @@
+#include "cli/command.h"
+#include "cli/flags.h"
+#include "cli/node.h"
+
+static int run(int argc, char **argv, struct error *err)
+{
+    struct config config;
+    config_init(&config);
+    int result = flags_read(&config, argc, argv, err);
+    if (result == 0) {
+        struct node node;
+        if (node_open(&node, &config, NODE_TO_STOP, err) < 0 ||
+            fleet_store_all(node.fleet, err) < 0 || templates_flush(node.templates, true, err) < 0 ||
+            node_shut_down(&node, err) < 0)
+            result = -1;
+        node_close(&node);
+    }
+    config_free(&config);
+    return result;
+}
+
+const struct command down_command = {
+    .name = "down",
+    .summary = "store every sandbox, and leave nothing running",
+    .help = "Usage: ramet down [OPTION]...\n\n"
+            "Stops the server, stores every sandbox with its memory, and leaves no process, mount\n"
+            "or cgroup. The next `ramet serve` has the sandboxes again.\n\n" FLAGS_HELP
+            "\nExample: sudo ramet down --data /srv/ramet\n",
+    .run = run,
+};

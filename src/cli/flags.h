@@ -1,0 +1,12 @@
+/* The flags of the commands that work on a data folder. */
+#pragma once
+
+#include "cli/config.h"
+
+#define FLAGS_HELP                                                                \
+    "  --data DIR               the data folder (default /var/lib/ramet)\n"       \
+    "  --config FILE            an INI file of settings\n"                        \
+    "  --set SECTION.KEY=VALUE  one setting, which beats the file; may be repeated\n"
+
+/* Applies the file first, whatever the order of the flags. */
+int flags_read(struct config *config, int argc, char **argv, struct error *err);

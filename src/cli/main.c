@@ -1,0 +1,64 @@
+#include <signal.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "cli/command.h"
+
+static const struct command *const commands[] = {
+    &serve_command,
+    &down_command,
+    &store_command,
+};
+
+static void print_usage(FILE *out)
+{
+    fputs("Ramet gives AI agents Linux microVMs that start, pause and fork in milliseconds.\n\n"
+          "Usage: ramet COMMAND [OPTION]...\n\n",
+          out);
+    for (size_t i = 0; i < ARRAY_LEN(commands); i++) {
+        if (commands[i]->summary)
+            fprintf(out, "  %-10s %s\n", commands[i]->name, commands[i]->summary);
+    }
+    fputs("\n`ramet COMMAND --help` explains one, and `ramet --version` prints the version.\n", out);
+}
+
+static bool asks_for_help(const char *argument)
+{
+    return text_equal(argument, "--help") || text_equal(argument, "-h");
+}
+
+static int run(const struct command *command, int argc, char **argv)
+{
+    if (argc > 1 && asks_for_help(argv[1])) {
+        fputs(command->help, stdout);
+        return 0;
+    }
+    struct error err;
+    int status = command->run(argc, argv, &err);
+    if (status >= 0)
+        return status;
+    fprintf(stderr, "ramet: %s\n", err.message);
+    return 1;
+}
+
+int main(int argc, char **argv)
+{
+    /* These come back as errors from the write instead. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+
+    if (argc < 2 || asks_for_help(argv[1])) {
+        print_usage(argc < 2 ? stderr : stdout);
+        return argc < 2 ? 2 : 0;
+    }
+    if (text_equal(argv[1], "--version")) {
+        puts("ramet " RAMET_VERSION);
+        return 0;
+    }
+    for (size_t i = 0; i < ARRAY_LEN(commands); i++) {
+        if (text_equal(argv[1], commands[i]->name))
+            return run(commands[i], argc - 1, argv + 1);
+    }
+    fprintf(stderr, "ramet: there is no command \"%s\"; `ramet --help` lists them\n", argv[1]);
+    return 2;
+}

@@ -1,0 +1,145 @@
+#include "cli/node.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/memory.h"
+
+#define STOP_PATIENCE (120 * SECOND)
+
+/* In a build tree the agent and the assets lie beside the program; installed, in ../lib/ramet. */
+static char *find_companion(const char *program, const char *name)
+{
+    AUTO_FREE char *copy = xstrdup(program);
+    const char *folder = dirname(copy);
+    AUTO_FREE char *beside = xasprintf("%s/%s", folder, name);
+    AUTO_FREE char *installed = xasprintf("%s/../lib/ramet/%s", folder, name);
+    return realpath(installed, NULL) ?: take_pointer(&beside);
+}
+
+static int find_paths(struct node *node, const struct config *config, enum node_purpose purpose,
+                      struct error *err)
+{
+    if (purpose == NODE_TO_SERVE && make_folders(config->server.data, 0700, err) < 0)
+        return -1;
+    if (!(node->data_dir = realpath(config->server.data, NULL)))
+        return error_system(err, errno, "open the data folder %s", config->server.data);
+    if (!(node->program = realpath("/proc/self/exe", NULL)))
+        return error_system(err, errno, "find this program");
+    node->run_dir = xasprintf("%s/run", node->data_dir);
+    node->agent = find_companion(node->program, "ramet-agent");
+    node->assets = config->runtime.assets ? xstrdup(config->runtime.assets)
+                                          : find_companion(node->program, "assets");
+
+    if (purpose == NODE_TO_STOP && access(node->run_dir, F_OK) < 0)
+        return error_set(err, ERROR_NOT_FOUND, "no server has ever used %s", node->data_dir);
+    return make_folders(node->run_dir, 0700, err);
+}
+
+static int lock_folder(struct node *node, enum node_purpose purpose, struct error *err)
+{
+    AUTO_FREE char *path = xasprintf("%s/server.lock", node->run_dir);
+    if ((node->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600)) < 0)
+        return error_system(err, errno, "open %s", path);
+
+    pid_t told = 0;
+    for (int64_t deadline = deadline_in(STOP_PATIENCE);; clock_sleep(5 * MILLISECOND)) {
+        struct flock holder = { .l_type = F_WRLCK };
+        if (fcntl(node->lock, F_SETLK, &holder) == 0)
+            return 0;
+        if (fcntl(node->lock, F_GETLK, &holder) < 0)
+            return error_system(err, errno, "lock %s", path);
+        if (holder.l_type == F_UNLCK)
+            continue;
+        if (purpose == NODE_TO_SERVE || holder.l_pid <= 0 || clock_now() > deadline)
+            return error_set(err, ERROR_CONFLICT,
+                             "process %d is using %s: stop it, or choose another folder with --data",
+                             holder.l_pid, node->data_dir);
+        if (told != holder.l_pid)
+            kill(told = holder.l_pid, SIGTERM);
+    }
+}
+
+/* Each running sandbox costs about ten descriptors. */
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+int node_open(struct node *node, const struct config *config, enum node_purpose purpose,
+              struct error *err)
+{
+    *node = (struct node){ .lock = -1 };
+    if (geteuid() != 0)
+        return error_set(err, ERROR_FORBIDDEN,
+                         "jailing guests and mounting their disks needs root: run it with sudo");
+    umask(077);
+    raise_descriptor_limit();
+    if (find_paths(node, config, purpose, err) < 0 || lock_folder(node, purpose, err) < 0)
+        return -1;
+
+    struct runtime_config runtime = { node->run_dir, node->assets, node->agent,
+                                      config->runtime.qemu };
+    if (!(node->runtime = runtime_open(&runtime, err)) ||
+        (purpose == NODE_TO_SERVE && node->runtime->ops->probe(node->runtime, err) < 0) ||
+        !(node->catalog = catalog_open(node->data_dir, err)) ||
+        !(node->store = store_attach(node->data_dir, node->program, err)) ||
+        !(node->snapshots = snapshots_open(node->store, err)))
+        return -1;
+
+    struct fleet_config fleet = {
+        .data_dir = node->data_dir,
+        .catalog = node->catalog,
+        .store = node->store,
+        .runtime = node->runtime,
+        .snapshots = node->snapshots,
+        .store_after = config->idle.store_after,
+        .sync = config->store.sync,
+        .pool_size = config->pool.size,
+        .pool_spares = config->pool.spares,
+    };
+    if (!(node->fleet = fleet_open(&fleet, err)) ||
+        !(node->templates = templates_open(node->catalog, node->snapshots, node->fleet, err)))
+        return -1;
+    snapshots_sweep(node->snapshots);
+    return 0;
+}
+
+static void close_parts(struct node *node)
+{
+    fleet_close(take_pointer(&node->fleet));
+    templates_close(take_pointer(&node->templates));
+    snapshots_close(take_pointer(&node->snapshots));
+    if (node->store)
+        store_detach(take_pointer(&node->store));
+    catalog_close(take_pointer(&node->catalog));
+    runtime_close(take_pointer(&node->runtime));
+}
+
+int node_shut_down(struct node *node, struct error *err)
+{
+    close_parts(node);
+    return store_shutdown(node->data_dir, err);
+}
+
+void node_close(struct node *node)
+{
+    close_parts(node);
+    close_fd(&node->lock);
+    free(node->data_dir);
+    free(node->run_dir);
+    free(node->program);
+    free(node->agent);
+    free(node->assets);
+}

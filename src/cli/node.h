@@ -1,0 +1,34 @@
+/* Everything that runs sandboxes from one data folder, wired together. */
+#pragma once
+
+#include "cli/config.h"
+#include "template/templates.h"
+
+struct node {
+    char *data_dir; /* absolute */
+    char *run_dir;
+    char *program;
+    char *agent;
+    char *assets;
+    int lock;
+
+    struct catalog *catalog;
+    struct runtime *runtime;
+    struct store *store;
+    struct snapshots *snapshots;
+    struct fleet *fleet;
+    struct templates *templates;
+};
+
+enum node_purpose {
+    NODE_TO_SERVE,
+    NODE_TO_STOP, /* stops the folder's server, if it has one, and needs no assets */
+};
+
+/* Call node_close() afterwards, whether or not this succeeds. The guests run on after that. */
+int node_open(struct node *node, const struct config *config, enum node_purpose purpose,
+              struct error *err);
+void node_close(struct node *node);
+
+/* Closes all but the lock, and ends the store too. Every sandbox must be stored. */
+int node_shut_down(struct node *node, struct error *err);

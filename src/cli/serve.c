@@ -1,0 +1,104 @@
+#include <signal.h>
+
+#include "api/api.h"
+#include "base/memory.h"
+#include "cli/command.h"
+#include "cli/flags.h"
+#include "cli/key.h"
+#include "cli/node.h"
+#include "template/base.h"
+
+static int prepare_base(struct node *node, const struct config *config, struct error *err)
+{
+    struct base_recipe recipe = {
+        .data_dir = node->data_dir,
+        .assets = node->assets,
+        .agent = node->agent,
+        .shape = { config->base.cpus, config->base.memory, config->base.disk },
+        .runtime_needs = node->runtime->needs,
+    };
+    AUTO_SNAPSHOT struct snapshot *base =
+        base_ensure(node->templates, node->snapshots, node->fleet, &recipe, err);
+    if (!base || fleet_keep_warm(node->fleet, base, err) < 0)
+        return -1;
+    /* The last server may have died before it had flushed them. */
+    return templates_flush(node->templates, false, err);
+}
+
+static void run_until_told(struct api *api, const sigset_t *signals)
+{
+    struct error err;
+    for (int signal; sigwait(signals, &signal) == 0 && signal == SIGHUP;) {
+        if (api_reload(api, &err) < 0)
+            log_error("%s", err.message);
+    }
+}
+
+static int serve(struct node *node, const struct config *config, const sigset_t *signals,
+                 struct error *err)
+{
+    AUTO_FREE char *key = key_obtain(node->data_dir, err);
+    if (!key)
+        return -1;
+    if (node->runtime->notice)
+        log_warn("%s", node->runtime->notice);
+    if (fleet_start(node->fleet, err) < 0 || prepare_base(node, config, err) < 0)
+        return -1;
+
+    struct api_options options = {
+        .listen = config->server.listen,
+        .domain = config->server.domain,
+        .tls_cert = config->server.tls_cert,
+        .tls_key = config->server.tls_key,
+    };
+    struct service *service = service_new(node->fleet, node->templates, key);
+    struct api *api = api_start(service, &options, err);
+    if (api) {
+        log_info("serving on %s://%s", options.tls_cert ? "https" : "http", api_address(api));
+        run_until_told(api, signals);
+        log_info("stopping; the sandboxes run on, until `ramet down` stores them");
+        /* First, or the listener would wait for requests that wait for guests. */
+        fleet_halt(node->fleet);
+        api_stop(api);
+    }
+    service_free(service);
+    return api ? 0 : -1;
+}
+
+static int run(int argc, char **argv, struct error *err)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+
+    struct config config;
+    config_init(&config);
+    int result = flags_read(&config, argc, argv, err);
+    if (result == 0) {
+        struct node node;
+        result = node_open(&node, &config, NODE_TO_SERVE, err);
+        if (result == 0)
+            result = serve(&node, &config, &signals, err);
+        /* A server that could not start leaves nothing behind, unless guests depend on it. */
+        struct error ignored;
+        if (result < 0 && node.fleet && fleet_is_at_rest(node.fleet))
+            node_shut_down(&node, &ignored);
+        node_close(&node);
+    }
+    config_free(&config);
+    return result;
+}
+
+const struct command serve_command = {
+    .name = "serve",
+    .summary = "run the server",
+    .help = "Usage: ramet serve [OPTION]...\n\n"
+            "Serves the E2B API. The key is RAMET_API_KEY, or else it is made in DIR/api-key.\n"
+            "SIGTERM ends the server alone: sandboxes run on, and the next server takes them up.\n\n"
+            "  --listen HOST:PORT       where to serve (default 127.0.0.1:8000)\n" FLAGS_HELP
+            "\nExample: sudo ramet serve --set base.memory=1GiB\n",
+    .run = run,
+};

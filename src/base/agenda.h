@@ -11,7 +11,8 @@ typedef void agenda_fn(void *context, const char *key);
 struct agenda *agenda_new(void *context);
 int agenda_start(struct agenda *agenda, const char *name, size_t threads, struct error *err);
 
-/* Has run() called no later than a deadline. A key that is on the agenda only ever moves earlier. */
+/* Has run() called no later than a deadline. A key that is on the agenda only ever moves earlier.
+ */
 void agenda_add(struct agenda *agenda, const char *key, agenda_fn *run, int64_t deadline);
 void agenda_cancel(struct agenda *agenda, const char *key);
 

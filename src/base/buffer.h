@@ -31,6 +31,6 @@ void buffer_free(struct buffer *buffer);
 #define AUTO_BUFFER __attribute__((cleanup(buffer_free)))
 
 /* Walks a buffer that holds an array of a type, with a pointer to each element. */
-#define BUFFER_FOREACH(type, each, buffer)                                             \
-    for (__typeof__(type) *each = (void *)(buffer)->data;                              \
+#define BUFFER_FOREACH(type, each, buffer)                \
+    for (__typeof__(type) *each = (void *)(buffer)->data; \
          each && (uint8_t *)each < (buffer)->data + (buffer)->len; each++)

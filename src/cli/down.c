@@ -10,8 +10,8 @@ static int run(int argc, char **argv, struct error *err)
     if (result == 0) {
         struct node node;
         if (node_open(&node, &config, NODE_TO_STOP, err) < 0 ||
-            fleet_store_all(node.fleet, err) < 0 || templates_flush(node.templates, true, err) < 0 ||
-            node_shut_down(&node, err) < 0)
+            fleet_store_all(node.fleet, err) < 0 ||
+            templates_flush(node.templates, true, err) < 0 || node_shut_down(&node, err) < 0)
             result = -1;
         node_close(&node);
     }

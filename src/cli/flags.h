@@ -3,9 +3,9 @@
 
 #include "cli/config.h"
 
-#define FLAGS_HELP                                                                \
-    "  --data DIR               the data folder (default /var/lib/ramet)\n"       \
-    "  --config FILE            an INI file of settings\n"                        \
+#define FLAGS_HELP                                                          \
+    "  --data DIR               the data folder (default /var/lib/ramet)\n" \
+    "  --config FILE            an INI file of settings\n"                  \
     "  --set SECTION.KEY=VALUE  one setting, which beats the file; may be repeated\n"
 
 /* Applies the file first, whatever the order of the flags. */

@@ -19,7 +19,8 @@ static void print_usage(FILE *out)
         if (commands[i]->summary)
             fprintf(out, "  %-10s %s\n", commands[i]->name, commands[i]->summary);
     }
-    fputs("\n`ramet COMMAND --help` explains one, and `ramet --version` prints the version.\n", out);
+    fputs("\n`ramet COMMAND --help` explains one, and `ramet --version` prints the version.\n",
+          out);
 }
 
 static bool asks_for_help(const char *argument)

@@ -59,9 +59,10 @@ static int lock_folder(struct node *node, enum node_purpose purpose, struct erro
         if (holder.l_type == F_UNLCK)
             continue;
         if (purpose == NODE_TO_SERVE || holder.l_pid <= 0 || clock_now() > deadline)
-            return error_set(err, ERROR_CONFLICT,
-                             "process %d is using %s: stop it, or choose another folder with --data",
-                             holder.l_pid, node->data_dir);
+            return error_set(
+                err, ERROR_CONFLICT,
+                "process %d is using %s: stop it, or choose another folder with --data",
+                holder.l_pid, node->data_dir);
         if (told != holder.l_pid)
             kill(told = holder.l_pid, SIGTERM);
     }

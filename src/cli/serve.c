@@ -95,10 +95,11 @@ static int run(int argc, char **argv, struct error *err)
 const struct command serve_command = {
     .name = "serve",
     .summary = "run the server",
-    .help = "Usage: ramet serve [OPTION]...\n\n"
-            "Serves the E2B API. The key is RAMET_API_KEY, or else it is made in DIR/api-key.\n"
-            "SIGTERM ends the server alone: sandboxes run on, and the next server takes them up.\n\n"
-            "  --listen HOST:PORT       where to serve (default 127.0.0.1:8000)\n" FLAGS_HELP
-            "\nExample: sudo ramet serve --set base.memory=1GiB\n",
+    .help =
+        "Usage: ramet serve [OPTION]...\n\n"
+        "Serves the E2B API. The key is RAMET_API_KEY, or else it is made in DIR/api-key.\n"
+        "SIGTERM ends the server alone: sandboxes run on, and the next server takes them up.\n\n"
+        "  --listen HOST:PORT       where to serve (default 127.0.0.1:8000)\n" FLAGS_HELP
+        "\nExample: sudo ramet serve --set base.memory=1GiB\n",
     .run = run,
 };

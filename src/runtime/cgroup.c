@@ -110,7 +110,8 @@ struct cgroups *cgroups_open(const char *run_dir, struct error *err)
         error_system(err, errno, "open %s", run_dir);
         return NULL;
     }
-    AUTO_FREE char *name = xasprintf("ramet-%jx-%jx", (uintmax_t)folder.st_dev, (uintmax_t)folder.st_ino);
+    AUTO_FREE char *name =
+        xasprintf("ramet-%jx-%jx", (uintmax_t)folder.st_dev, (uintmax_t)folder.st_ino);
 
     struct statfs mount;
     struct cgroups *cgroups = xcalloc(1, sizeof(*cgroups));

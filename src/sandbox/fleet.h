@@ -19,7 +19,8 @@ struct fleet_config {
     unsigned pool_spares;
 };
 
-/* Takes over what the last server left: sandboxes go on, and whatever belongs to none is removed. */
+/* Takes over what the last server left: sandboxes go on, and whatever belongs to none is removed.
+ */
 struct fleet *fleet_open(const struct fleet_config *config, struct error *err);
 
 /* Starts the upkeep: deadlines, storing what is parked, flushing, and watching the store. */
@@ -32,7 +33,8 @@ int fleet_keep_warm(struct fleet *fleet, struct snapshot *snapshot, struct error
 struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const char *script,
                             struct error *err);
 
-/* Makes a snapshot and the catalog survive power loss: soon, or now if wait or store.sync is set. */
+/* Makes a snapshot and the catalog survive power loss: soon, or now if wait or store.sync is set.
+ */
 int fleet_flush(struct fleet *fleet, struct snapshot *snapshot, bool wait, struct error *err);
 
 /* Stores and flushes every sandbox. One that cannot be stored is left as it is, and is an error. */
@@ -49,8 +51,8 @@ void fleet_close(struct fleet *fleet);
 struct sandbox *fleet_find(struct fleet *fleet, const char *id);
 
 /* Calls visit() for each live sandbox, on up to width threads, with no lock held. */
-void fleet_each(struct fleet *fleet, size_t width, void (*visit)(void *context, struct sandbox *sandbox),
-                void *context);
+void fleet_each(struct fleet *fleet, size_t width,
+                void (*visit)(void *context, struct sandbox *sandbox), void *context);
 
 /* The record of a sandbox, live or lately ended. */
 int fleet_recall(struct fleet *fleet, const char *id, struct sandbox_record *out,

@@ -44,9 +44,9 @@ struct sandbox {
 
     pthread_mutex_t lock; /* all below */
     pthread_cond_t turn_ended;
-    bool busy;   /* someone has the turn */
+    bool busy;          /* someone has the turn */
     atomic_bool doomed; /* a kill is waiting for the turn */
-    bool lost;   /* the channel to the agent has failed */
+    bool lost;          /* the channel to the agent has failed */
     unsigned visits;
     int64_t parked_at;
 
@@ -59,7 +59,8 @@ struct sandbox {
 
 /* fleet.c */
 
-/* A stored sandbox with nothing to restore yet. It takes a copy of the record, or a new identity. */
+/* A stored sandbox with nothing to restore yet. It takes a copy of the record, or a new identity.
+ */
 struct sandbox *sandbox_new(struct fleet *fleet, const struct sandbox_record *record);
 
 /* A new sandbox, running but not enrolled. It is either enrolled or discarded. */

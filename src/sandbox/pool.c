@@ -16,7 +16,11 @@
 #define RETRY_TIME (5 * SECOND)
 #define FILLER_LIMIT 8
 
-enum kind { WARM, SPARE, KIND_COUNT };
+enum kind {
+    WARM,
+    SPARE,
+    KIND_COUNT
+};
 
 struct shelf {
     void **items;

@@ -64,7 +64,8 @@ struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
                                const struct sandbox_origin *origin, struct error *err)
 {
     pool_start_began(fleet->pool);
-    struct sandbox *sandbox = start_warm(fleet, snapshot) ?: sandbox_start(fleet, snapshot, false, err);
+    struct sandbox *sandbox =
+        start_warm(fleet, snapshot) ?: sandbox_start(fleet, snapshot, false, err);
     if (sandbox && enroll(sandbox, origin, err) < 0)
         sandbox_discard(take_pointer(&sandbox));
     pool_start_ended(fleet->pool);

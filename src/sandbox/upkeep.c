@@ -261,7 +261,8 @@ static int store_one(struct sandbox *sandbox, struct error *err)
     /* The catalog must know of the capture before the VM that it replaces is destroyed. */
     if (!turn ||
         (sandbox->record.residency == RESIDENCY_RUNNING &&
-         (lifecycle_move(sandbox, RESIDENCY_PARKED, err) < 0 || lifecycle_save(sandbox, err) < 0)) ||
+         (lifecycle_move(sandbox, RESIDENCY_PARKED, err) < 0 ||
+          lifecycle_save(sandbox, err) < 0)) ||
         lifecycle_move(sandbox, RESIDENCY_STORED, err) < 0 || lifecycle_save(sandbox, err) < 0)
         return -1;
     turn_end(&turn);

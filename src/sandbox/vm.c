@@ -9,9 +9,8 @@
 static struct vm *vm_new(struct fleet *fleet, const char *name, const struct shape *shape)
 {
     struct vm *vm = xmalloc(sizeof(*vm));
-    *vm = (struct vm){ .fleet = fleet,
-                       .shape = *shape,
-                       .store_generation = fleet->store_generation };
+    *vm =
+        (struct vm){ .fleet = fleet, .shape = *shape, .store_generation = fleet->store_generation };
     TEXT_COPY(vm->name, name);
     return vm;
 }

@@ -162,7 +162,8 @@ int service_find_template(struct service *service, const struct caller *caller,
 {
     if (service_authenticate(service, caller, err) < 0)
         return -1;
-    AUTO_SNAPSHOT struct snapshot *snapshot = templates_find(service->templates, template, out, err);
+    AUTO_SNAPSHOT struct snapshot *snapshot =
+        templates_find(service->templates, template, out, err);
     return snapshot ? 0 : -1;
 }
 

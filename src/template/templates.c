@@ -128,7 +128,7 @@ void templates_close(struct templates *templates)
 
 /* With a lock held. Sets *tag to the reference's tag, or NULL. */
 static struct family *look_up(const struct templates *templates, const char *reference,
-                                const char **tag)
+                              const char **tag)
 {
     const char *colon = strchrnul(reference, ':');
     AUTO_FREE char *name = xstrndup(reference, colon - reference);

@@ -43,11 +43,14 @@ test: assets venv
 	$(call compile,asan,all meson-test-prereq)
 	@scripts/isolated $(PYTHON) -m pytest $(T)
 
-bench: all assets venv
-	@scripts/isolated $(PYTHON) bench/run.py $(T)
+# It starts its server with the tests' harness.
+bench: assets venv
+	$(call compile,release,all bench/driver)
+	@scripts/isolated env PYTHONPATH=tests:tests/e2e RAMET_TEST_BINARY=build/release/ramet \
+		$(PYTHON) bench/run.py $(T)
 
 lint: venv
-	$(call compile,lint,all meson-test-prereq)
+	$(call compile,lint,all meson-test-prereq bench/driver)
 	@scripts/setup lint
 	@scripts/lint
 

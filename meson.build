@@ -33,4 +33,5 @@ core = declare_dependency(link_with: core_library, include_directories: includes
 executable('ramet', 'src/cli/main.c', dependencies: core)
 
 subdir('agent')
+subdir('bench')
 subdir('tests/unit')

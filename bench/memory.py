@@ -1,0 +1,93 @@
+"""Counts host memory so that no page is counted twice: private pages by process, others by file."""
+
+import contextlib
+import ctypes
+import mmap
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+libc = ctypes.CDLL(None, use_errno=True)
+libc.mmap.restype = ctypes.c_ssize_t
+libc.mmap.argtypes = [ctypes.c_ssize_t, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+libc.mincore.argtypes = [ctypes.c_ssize_t, ctypes.c_size_t, ctypes.c_char_p]
+libc.munmap.argtypes = [ctypes.c_ssize_t, ctypes.c_size_t]
+
+Inode = tuple[int, int]
+
+
+def kernel_sizes(path: Path, *names: str) -> int:
+    """The sum of lines like `Pss_Anon:  12 kB`, in bytes."""
+    rows = (line.partition(":") for line in path.read_text().splitlines())
+    return sum(1024 * int(value.split()[0]) for name, _, value in rows if name in names)
+
+
+def cached_bytes(path: Path, size: int) -> int:
+    with path.open("rb", buffering=0) as file:
+        address = libc.mmap(0, size, mmap.PROT_READ, mmap.MAP_PRIVATE, file.fileno(), 0)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), "mmap", str(path))
+    try:
+        pages = ctypes.create_string_buffer(-(-size // mmap.PAGESIZE))
+        if libc.mincore(address, size, pages) < 0:
+            raise OSError(ctypes.get_errno(), "mincore", str(path))
+        return pages.raw.count(1) * mmap.PAGESIZE
+    finally:
+        libc.munmap(address, size)
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """Stays out of mounts. Their files are found through the processes that use them."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not Path(parent, name).is_mount()]
+        yield from (path for name in names if (path := Path(parent, name)).is_file())
+
+
+def evict(*folders: Path) -> None:
+    """Drops these files from the page cache, but for the pages that some process has mapped."""
+    for folder in folders:
+        for path in files_under(folder):
+            with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+                os.fdatasync(file)
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@dataclass(frozen=True)
+class Footprint:
+    private: int
+    files: frozenset[Inode]
+
+
+class Census:
+    """What some processes and a folder hold now. Which of the processes count is said later."""
+
+    def __init__(self, pids: Iterable[int], folder: Path) -> None:
+        self._cached: dict[Inode, int] = {}
+        self._folder_files = self._look_at(files_under(folder))
+        self._processes = {pid: self._footprint(Path(f"/proc/{pid}")) for pid in pids}
+
+    def total(self, pids: Iterable[int]) -> int:
+        footprints = [self._processes[pid] for pid in pids]
+        files = self._folder_files.union(*(footprint.files for footprint in footprints))
+        private = sum(footprint.private for footprint in footprints)
+        return private + sum(self._cached[inode] for inode in files)
+
+    def _footprint(self, process: Path) -> Footprint:
+        anonymous = kernel_sizes(process / "smaps_rollup", "Pss_Anon", "SwapPss")
+        page_tables = kernel_sizes(process / "status", "VmPTE")
+        files = self._look_at([*process.glob("map_files/*"), *process.glob("fd/*")])
+        return Footprint(anonymous + page_tables, files)
+
+    def _look_at(self, paths: Iterable[Path]) -> frozenset[Inode]:
+        found = set()
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError):
+                status = path.stat()
+                inode = status.st_dev, status.st_ino
+                if stat.S_ISREG(status.st_mode) and status.st_size:
+                    if inode not in self._cached:
+                        self._cached[inode] = cached_bytes(path, status.st_size)
+                    found.add(inode)
+        return frozenset(found)

@@ -1,0 +1,1 @@
+executable('driver', 'driver.c', dependencies: core, build_by_default: false)

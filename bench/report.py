@@ -1,0 +1,119 @@
+"""Turns samples into the table, the verdicts and bench.json."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+from scenarios import Row, Sample
+
+
+@dataclass(frozen=True)
+class Result:
+    row: Row
+    ramet: list[Sample] = field(default_factory=list)
+    baseline: list[Sample] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    ramet: Sequence[float]
+    baseline: Sequence[float]
+
+    @property
+    def ratio(self) -> float:
+        return median(self.baseline) / median(self.ramet)
+
+
+def p99(values: Sequence[float]) -> float:
+    """By nearest rank, so the largest of up to 99 samples."""
+    return sorted(values)[math.ceil(0.99 * len(values)) - 1]
+
+
+def headline(result: Result) -> Comparison:
+    return Comparison([s.value for s in result.ramet], [s.value for s in result.baseline])
+
+
+def with_command(result: Result) -> Comparison | None:
+    ramet, baseline = (
+        [sample.with_command for sample in samples if sample.with_command is not None]
+        for samples in (result.ramet, result.baseline)
+    )
+    return Comparison(ramet, baseline) if ramet else None
+
+
+def cells(result: Result) -> list[str]:
+    row, main, command = result.row, headline(result), with_command(result)
+    figures = [median(main.ramet), p99(main.ramet), median(main.baseline), p99(main.baseline)]
+    line = [row.name, row.unit, str(len(main.ramet)), *(f"{figure:.1f}" for figure in figures)]
+    line.append(f"{main.ratio:.2f}")
+    line.append(f"{row.goal:g} {'met' if main.ratio >= row.goal else 'MISSED'}" if row.goal else "")
+    if not command:
+        return [*line, "", "", ""]
+    medians = (f"{median(values):.1f}" for values in (command.ramet, command.baseline))
+    return [*line, *medians, f"{command.ratio:.2f}"]
+
+
+def table(results: Sequence[Result]) -> Iterator[str]:
+    lines = [
+        ["", "", "", "Ramet", "", "baseline", "", "", "", "with a", "first", "command"],
+        [
+            "",
+            "unit",
+            "n",
+            "p50",
+            "p99",
+            "p50",
+            "p99",
+            "ratio",
+            "goal",
+            "Ramet",
+            "baseline",
+            "ratio",
+        ],
+        *map(cells, results),
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for name, *rest in lines:
+        numbers = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
+        yield "  ".join([name.ljust(widths[0]), *numbers]).rstrip()
+
+
+def verdicts(results: Sequence[Result]) -> Iterator[str]:
+    for result in results:
+        if not (bar := result.row.bar):
+            continue
+        figure = median(headline(result).ramet)
+        line = f"{result.row.name} {'meets' if figure <= bar else 'misses'} {bar:g} ms"
+        line += f", at {figure:.1f}"
+        if command := with_command(result):
+            figure = median(command.ramet)
+            line += f"; with a first command it {'meets' if figure <= bar else 'misses'} it"
+            line += f", at {figure:.1f}"
+        yield line
+
+
+def show(results: Sequence[Result], accelerator: str) -> None:
+    print("", *table(results), sep="\n")
+    if lines := list(verdicts(results)):
+        guest = "on KVM" if accelerator == "kvm" else "emulated"
+        print(f"\nAgainst the field's bar on hardware KVM (medians; this guest is {guest}):")
+        print(*(f"  {line}" for line in lines), sep="\n")
+
+
+def write_json(results: Sequence[Result], path: Path) -> None:
+    entries = [
+        {
+            "name": result.row.name + suffix,
+            "unit": result.row.unit,
+            "ramet": round(median(comparison.ramet), 3),
+            "baseline": round(median(comparison.baseline), 3),
+            "ratio": round(comparison.ratio, 3),
+        }
+        for result in results
+        for suffix, comparison in [("", headline(result)), ("_with_command", with_command(result))]
+        if comparison
+    ]
+    path.write_text(json.dumps(entries, indent=2) + "\n")

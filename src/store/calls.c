@@ -28,7 +28,7 @@ static int ping(struct call *call, struct error *err)
 
 static int reserve_layer(struct call *call, struct error *err)
 {
-    struct layer *layer = layer_reserve(snapshots_layers(call->state->snapshots));
+    struct layer *layer = layer_reserve(roots_layers(call->state->snapshots));
     chain_push(call->reserved, layer);
     buffer_append_text(&call->answer, layer_id(layer));
     return 0;
@@ -45,15 +45,14 @@ static int import(struct call *call, struct error *err)
         [ROLE_DISK] = { call->request.size, &call->reserved->layers[0], 1 },
         [ROLE_TOOLS] = { STORE_TOOLS_SIZE, &call->reserved->layers[1], 1 },
     };
-    return snapshot_create(call->state->snapshots, call->request.snapshot, chains, &parts, err);
+    return root_create(call->state->snapshots, call->request.snapshot, chains, &parts, err);
 }
 
 static int read_parts(struct call *call, struct error *err)
 {
-    AUTO_RELEASE_SNAPSHOT struct snapshot *snapshot =
-        snapshot_get(call->state->snapshots, call->request.snapshot, err);
+    AUTO_ROOT struct root *snapshot = root_get(call->state->snapshots, call->request.snapshot, err);
     AUTO_PARTS struct snapshot_parts parts = { 0 };
-    if (!snapshot || snapshot_read_parts(snapshot, &parts, err) < 0)
+    if (!snapshot || root_read_parts(snapshot, &parts, err) < 0)
         return -1;
     parts_encode(&parts, &call->answer);
     return 0;
@@ -61,14 +60,13 @@ static int read_parts(struct call *call, struct error *err)
 
 static int flush(struct call *call, struct error *err)
 {
-    AUTO_RELEASE_SNAPSHOT struct snapshot *snapshot =
-        snapshot_get(call->state->snapshots, call->request.snapshot, err);
-    return snapshot ? snapshot_flush(snapshot, err) : -1;
+    AUTO_ROOT struct root *snapshot = root_get(call->state->snapshots, call->request.snapshot, err);
+    return snapshot ? root_flush(snapshot, err) : -1;
 }
 
 static int delete_snapshot(struct call *call, struct error *err)
 {
-    return snapshot_delete(call->state->snapshots, call->request.snapshot, err);
+    return root_delete(call->state->snapshots, call->request.snapshot, err);
 }
 
 static int list(struct call *call, struct error *err)
@@ -77,7 +75,7 @@ static int list(struct call *call, struct error *err)
     if (call->request.operation == OPERATION_LIST_SLOTS)
         slots_list(call->state->slots, &names);
     else
-        snapshots_list(call->state->snapshots, &names);
+        roots_list(call->state->snapshots, &names);
     for (size_t i = 0; i < names.count; i++)
         buffer_append(&call->answer, names.items[i], strlen(names.items[i]) + 1);
     return 0;

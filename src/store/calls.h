@@ -5,7 +5,7 @@
 
 /* What calls act on. */
 struct store_state {
-    struct snapshots *snapshots;
+    struct roots *snapshots;
     struct slots *slots;
     struct mount *mount;
 };

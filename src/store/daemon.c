@@ -113,7 +113,7 @@ static int serve(const char *path, int data_dir, int signals, struct error *err)
     /* Static, because threads that do not end in time go on using it until the process exits. */
     static struct daemon daemon;
     struct store_state *state = &daemon.state;
-    state->snapshots = snapshots_open(path, err);
+    state->snapshots = roots_open(path, err);
     if (!state->snapshots)
         return -1;
     state->slots = slots_new(state->snapshots);
@@ -123,7 +123,7 @@ static int serve(const char *path, int data_dir, int signals, struct error *err)
     if (state->mount && (drain_connections(&daemon, err) < 0 || mount_stop(state->mount, err) < 0))
         return -1;
     slots_free(state->slots);
-    snapshots_close(state->snapshots);
+    roots_close(state->snapshots);
     return result;
 }
 

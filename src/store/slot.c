@@ -22,7 +22,7 @@ struct shown_memory {
 };
 
 struct slots {
-    struct snapshots *snapshots;
+    struct roots *snapshots;
     pthread_mutex_t lock; /* guards the rest and every shown_memory; taken after a slot's */
     uint64_t last_serial;
     struct map by_name;
@@ -41,7 +41,7 @@ struct slot {
 
     pthread_rwlock_t lock; /* guards the rest; reads share it */
     bool closed;
-    struct snapshot *snapshot;        /* NULL until it is bound */
+    struct root *snapshot;            /* NULL until it is bound */
     struct stack *stacks[ROLE_COUNT]; /* those of the snapshot's that it has open */
     struct shown_memory *shown;
     struct chain memory; /* as of the last capture */
@@ -66,7 +66,7 @@ static struct key key_of(uint64_t number)
     return key;
 }
 
-struct slots *slots_new(struct snapshots *snapshots)
+struct slots *slots_new(struct roots *snapshots)
 {
     struct slots *slots = xcalloc(1, sizeof(*slots));
     slots->snapshots = snapshots;
@@ -189,8 +189,8 @@ static void release_snapshot(struct slot *slot)
 {
     for (enum role role = 0; role < ROLE_COUNT; role++)
         if (take_pointer(&slot->stacks[role]))
-            snapshot_close_stack(slot->snapshot, role);
-    snapshot_release(&slot->snapshot);
+            root_close_stack(slot->snapshot, role);
+    root_release(&slot->snapshot);
 }
 
 static struct slot *delist(struct slots *slots, const char *name)
@@ -219,13 +219,13 @@ uint64_t slot_close(struct slots *slots, const char *name)
 
 static int open_stacks(struct slot *slot, const char *snapshot, bool with_memory, struct error *err)
 {
-    slot->snapshot = snapshot_get(slot->owner->snapshots, snapshot, err);
+    slot->snapshot = root_get(slot->owner->snapshots, snapshot, err);
     if (!slot->snapshot)
         return -1;
     for (enum role role = 0; role < ROLE_COUNT; role++) {
         if (role == ROLE_MEMORY && !with_memory)
             continue;
-        slot->stacks[role] = snapshot_open_stack(slot->snapshot, role, err);
+        slot->stacks[role] = root_open_stack(slot->snapshot, role, err);
         if (!slot->stacks[role])
             return -1;
     }
@@ -252,7 +252,7 @@ int slot_bind(struct slot *slot, const char *snapshot, bool with_memory, struct 
         return -1;
     }
 
-    struct layers *layers = snapshots_layers(slot->owner->snapshots);
+    struct layers *layers = roots_layers(slot->owner->snapshots);
     disk_open(&slot->disk, layers, slot->stacks[ROLE_DISK], slot->disk_size);
     disk_open(&slot->tools, layers, slot->stacks[ROLE_TOOLS], STORE_TOOLS_SIZE);
     if (with_memory) {
@@ -294,7 +294,7 @@ int slot_capture(struct slot *slot, const char *snapshot, uint64_t memory_size,
         [ROLE_TOOLS] = *stack_chain(slot->tools.sealed),
     };
     chains[ROLE_DISK].size = slot->disk_size;
-    if (snapshot_create(slot->owner->snapshots, snapshot, chains, parts, err) < 0)
+    if (root_create(slot->owner->snapshots, snapshot, chains, parts, err) < 0)
         return -1;
 
     if (memory_size) {

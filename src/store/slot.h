@@ -4,12 +4,12 @@
  */
 #pragma once
 
-#include "store/snapshot.h"
+#include "store/root.h"
 
 struct slots;
 struct slot;
 
-struct slots *slots_new(struct snapshots *snapshots);
+struct slots *slots_new(struct roots *snapshots);
 
 /* Closes the slots that are left. None may be held. */
 void slots_free(struct slots *slots);

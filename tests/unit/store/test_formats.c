@@ -8,18 +8,18 @@
 
 #include "store/layout.h"
 #include "store/pack.h"
-#include "store/snapshot.h"
+#include "store/root.h"
 
 #define PAGES 4
 
-static struct snapshots *snapshots;
+static struct roots *snapshots;
 
 static void reopen(void)
 {
     struct error err;
     if (snapshots)
-        snapshots_close(snapshots);
-    snapshots = snapshots_open(data_dir, &err);
+        roots_close(snapshots);
+    snapshots = roots_open(data_dir, &err);
     if (!snapshots)
         fail_msg("%s", err.message);
 }
@@ -27,8 +27,8 @@ static void reopen(void)
 static struct layer *new_layer(uint8_t value)
 {
     struct error err;
-    struct layer *layer = layer_reserve(snapshots_layers(snapshots));
-    AUTO_CLOSE int fd = layer_create_file(snapshots_layers(snapshots)->dir, layer_id(layer), &err);
+    struct layer *layer = layer_reserve(roots_layers(snapshots));
+    AUTO_CLOSE int fd = layer_create_file(roots_layers(snapshots)->dir, layer_id(layer), &err);
     uint8_t pages[PAGES * PAGE];
     memset(pages, value, sizeof(pages));
     struct memory_range all = { 0, sizeof(pages) };
@@ -47,27 +47,27 @@ static void new_snapshot(const char *name, struct layer *shared, uint8_t value)
     chain_push(&disk, new_layer(value));
     struct snapshot_parts parts = { .machine = { (uint8_t *)"machine", 7 } };
     struct chain chains[ROLE_COUNT] = { [ROLE_DISK] = disk };
-    assert_ok(snapshot_create(snapshots, name, chains, &parts, &err));
+    assert_ok(root_create(snapshots, name, chains, &parts, &err));
 }
 
 static void flush(const char *name)
 {
     struct error err;
-    AUTO_RELEASE_SNAPSHOT struct snapshot *snapshot = snapshot_get(snapshots, name, &err);
+    AUTO_ROOT struct root *snapshot = root_get(snapshots, name, &err);
     assert_non_null(snapshot);
-    assert_ok(snapshot_flush(snapshot, &err));
+    assert_ok(root_flush(snapshot, &err));
 }
 
 /* The value that fills one page of a snapshot's disk. */
 static int read_page(const char *name, uint32_t block, struct error *err)
 {
-    AUTO_RELEASE_SNAPSHOT struct snapshot *snapshot = snapshot_get(snapshots, name, err);
-    struct stack *stack = snapshot ? snapshot_open_stack(snapshot, ROLE_DISK, err) : NULL;
+    AUTO_ROOT struct root *snapshot = root_get(snapshots, name, err);
+    struct stack *stack = snapshot ? root_open_stack(snapshot, ROLE_DISK, err) : NULL;
     if (!stack)
         return -1;
     uint8_t page[PAGE];
     int result = stack_read(stack, block, 1, page, err);
-    snapshot_close_stack(snapshot, ROLE_DISK);
+    root_close_stack(snapshot, ROLE_DISK);
     if (result < 0)
         return -1;
     assert_true(is_filled(page, sizeof(page), page[0]));
@@ -77,7 +77,7 @@ static int read_page(const char *name, uint32_t block, struct error *err)
 static size_t count_listed(void)
 {
     AUTO_STRINGS struct strings names = { 0 };
-    snapshots_list(snapshots, &names);
+    roots_list(snapshots, &names);
     return names.count;
 }
 
@@ -99,10 +99,10 @@ static void a_layer_goes_with_its_last_snapshot(void **state)
 
     reopen();
     assert_int_equal(count_layers(), 3);
-    assert_ok(snapshot_delete(snapshots, "a", &err));
+    assert_ok(root_delete(snapshots, "a", &err));
     assert_int_equal(count_layers(), 2);
     assert_int_equal(read_page("b", 0, &err), 'b');
-    assert_ok(snapshot_delete(snapshots, "b", &err));
+    assert_ok(root_delete(snapshots, "b", &err));
     assert_int_equal(count_layers(), 0);
 }
 
@@ -111,12 +111,12 @@ static void users_share_one_stack_and_idle_snapshots_keep_no_descriptor(void **s
     struct error err;
     size_t before = count_files("/proc/self/fd");
     new_snapshot("a", NULL, 'a');
-    AUTO_RELEASE_SNAPSHOT struct snapshot *snapshot = snapshot_get(snapshots, "a", &err);
-    struct stack *first = snapshot_open_stack(snapshot, ROLE_DISK, &err);
-    assert_ptr_equal(snapshot_open_stack(snapshot, ROLE_DISK, &err), first);
+    AUTO_ROOT struct root *snapshot = root_get(snapshots, "a", &err);
+    struct stack *first = root_open_stack(snapshot, ROLE_DISK, &err);
+    assert_ptr_equal(root_open_stack(snapshot, ROLE_DISK, &err), first);
     assert_int_equal(count_files("/proc/self/fd"), before + 1);
-    snapshot_close_stack(snapshot, ROLE_DISK);
-    snapshot_close_stack(snapshot, ROLE_DISK);
+    root_close_stack(snapshot, ROLE_DISK);
+    root_close_stack(snapshot, ROLE_DISK);
     assert_int_equal(count_files("/proc/self/fd"), before);
 }
 
@@ -171,7 +171,7 @@ static void any_damage_to_a_manifest_is_found_and_loses_no_layer(void **state)
     assert_int_equal(truncate(path, 0), 0);
     reopen();
     assert_fails(read_page("bad", 0, &err), "manifest is damaged");
-    assert_ok(snapshot_delete(snapshots, "bad", &err));
+    assert_ok(root_delete(snapshots, "bad", &err));
     reopen();
     assert_int_equal(count_layers(), 1);
 }
@@ -224,9 +224,9 @@ static void an_image_may_end_in_the_middle_of_a_block(void **state)
     AUTO_FREE char *image = xstrdup(data_path("image"));
     assert_ok(file_replace(AT_FDCWD, image, "abc", 3, false, &err));
     AUTO_CHAIN struct chain chain = { .size = PAGE };
-    chain_push(&chain, layer_reserve(snapshots_layers(snapshots)));
+    chain_push(&chain, layer_reserve(roots_layers(snapshots)));
     AUTO_CLOSE int fd =
-        layer_create_file(snapshots_layers(snapshots)->dir, layer_id(chain.layers[0]), &err);
+        layer_create_file(roots_layers(snapshots)->dir, layer_id(chain.layers[0]), &err);
     assert_ok(pack_image(fd, image, PAGE, &err));
 
     struct stack *stack = stack_build(&chain, &err);
@@ -246,7 +246,7 @@ static int start(void **state)
 
 static int stop(void **state)
 {
-    snapshots_close(take_pointer(&snapshots));
+    roots_close(take_pointer(&snapshots));
     return remove_data_dir(state);
 }
 

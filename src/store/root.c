@@ -3,7 +3,7 @@
  * disk. Until the host reboots, the page cache makes the first as good as the second. After a
  * reboot it may be torn in any way, so it is told by its name alone, whatever it holds.
  */
-#include "store/snapshot.h"
+#include "store/root.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,7 +16,7 @@
 #include "base/memory.h"
 #include "store/layout.h"
 
-struct snapshots {
+struct roots {
     struct layers layers;
     int dir;
     char boot_id[37];
@@ -24,8 +24,8 @@ struct snapshots {
     struct map by_name;
 };
 
-struct snapshot {
-    struct snapshots *owner;
+struct root {
+    struct roots *owner;
     char *name;
     atomic_size_t holders; /* the map is one */
     struct chain chains[ROLE_COUNT];
@@ -40,9 +40,9 @@ struct snapshot {
     size_t stack_users[ROLE_COUNT];
 };
 
-static struct snapshot *snapshot_new(struct snapshots *snapshots, const char *file)
+static struct root *snapshot_new(struct roots *snapshots, const char *file)
 {
-    struct snapshot *snapshot = xcalloc(1, sizeof(*snapshot));
+    struct root *snapshot = xcalloc(1, sizeof(*snapshot));
     snapshot->owner = snapshots;
     snapshot->name = xstrndup(file, strcspn(file, "."));
     snapshot->file = xstrdup(file);
@@ -51,7 +51,7 @@ static struct snapshot *snapshot_new(struct snapshots *snapshots, const char *fi
 }
 
 /* Leaves the layers held, and so their files in place. */
-static void snapshot_forget(struct snapshot *snapshot)
+static void snapshot_forget(struct root *snapshot)
 {
     for (enum role role = 0; role < ROLE_COUNT; role++)
         free(snapshot->chains[role].layers);
@@ -61,9 +61,9 @@ static void snapshot_forget(struct snapshot *snapshot)
     free(snapshot);
 }
 
-void snapshot_release(struct snapshot **held)
+void root_release(struct root **held)
 {
-    struct snapshot *snapshot = take_pointer(held);
+    struct root *snapshot = take_pointer(held);
     if (!snapshot || --snapshot->holders > 0)
         return;
     for (enum role role = 0; role < ROLE_COUNT; role++)
@@ -71,9 +71,9 @@ void snapshot_release(struct snapshot **held)
     snapshot_forget(snapshot);
 }
 
-static bool enlist(struct snapshot *snapshot)
+static bool enlist(struct root *snapshot)
 {
-    struct snapshots *snapshots = snapshot->owner;
+    struct roots *snapshots = snapshot->owner;
     LOCK(&snapshots->lock);
     if (map_get(&snapshots->by_name, snapshot->name))
         return false;
@@ -83,7 +83,7 @@ static bool enlist(struct snapshot *snapshot)
 }
 
 /* The caller has a hold of its own. */
-static void delist(struct snapshot *snapshot)
+static void delist(struct root *snapshot)
 {
     LOCK(&snapshot->owner->lock);
     map_remove(&snapshot->owner->by_name, snapshot->name);
@@ -91,10 +91,10 @@ static void delist(struct snapshot *snapshot)
     snapshot->holders--;
 }
 
-static struct snapshot *find(struct snapshots *snapshots, const char *name)
+static struct root *find(struct roots *snapshots, const char *name)
 {
     LOCK(&snapshots->lock);
-    struct snapshot *snapshot = map_get(&snapshots->by_name, name);
+    struct root *snapshot = map_get(&snapshots->by_name, name);
     if (!snapshot || !snapshot->exists)
         return NULL;
     snapshot->holders++;
@@ -106,9 +106,9 @@ static int not_found(const char *name, struct error *err)
     return error_set(err, ERROR_NOT_FOUND, "the store has no snapshot %s", name);
 }
 
-struct snapshot *snapshot_get(struct snapshots *snapshots, const char *name, struct error *err)
+struct root *root_get(struct roots *snapshots, const char *name, struct error *err)
 {
-    AUTO_RELEASE_SNAPSHOT struct snapshot *snapshot = find(snapshots, name);
+    AUTO_ROOT struct root *snapshot = find(snapshots, name);
     if (!snapshot)
         not_found(name, err);
     else if (snapshot->damage)
@@ -118,12 +118,11 @@ struct snapshot *snapshot_get(struct snapshots *snapshots, const char *name, str
     return NULL;
 }
 
-int snapshot_create(struct snapshots *snapshots, const char *name,
-                    const struct chain chains[ROLE_COUNT], const struct snapshot_parts *parts,
-                    struct error *err)
+int root_create(struct roots *snapshots, const char *name, const struct chain chains[ROLE_COUNT],
+                const struct snapshot_parts *parts, struct error *err)
 {
     AUTO_FREE char *file = xasprintf("%s.%s", name, snapshots->boot_id);
-    AUTO_RELEASE_SNAPSHOT struct snapshot *snapshot = snapshot_new(snapshots, file);
+    AUTO_ROOT struct root *snapshot = snapshot_new(snapshots, file);
     for (enum role role = 0; role < ROLE_COUNT; role++)
         snapshot->chains[role] = chain_copy(&chains[role]);
     if (!enlist(snapshot))
@@ -136,9 +135,9 @@ int snapshot_create(struct snapshots *snapshots, const char *name,
     return 0;
 }
 
-int snapshot_delete(struct snapshots *snapshots, const char *name, struct error *err)
+int root_delete(struct roots *snapshots, const char *name, struct error *err)
 {
-    AUTO_RELEASE_SNAPSHOT struct snapshot *snapshot = find(snapshots, name);
+    AUTO_ROOT struct root *snapshot = find(snapshots, name);
     if (!snapshot)
         return 0;
     LOCK(&snapshot->file_lock);
@@ -150,7 +149,7 @@ int snapshot_delete(struct snapshots *snapshots, const char *name, struct error 
     return 0;
 }
 
-int snapshot_read_parts(struct snapshot *snapshot, struct snapshot_parts *out, struct error *err)
+int root_read_parts(struct root *snapshot, struct snapshot_parts *out, struct error *err)
 {
     LOCK(&snapshot->file_lock);
     if (!snapshot->exists)
@@ -160,7 +159,7 @@ int snapshot_read_parts(struct snapshot *snapshot, struct snapshot_parts *out, s
     return 0;
 }
 
-static int open_manifest(struct snapshot *snapshot, struct error *err)
+static int open_manifest(struct root *snapshot, struct error *err)
 {
     LOCK(&snapshot->file_lock);
     if (!snapshot->exists)
@@ -169,7 +168,7 @@ static int open_manifest(struct snapshot *snapshot, struct error *err)
     return fd < 0 ? error_system(err, errno, "open snapshot %s", snapshot->name) : fd;
 }
 
-static int mark_flushed(struct snapshot *snapshot, struct error *err)
+static int mark_flushed(struct root *snapshot, struct error *err)
 {
     int dir = snapshot->owner->dir;
     LOCK(&snapshot->file_lock);
@@ -182,9 +181,9 @@ static int mark_flushed(struct snapshot *snapshot, struct error *err)
 }
 
 /* No lock is held while the disk works, so a restore never waits for a flush. */
-int snapshot_flush(struct snapshot *snapshot, struct error *err)
+int root_flush(struct root *snapshot, struct error *err)
 {
-    struct snapshots *snapshots = snapshot->owner;
+    struct roots *snapshots = snapshot->owner;
     for (enum role role = 0; role < ROLE_COUNT; role++)
         for (size_t i = 0; i < snapshot->chains[role].count; i++)
             if (layer_flush(snapshot->chains[role].layers[i], err) < 0)
@@ -202,7 +201,7 @@ int snapshot_flush(struct snapshot *snapshot, struct error *err)
     return 0;
 }
 
-struct stack *snapshot_open_stack(struct snapshot *snapshot, enum role role, struct error *err)
+struct stack *root_open_stack(struct root *snapshot, enum role role, struct error *err)
 {
     LOCK(&snapshot->stack_lock);
     if (!snapshot->stacks[role])
@@ -215,31 +214,31 @@ struct stack *snapshot_open_stack(struct snapshot *snapshot, enum role role, str
     return snapshot->stacks[role];
 }
 
-void snapshot_close_stack(struct snapshot *snapshot, enum role role)
+void root_close_stack(struct root *snapshot, enum role role)
 {
     LOCK(&snapshot->stack_lock);
     if (--snapshot->stack_users[role] == 0)
         stack_release(take_pointer(&snapshot->stacks[role]));
 }
 
-void snapshots_list(struct snapshots *snapshots, struct strings *out)
+void roots_list(struct roots *snapshots, struct strings *out)
 {
     LOCK(&snapshots->lock);
     AUTO_FREE void **all = map_values(&snapshots->by_name);
     for (size_t i = 0; i < snapshots->by_name.count; i++) {
-        const struct snapshot *snapshot = all[i];
+        const struct root *snapshot = all[i];
         if (snapshot->exists && !snapshot->damage)
             strings_add(out, snapshot->name);
     }
 }
 
-struct layers *snapshots_layers(struct snapshots *snapshots)
+struct layers *roots_layers(struct roots *snapshots)
 {
     return &snapshots->layers;
 }
 
 /* Returns false if it cannot tell which layers the manifest holds. */
-static bool load_manifest(struct snapshots *snapshots, const char *file)
+static bool load_manifest(struct roots *snapshots, const char *file)
 {
     const char *suffix = strchr(file, '.');
     if (suffix && !text_equal(suffix + 1, snapshots->boot_id)) {
@@ -249,7 +248,7 @@ static bool load_manifest(struct snapshots *snapshots, const char *file)
         return true;
     }
 
-    AUTO_RELEASE_SNAPSHOT struct snapshot *snapshot = snapshot_new(snapshots, file);
+    AUTO_ROOT struct root *snapshot = snapshot_new(snapshots, file);
     snapshot->exists = true;
     if (!enlist(snapshot)) {
         log_error("snapshot %s has two manifests; ignoring %s", snapshot->name, file);
@@ -263,7 +262,7 @@ static bool load_manifest(struct snapshots *snapshots, const char *file)
     return false;
 }
 
-static int load_all(struct snapshots *snapshots, struct error *err)
+static int load_all(struct roots *snapshots, struct error *err)
 {
     AUTO_STRINGS struct strings files = { 0 };
     if (list_folder(snapshots->dir, ".", &files, err) < 0)
@@ -277,7 +276,7 @@ static int load_all(struct snapshots *snapshots, struct error *err)
     return 0;
 }
 
-static int read_boot_id(struct snapshots *snapshots, struct error *err)
+static int read_boot_id(struct roots *snapshots, struct error *err)
 {
     AUTO_BUFFER struct buffer text = { 0 };
     if (file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", KiB, &text, err) < 0)
@@ -286,7 +285,7 @@ static int read_boot_id(struct snapshots *snapshots, struct error *err)
     return 0;
 }
 
-static int open_folders(struct snapshots *snapshots, const char *data_dir, struct error *err)
+static int open_folders(struct roots *snapshots, const char *data_dir, struct error *err)
 {
     AUTO_FREE char *layers = xasprintf("%s/" LAYERS_FOLDER, data_dir);
     AUTO_FREE char *manifests = xasprintf("%s/" SNAPSHOTS_FOLDER, data_dir);
@@ -296,19 +295,19 @@ static int open_folders(struct snapshots *snapshots, const char *data_dir, struc
     return snapshots->dir < 0 ? -1 : 0;
 }
 
-struct snapshots *snapshots_open(const char *data_dir, struct error *err)
+struct roots *roots_open(const char *data_dir, struct error *err)
 {
-    struct snapshots *snapshots = xcalloc(1, sizeof(*snapshots));
+    struct roots *snapshots = xcalloc(1, sizeof(*snapshots));
     snapshots->dir = -1;
     if (open_folders(snapshots, data_dir, err) < 0 || read_boot_id(snapshots, err) < 0 ||
         load_all(snapshots, err) < 0) {
-        snapshots_close(snapshots);
+        roots_close(snapshots);
         return NULL;
     }
     return snapshots;
 }
 
-void snapshots_close(struct snapshots *snapshots)
+void roots_close(struct roots *snapshots)
 {
     AUTO_FREE void **all = map_values(&snapshots->by_name);
     for (size_t i = 0; i < snapshots->by_name.count; i++)

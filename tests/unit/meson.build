@@ -5,11 +5,12 @@ endif
 
 # Each room lists its test programs here, as {name: files}.
 unit_tests = {}
-foreach room : ['base', 'wire', 'http', 'store', 'sandbox', 'api', 'cli']
+foreach room : ['base', 'wire', 'http', 'store', 'sandbox', 'api', 'cli', 'agent']
   subdir(room)
 endforeach
 
 foreach name, test_sources : unit_tests
   test(name, executable('test_' + name, test_sources, dependencies: [core, cmocka],
-    include_directories: include_directories('.'), build_by_default: false), timeout: 120)
+    include_directories: include_directories('.'), build_by_default: false), timeout: 120,
+    env: {'RAMET_AGENT': agent.full_path()}, depends: agent)
 endforeach

@@ -40,6 +40,8 @@ struct watcher {
     LIST_HEAD(, folder) folders;
 
     struct buffer unread; /* the kernel's records */
+    char *moving;         /* the folder that the last record saw leave */
+    uint32_t move_cookie;
     struct walk *scan;
     bool scan_reports;
     struct timer resume;
@@ -179,12 +181,13 @@ static char *path_of(const struct watcher *watcher, const struct inotify_event *
     return xasprintf("%s/%s", text_equal(folder->path, "/") ? "" : folder->path, record->name);
 }
 
-/* The kernel queues both halves of a move together; one alone leads out of the tree. */
-static char *destination_of(const struct watcher *watcher, const struct inotify_event *record)
+/* The two halves of a move come one after the other, so a first half alone led out of the tree. */
+static void finish_move(struct watcher *watcher, const struct inotify_event *next)
 {
-    const struct inotify_event *next = (const struct inotify_event *)watcher->unread.data;
-    bool paired = watcher->unread.len && next->mask & IN_MOVED_TO && next->cookie == record->cookie;
-    return paired ? path_of(watcher, next) : NULL;
+    AUTO_FREE char *from = take_pointer(&watcher->moving);
+    bool paired = next->mask & IN_MOVED_TO && next->cookie == watcher->move_cookie;
+    AUTO_FREE char *to = paired ? path_of(watcher, next) : NULL;
+    move_folders(watcher, from, to);
 }
 
 static int step_record(struct watcher *watcher, struct error *err)
@@ -193,6 +196,8 @@ static int step_record(struct watcher *watcher, struct error *err)
     buffer_consume(&watcher->unread, sizeof(*record) + record->len);
     if (record->mask & IN_Q_OVERFLOW)
         return error_set(err, ERROR_EXHAUSTED, "events came faster than they could be read");
+    if (watcher->moving)
+        finish_move(watcher, record);
 
     AUTO_FREE char *path = path_of(watcher, record);
     if (path && record->mask & IN_IGNORED)
@@ -206,8 +211,8 @@ static int step_record(struct watcher *watcher, struct error *err)
     if (!watcher->options.recursive || !(record->mask & IN_ISDIR))
         return 0;
     if (record->mask & IN_MOVED_FROM) {
-        AUTO_FREE char *destination = destination_of(watcher, record);
-        move_folders(watcher, path, destination);
+        watcher->moving = xstrdup(path);
+        watcher->move_cookie = record->cookie;
     }
     if (record->mask & (IN_CREATE | IN_MOVED_TO))
         return add_subtree(watcher, path, record->mask & IN_CREATE, err);
@@ -297,6 +302,7 @@ void watcher_close(struct watcher *watcher)
         forget_folder(watcher, LIST_FIRST(&watcher->folders));
     buffer_free(&watcher->unread);
     buffer_free(&watcher->events);
+    free(watcher->moving);
     free(watcher->root);
     free(watcher);
 }

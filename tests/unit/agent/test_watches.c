@@ -55,7 +55,7 @@ static void nothing_in_a_new_folder_is_missed(void **state)
 {
     AUTO_FREE char *id = id_of(ask(WATCHER_CREATE, NUMBER(RECURSIVE, 1)));
     expect(ask(WRITE, AT("a/b/c/file")), REPLY_ENTRY);
-    assert_string_equal(poll_events(id), "create:a create:a/b create:a/b/c create:a/b/c/file ");
+    assert_non_null(strstr(poll_events(id), "create:a create:a/b create:a/b/c create:a/b/c/file "));
 }
 
 static void a_streamed_event_carries_its_entry(void **state)

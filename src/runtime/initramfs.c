@@ -10,9 +10,11 @@
 
 #define PART_LIMIT (256 * MiB)
 
-static void align(struct buffer *archive)
+static void align(struct buffer *archive, size_t unit)
 {
-    buffer_append(archive, "\0\0\0", -archive->len % 4);
+    size_t gap = -archive->len % unit;
+    memset(buffer_reserve(archive, gap), 0, gap);
+    buffer_commit(archive, gap);
 }
 
 /* One member in cpio's "newc" format. The kernel unpacks archives that follow each other. */
@@ -29,12 +31,12 @@ static void add_member(struct buffer *archive, const char *name, unsigned mode,
     size_t fields[FIELD_COUNT] = {
         [MODE] = mode, [LINKS] = 1, [SIZE] = contents->len, [NAME_SIZE] = strlen(name) + 1
     };
-    align(archive);
+    align(archive, 4);
     buffer_append_text(archive, "070701");
     for (size_t i = 0; i < FIELD_COUNT; i++)
         buffer_printf(archive, "%08zx", fields[i]);
     buffer_append(archive, name, fields[NAME_SIZE]);
-    align(archive);
+    align(archive, 4);
     buffer_append(archive, contents->data, contents->len);
 }
 
@@ -49,6 +51,8 @@ int initramfs_write(const char *path, const char *assets, const char *agent, str
 
     add_member(&archive, "init", S_IFREG | 0755, &program);
     add_member(&archive, "TRAILER!!!", 0, &(struct buffer){ 0 });
+    /* QEMU loads it against the top of RAM. Only whole pages spare the ACPI tables in the last. */
+    align(&archive, 4 * KiB);
     if (file_replace(AT_FDCWD, path, archive.data, archive.len, false, err) < 0)
         return -1;
     return chmod(path, 0444) < 0 ? error_system(err, errno, "make %s readable", path) : 0;

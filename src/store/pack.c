@@ -18,7 +18,7 @@
 #include "store/layer_file.h"
 
 #define PACK_THREADS 2
-#define BATCH_BLOCKS 64
+#define BATCH_BLOCKS 128
 
 _Static_assert(STORE_PAGE_SIZE == LAYER_BLOCK, "a page is stored as one block");
 
@@ -120,6 +120,22 @@ static void copy_batches(void *context, size_t thread)
     }
 }
 
+static int copy_pages(struct packer *packer, size_t pages)
+{
+    if (pages <= BATCH_BLOCKS) {
+        copy_batches(packer, 0);
+        return packer->failed ? -1 : 0;
+    }
+    /* Writing is faster into space that is already allocated. Without it, it is only slower. */
+    fallocate(packer->fd, 0, 0, (off_t)((PLACE_FIRST + pages) * LAYER_BLOCK));
+    thread_for_each(PACK_THREADS, PACK_THREADS, copy_batches, packer);
+    if (packer->failed)
+        return -1;
+    if (ftruncate(packer->fd, (off_t)((PLACE_FIRST + packer->data_blocks) * LAYER_BLOCK)) < 0)
+        return error_system(packer->err, errno, "give back the space of a layer's zeros");
+    return 0;
+}
+
 static int count_pages(const struct memory_changes *changes, uint64_t size, size_t *pages,
                        struct error *err)
 {
@@ -146,9 +162,7 @@ int pack_changes(int fd, const struct memory_changes *changes, uint64_t size, st
 
     AUTO_FREE uint32_t *places = xcalloc(pages, sizeof(*places));
     struct packer packer = { .fd = fd, .changes = changes, .places = places, .err = err };
-    size_t threads = pages > 2 * BATCH_BLOCKS ? PACK_THREADS : 1;
-    thread_for_each(threads, threads, copy_batches, &packer);
-    if (packer.failed)
+    if (copy_pages(&packer, pages) < 0)
         return -1;
 
     AUTO_EXTENTS struct extents index = { 0 };

@@ -1,4 +1,7 @@
-/* The folder of manifests, which are the only roots of layers. Safe from any thread. */
+/*
+ * The folder of manifests. A root is a snapshot as the store holds it: what keeps its layers alive.
+ * Every call is safe from any thread.
+ */
 #pragma once
 
 #include "store/manifest.h"
@@ -28,8 +31,8 @@ int root_delete(struct roots *snapshots, const char *name, struct error *err);
 /* Holds a snapshot, which then outlasts its deletion. ERROR_NOT_FOUND if it is absent. */
 struct root *root_get(struct roots *snapshots, const char *name, struct error *err);
 
-/* Releases *snapshot, if there is one, and leaves NULL. */
-void root_release(struct root **snapshot);
+/* Releases *held, if there is one, and leaves NULL. */
+void root_release(struct root **held);
 
 #define AUTO_ROOT __attribute__((cleanup(root_release)))
 

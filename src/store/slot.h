@@ -25,8 +25,8 @@ uint64_t slot_close(struct slots *slots, const char *name);
 struct slot *slot_get(struct slots *slots, const char *name, struct error *err);
 struct slot *slot_get_by_serial(struct slots *slots, uint64_t serial);
 
-/* Releases *slot, if there is one, and leaves NULL. */
-void slot_release(struct slot **slot);
+/* Releases *held, if there is one, and leaves NULL. */
+void slot_release(struct slot **held);
 
 #define AUTO_SLOT __attribute__((cleanup(slot_release)))
 

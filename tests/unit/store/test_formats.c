@@ -10,7 +10,7 @@
 #include "store/pack.h"
 #include "store/root.h"
 
-#define PAGES 4
+#define PAGES 200 /* enough for a capture to use its threads and allocate ahead */
 
 static struct roots *snapshots;
 
@@ -29,11 +29,11 @@ static struct layer *new_layer(uint8_t value)
     struct error err;
     struct layer *layer = layer_reserve(roots_layers(snapshots));
     AUTO_CLOSE int fd = layer_create_file(roots_layers(snapshots)->dir, layer_id(layer), &err);
-    uint8_t pages[PAGES * PAGE];
-    memset(pages, value, sizeof(pages));
-    struct memory_range all = { 0, sizeof(pages) };
+    struct memory_range all = { 0, PAGES * PAGE };
+    AUTO_FREE uint8_t *pages = xmalloc(all.len);
+    memset(pages, value, all.len);
     struct memory_changes changes = changes_of(pages, &all, 1);
-    assert_ok(pack_changes(fd, &changes, sizeof(pages), &err));
+    assert_ok(pack_changes(fd, &changes, all.len, &err));
     return layer;
 }
 
@@ -200,18 +200,30 @@ static void a_damaged_header_or_index_is_found_before_any_flush(void **state)
     assert_fails(read_page("a", 0, &err), "No such file");
 }
 
+static uint32_t first_place(const char *path)
+{
+    struct error err;
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct layer_header header;
+    AUTO_EXTENTS struct extents index = { 0 };
+    assert_ok(layer_file_load(fd, &header, &index, &err));
+    return index.items[0].place;
+}
+
 static void a_damaged_block_is_never_served_after_a_flush(void **state)
 {
     struct error err;
     new_snapshot("a", NULL, 'a');
     flush("a");
     AUTO_FREE char *path = xstrdup(only_file(LAYERS_FOLDER, ""));
-    assert_flips_are_found(path, size_of(path) - PAGES * sizeof(uint64_t), sizeof(uint64_t));
+    uint32_t place = first_place(path);
+    uint64_t checksum = size_of(path) - (PLACE_FIRST + PAGES - place) * sizeof(uint64_t);
+    assert_flips_are_found(path, checksum, sizeof(uint64_t));
 
-    flip_byte(path, 3 * PAGE - 1);
+    flip_byte(path, (place + 2) * PAGE - 1);
     reopen();
     flush("a");
-    assert_fails(read_page("a", 1, &err), "block 2 is damaged");
+    assert_fails(read_page("a", 1, &err), "is damaged");
     assert_int_equal(read_page("a", 2, &err), 'a');
 
     assert_int_equal(truncate(path, (off_t)size_of(path) - 1), 0);

@@ -3,6 +3,7 @@
 #include "api/destination.h"
 #include "api/envd.h"
 #include "api/idempotency.h"
+#include "api/proxy.h"
 #include "api/routes.h"
 #include "base/memory.h"
 #include "http/tls.h"
@@ -29,7 +30,7 @@ static void handle(void *context, struct http_request *request)
     else if (destination.port == ENVD_PORT)
         envd_handle(api, request, destination.sandbox_id);
     else
-        api_reply_message(request, 501, "Ramet serves only a sandbox's envd port");
+        proxy_handle(api, request, &destination);
 }
 
 static void api_free(struct api *api)

@@ -1,5 +1,6 @@
 /* Create: from the request's fields to a sandbox's options. */
 #include "api/control.h"
+#include "api/proxy.h"
 #include "api/views.h"
 #include "service/sandboxes.h"
 
@@ -13,6 +14,12 @@ static const struct field auto_resume_fields[] = {
     { 0 },
 };
 
+static const struct field network_fields[] = {
+    { "allowPublicTraffic", KIND_FLAG },
+    { "maskRequestHost", KIND_TEXT, .max = HOST_MASK_SIZE - 1 },
+    { 0 },
+};
+
 const struct field create_fields[] = {
     { "templateID", KIND_TEXT, .max = 512, .required = true },
     { "timeout", KIND_INTEGER, .max = TIMEOUT_LIMIT },
@@ -23,7 +30,7 @@ const struct field create_fields[] = {
     { "autoPause", KIND_FLAG },
     { "autoPauseMemory", KIND_FLAG },
     { "autoResume", KIND_OBJECT, .members = auto_resume_fields },
-    { "network", KIND_OBJECT },
+    { "network", KIND_OBJECT, .members = network_fields },
     { "iam", KIND_OBJECT },
     { 0 },
 };
@@ -43,6 +50,16 @@ static int check_variables(json_t *variables, struct error *err)
     return 0;
 }
 
+static int read_ingress(const json_t *network, struct sandbox_options *out, struct error *err)
+{
+    out->private_ports = !field_flag(network, "allowPublicTraffic", true);
+    TEXT_COPY(out->host_mask, json_get_text(network, "maskRequestHost", ""));
+    if (*out->host_mask && !proxy_mask_is_valid(out->host_mask))
+        return error_set(err, ERROR_INVALID,
+                         "\"network.maskRequestHost\" must be a host, like localhost:${PORT}");
+    return 0;
+}
+
 /* What it fills in borrows from the body. */
 static int read_options(const json_t *body, struct sandbox_options *out, struct error *err)
 {
@@ -59,7 +76,9 @@ static int read_options(const json_t *body, struct sandbox_options *out, struct 
     if (out->auto_resume && out->pause_disk_only)
         return error_set(err, ERROR_INVALID,
                          "\"autoResume\" needs memory to resume: \"autoPauseMemory\" is false");
-    return check_variables(out->env, err);
+    if (check_variables(out->env, err) < 0)
+        return -1;
+    return read_ingress(field_object(body, "network"), out, err);
 }
 
 static int create(struct call *call, int64_t timeout, struct error *err)

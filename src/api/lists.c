@@ -143,9 +143,13 @@ int control_list_v1(struct call *call, struct error *err)
 {
     AUTO_JSON json_t *metadata = json_object();
     AUTO_JSON json_t *rows = json_array();
-    struct sandbox_query query = { .running = true, .metadata = metadata, .limit = INT32_MAX };
-    if (read_metadata(call, metadata, err) < 0 || add_page(call, &query, rows, err) < 0)
+    struct sandbox_query query = { .running = true, .metadata = metadata, .limit = 1000 };
+    if (read_metadata(call, metadata, err) < 0)
         return -1;
+    do {
+        if (add_page(call, &query, rows, err) < 0)
+            return -1;
+    } while (*query.after.id);
     return call_reply(call, 200, take_pointer(&rows));
 }
 

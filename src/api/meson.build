@@ -1,5 +1,5 @@
 sources += files('api.c', 'create.c', 'destination.c', 'fields.c', 'idempotency.c', 'lifecycle.c',
-  'lists.c', 'reply.c', 'router.c', 'routes.c', 'snapshots.c', 'views.c')
+  'lists.c', 'proxy.c', 'reply.c', 'router.c', 'routes.c', 'snapshots.c', 'views.c')
 
 # envd
 sources += files('base64.c', 'connect.c', 'envd.c', 'envd_download.c', 'envd_filesystem.c',

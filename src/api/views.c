@@ -3,6 +3,7 @@
 #include <sys/utsname.h>
 
 #include "base/memory.h"
+#include "service/ports.h"
 
 static void set_text(json_t *object, const char *key, const char *text)
 {
@@ -36,6 +37,11 @@ json_t *view_connection(const struct call *call, const struct sandbox_record *re
 {
     json_t *view = view_identity(record);
     add_access(view, call, record);
+    if (record->options.private_ports) {
+        char token[TOKEN_SIZE];
+        service_traffic_token(record, token);
+        set_text(view, "trafficAccessToken", token);
+    }
     return view;
 }
 
@@ -52,12 +58,21 @@ json_t *view_listed(const struct sandbox_record *record)
     return view;
 }
 
+static json_t *view_network(const struct sandbox_options *options)
+{
+    json_t *view = json_pack("{sb}", "allowPublicTraffic", !options->private_ports);
+    if (*options->host_mask)
+        set_text(view, "maskRequestHost", options->host_mask);
+    return view;
+}
+
 json_t *view_detail(const struct call *call, const struct sandbox_record *record)
 {
     const struct sandbox_options *options = &record->options;
     json_t *view = view_listed(record);
     add_access(view, call, record);
     json_object_set_new(view, "allowInternetAccess", json_boolean(options->internet));
+    json_object_set_new(view, "network", view_network(options));
     json_object_set_new(view, "lifecycle",
                         json_pack("{ss sb}", "onTimeout",
                                   options->pause_on_timeout ? "pause" : "kill", "autoResume",

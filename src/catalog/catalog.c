@@ -25,6 +25,9 @@ static const char *const migrations[] = {
     "CREATE TABLE templates ("
     " id TEXT, tag TEXT, name TEXT, snapshot TEXT, sandbox_id TEXT, recipe TEXT, env TEXT,"
     " created_at INTEGER, PRIMARY KEY (id, tag)) STRICT;",
+
+    ("ALTER TABLE sandboxes ADD private_ports INTEGER DEFAULT 0;"
+     "ALTER TABLE sandboxes ADD host_mask TEXT DEFAULT '';"),
 };
 
 enum field_type {
@@ -68,6 +71,8 @@ static const struct column sandbox_columns[] = {
     SANDBOX("pause_on_timeout", BOOL, options.pause_on_timeout),
     SANDBOX("pause_disk_only", BOOL, options.pause_disk_only),
     SANDBOX("auto_resume", BOOL, options.auto_resume),
+    SANDBOX("private_ports", BOOL, options.private_ports),
+    SANDBOX("host_mask", CHARS, options.host_mask),
     SANDBOX("paused", BOOL, paused),
     SANDBOX("residency", RESIDENCY, residency),
     SANDBOX("started_at", INT64, started_at),

@@ -7,6 +7,7 @@
 #include "base/random.h"
 
 #define TOKEN_SIZE 65
+#define HOST_MASK_SIZE 256
 
 enum residency {
     RESIDENCY_RUNNING,
@@ -55,6 +56,8 @@ struct sandbox_options {
     bool pause_on_timeout;
     bool pause_disk_only; /* when it pauses on timeout */
     bool auto_resume;
+    bool private_ports;             /* they need the traffic token */
+    char host_mask[HOST_MASK_SIZE]; /* the Host that its ports see, or empty for the client's */
 };
 
 void sandbox_options_copy(struct sandbox_options *to, const struct sandbox_options *from);

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "http/socket.h"
+#include "http/url.h"
 
 /* A word, or the unit after a number, and what it is worth. A list ends with a zeroed row. */
 struct word {
@@ -30,14 +31,6 @@ static bool is_address(const char *text)
 {
     struct error ignored;
     return socket_check_address(text, &ignored) == 0;
-}
-
-static bool is_domain(const char *text)
-{
-    size_t len = strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-.");
-    uint64_t port;
-    return len > 0 && *text != '.' &&
-           (!text[len] || (text[len] == ':' && text_to_u64(text + len + 1, UINT16_MAX, &port)));
 }
 
 static bool parse_word(const struct word *words, const char *text, uint64_t *out)
@@ -125,7 +118,8 @@ static void store_wide(void *slot, uint64_t number)
 
 const struct setting_type setting_text = { "a value that is not empty", is_filled };
 const struct setting_type setting_address = { "HOST:PORT, like 127.0.0.1:8000", is_address };
-const struct setting_type setting_domain = { "a host name, like sandboxes.example.com", is_domain };
+const struct setting_type setting_domain = { "a host name, like sandboxes.example.com",
+                                             url_is_host };
 const struct setting_type setting_flag = { "true or false", NULL, parse_flag, store_flag };
 const struct setting_type setting_log_level = { "debug, info, warn or error", NULL, parse_log_level,
                                                 store_unsigned };

@@ -4,6 +4,15 @@
 
 #include "base/memory.h"
 
+bool url_is_host(const char *text)
+{
+    const char *end = text;
+    while (isalnum((unsigned char)*end) || (end > text && *end && strchr("-._", *end)))
+        end++;
+    uint64_t port;
+    return end > text && (!*end || (*end == ':' && text_to_u64(end + 1, UINT16_MAX, &port)));
+}
+
 static int hex_value(char digit)
 {
     return isdigit((unsigned char)digit) ? digit - '0' : tolower((unsigned char)digit) - 'a' + 10;

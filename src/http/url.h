@@ -1,8 +1,11 @@
-/* Percent-decoding of path segments and queries. */
+/* The parts of a URL: hosts, and the percent-decoding of path segments and queries. */
 #pragma once
 
 #include "base/error.h"
 #include "base/text.h"
+
+/* Whether it is a host name or an IPv4 address, with or without :PORT. */
+bool url_is_host(const char *text);
 
 /* A new string from len bytes of a path. A broken escape or %00 is ERROR_INVALID. */
 char *url_decode(const char *text, size_t len, struct error *err);

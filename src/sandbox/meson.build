@@ -3,5 +3,5 @@ sources += files('fleet.c', 'lifecycle.c', 'pool.c', 'recover.c', 'sandbox.c', '
 
 # The conversation with the agent.
 sources += files('commands.c', 'errand.c', 'files.c', 'guest.c', 'output_reader.c', 'outputs.c',
-  'spool.c', 'usage.c')
+  'ports.c', 'spool.c', 'usage.c')
 libraries += dependency('zlib')

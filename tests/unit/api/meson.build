@@ -1,1 +1,2 @@
 unit_tests += {'api_requests': files('test_requests.c')}
+unit_tests += {'api_routes': files('test_routes.c') + raw_client}

@@ -1,0 +1,18 @@
+/* A TCP connection to a port inside a guest, made by its agent. It outlives a pause. */
+#pragma once
+
+#include "http/transport.h"
+#include "sandbox/errand.h"
+#include "sandbox/visit.h"
+
+/* Zeroed means closed. */
+struct port {
+    struct transport transport; /* its receive fails when the visit's client hangs up */
+    struct errand errand;
+};
+
+/* Nothing listening there is ERROR_PORT_CLOSED. The visit must outlast the port. */
+int port_dial(const struct visit *visit, uint16_t number, struct port *out, struct error *err);
+
+/* Also due after a dial that failed. */
+void port_close(struct port *port);

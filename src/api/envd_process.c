@@ -185,12 +185,12 @@ static int read_spec(const json_t *message, struct command_spec *out, struct err
 
 int envd_start(struct envd_call *call, struct error *err)
 {
-    int64_t deadline = call->stream.deadline;
+    int64_t time_left = call->stream.deadline - clock_now();
     const char *key = http_header(call->request, "Idempotency-Key");
     struct command_launch launch = {
         .size = read_size(call->message),
         .has_stdin = field_flag(call->message, "stdin", true),
-        .lifetime = deadline == NEVER ? 0 : MAX(deadline - clock_now(), 1),
+        .lifetime = call->stream.deadline == NEVER ? 0 : MAX(time_left, 1),
         .idempotency_key = key && *key ? key : NULL,
     };
     AUTO_ATTACHMENT struct attachment attachment = { 0 };

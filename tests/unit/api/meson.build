@@ -1,2 +1,3 @@
 unit_tests += {'api_requests': files('test_requests.c')}
 unit_tests += {'api_routes': files('test_routes.c') + raw_client}
+unit_tests += {'api_codecs': files('test_codecs.c')}

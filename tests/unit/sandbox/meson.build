@@ -1,1 +1,4 @@
-unit_tests += {}
+unit_tests += {
+  'spool': files('test_spool.c'),
+  'guest': files('test_guest.c', 'puppet.c'),
+}

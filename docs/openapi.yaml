@@ -34,6 +34,57 @@ paths:
         "401": { $ref: "#/components/responses/Error" }
         "404": { $ref: "#/components/responses/Error" }
 
+  /ramet/v1/sandboxes/{sandboxID}/processes/{pid}:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+      - $ref: "#/components/parameters/pid"
+    get:
+      operationId: getProcess
+      summary: The state of a command, also long after its end.
+      description: Wakes nothing. docs/commands.md says how many commands a sandbox remembers.
+      responses:
+        "200":
+          description: The command.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Process" }
+        "400": { $ref: "#/components/responses/Error" }
+        "401": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/sandboxes/{sandboxID}/processes/{pid}/output:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+      - $ref: "#/components/parameters/pid"
+    get:
+      operationId: getProcessOutput
+      summary: What a command has written so far, from an offset on.
+      description: Wakes nothing, waits for nothing, and takes nothing away from envd's Connect.
+      parameters:
+        - name: stream
+          in: query
+          description: A terminal's output is `stdout`.
+          schema: { enum: [stdout, stderr], default: stdout }
+        - { name: offset, in: query, schema: { type: integer, minimum: 0, default: 0 } }
+      responses:
+        "200":
+          description: The bytes, which may be none.
+          headers:
+            X-Offset:
+              description: That of the first byte. It exceeds `offset` if older output was dropped.
+              schema: { type: integer }
+            X-Next-Offset:
+              description: The offset to ask for next.
+              schema: { type: integer }
+            X-Process-State:
+              description: Unless it is `running`, no more will come.
+              schema: { $ref: "#/components/schemas/ProcessState" }
+          content:
+            application/octet-stream: {}
+        "400": { $ref: "#/components/responses/Error" }
+        "401": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+
   /ramet/v1/sandboxes/{sandboxID}/rollback:
     parameters:
       - $ref: "#/components/parameters/sandboxID"
@@ -64,6 +115,7 @@ components:
     apiKey: { type: apiKey, in: header, name: X-API-Key }
   parameters:
     sandboxID: { name: sandboxID, in: path, required: true, schema: { type: string } }
+    pid: { name: pid, in: path, required: true, schema: { type: integer } }
   responses:
     Error:
       description: E2B's error body.
@@ -97,3 +149,20 @@ components:
             power loss too. Null if there is none.
         endReason: { enum: [killed, timeout, guest_exit, host_fault, null] }
         endDetail: { type: [string, "null"], description: More about why it ended. }
+    ProcessState:
+      enum: [running, exited, killed, lost]
+      description: "`killed` is by a signal. `lost` means that the guest's agent broke off its report."
+    Process:
+      type: object
+      description: Every property is present, and null if it has no value.
+      properties:
+        pid: { type: integer }
+        tag: { type: [string, "null"] }
+        pty: { type: boolean }
+        state: { $ref: "#/components/schemas/ProcessState" }
+        exitCode: { type: [integer, "null"] }
+        signal: { type: [integer, "null"], description: The number of the one that killed it. }
+        startedAt: { type: string, format: date-time }
+        endedAt: { type: [string, "null"], format: date-time }
+        stdoutBytes: { type: integer, description: "All that it has written, kept or not." }
+        stderrBytes: { type: integer }

@@ -25,6 +25,8 @@ static void handle(void *context, struct http_request *request)
     int to_sandbox = destination_find(request, api->domain, &destination, &err);
     if (to_sandbox < 0)
         api_reply_error(request, &err);
+    else if (!to_sandbox && envd_claims(request))
+        envd_handle(api, request, NULL);
     else if (!to_sandbox)
         handle_own(api, request);
     else if (destination.port == ENVD_PORT)

@@ -34,6 +34,11 @@ int control_list(struct call *call, struct error *err);
 int control_list_v1(struct call *call, struct error *err);
 int control_list_snapshots(struct call *call, struct error *err);
 
+/* processes.c */
+extern const char *const output_query[];
+int control_get_process(struct call *call, struct error *err);
+int control_get_output(struct call *call, struct error *err);
+
 /* Timeouts, in seconds. The older routes default to the short one. */
 #define TIMEOUT_LIMIT INT32_MAX
 #define TIMEOUT_DEFAULT 300

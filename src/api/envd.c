@@ -1,8 +1,8 @@
 /* Takes a request to envd through its checks, in order: route, query, user, token, message. */
 #include "api/envd.h"
 
-#include "api/base64.h"
 #include "api/envd_call.h"
+#include "base/base64.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "service/traffic.h"
@@ -148,6 +148,28 @@ static int read_user(struct envd_call *call, struct buffer *scratch, struct erro
     return 0;
 }
 
+/* A signature is looked at only where there is no token, and it covers the user too. */
+static int read_credentials(struct envd_call *call, struct error *err)
+{
+    struct file_signature signature = {
+        .value = url_query_get(&call->query, "signature"),
+        .path = url_query_get(&call->query, "path"),
+        .user = call->visitor.user,
+        .expiration = url_query_get(&call->query, "signature_expiration"),
+        .writes = text_equal(call->request->method, "POST"),
+    };
+    const char *id = call->visitor.sandbox_id;
+    if (!signature.value || !*signature.value || (id && call->visitor.token))
+        return id ? 0
+                  : error_set(err, ERROR_UNAUTHENTICATED,
+                              "the request has neither a signature nor an E2b-Sandbox-Id");
+    if (service_redeem(call->service, id, &signature, &call->pass, err) < 0)
+        return -1;
+    call->visitor.sandbox_id = call->pass.sandbox_id;
+    call->visitor.token = call->pass.token;
+    return 0;
+}
+
 static int read_stream_message(struct envd_call *call, enum style style, struct error *err)
 {
     if (connect_open(&call->stream, call->request, err) < 0)
@@ -177,8 +199,8 @@ static int run(struct envd_call *call, const struct envd_route *route, struct er
 {
     AUTO_BUFFER struct buffer user = { 0 };
     if (api_read_query(call->request, route->query, &call->query, err) < 0 ||
-        read_user(call, &user, err) < 0 || service_admit(call->service, &call->visitor, err) < 0 ||
-        read_message(call, route, err) < 0)
+        read_user(call, &user, err) < 0 || read_credentials(call, err) < 0 ||
+        service_admit(call->service, &call->visitor, err) < 0 || read_message(call, route, err) < 0)
         return -1;
     return route->handle(call, err);
 }
@@ -245,6 +267,13 @@ static void reply_no_route(struct http_request *request)
     AUTO_FREE char *message =
         xasprintf("envd has no route %s %.200s", request->method, request->path);
     api_reply_message(request, find_route(NULL, request->path) ? 405 : 404, message);
+}
+
+bool envd_claims(const struct http_request *request)
+{
+    if (text_equal(request->method, "OPTIONS"))
+        return text_equal(request->path, "/health") || find_route(NULL, request->path);
+    return text_equal(request->path, "/files") && find_route(request->method, request->path);
 }
 
 void envd_handle(struct api *api, struct http_request *request, const char *sandbox_id)

@@ -3,5 +3,9 @@
 
 #include "api/api.h"
 
-/* Answers a request to port ENVD_PORT of a sandbox, which need not exist. */
+/* Whether a request that names no sandbox is envd's all the same: a signed URL or a preflight. */
+bool envd_claims(const struct http_request *request);
+
+/* Answers a request to port ENVD_PORT of a sandbox, which need not exist, or one that it claims,
+ * with sandbox_id NULL. */
 void envd_handle(struct api *api, struct http_request *request, const char *sandbox_id);

@@ -5,6 +5,7 @@
 #include "api/connect.h"
 #include "api/fields.h"
 #include "sandbox/files.h"
+#include "service/signatures.h"
 
 /* A request that has matched a route, shown a valid token, and sent nothing that the route lacks.
  */
@@ -12,6 +13,7 @@ struct envd_call {
     struct service *service;
     struct http_request *request;
     struct visitor visitor;
+    struct pass pass; /* what the visitor points into, if the URL is signed */
     struct url_query query;
     json_t *message;              /* of an RPC; the first, if the client streams */
     struct connect_stream stream; /* of a streaming RPC */

@@ -2,8 +2,8 @@
 #include <ctype.h>
 #include <signal.h>
 
-#include "api/base64.h"
 #include "api/envd_call.h"
+#include "base/base64.h"
 #include "base/memory.h"
 #include "service/commands.h"
 

@@ -2,5 +2,5 @@ sources += files('api.c', 'create.c', 'destination.c', 'fields.c', 'idempotency.
   'lists.c', 'proxy.c', 'reply.c', 'router.c', 'routes.c', 'snapshots.c', 'views.c')
 
 # envd
-sources += files('base64.c', 'connect.c', 'envd.c', 'envd_download.c', 'envd_filesystem.c',
-  'envd_process.c', 'envd_upload.c', 'gunzip.c', 'range.c')
+sources += files('connect.c', 'envd.c', 'envd_download.c', 'envd_filesystem.c',
+  'envd_process.c', 'envd_upload.c', 'gunzip.c', 'processes.c', 'range.c')

@@ -24,6 +24,9 @@ const struct route api_routes[] = {
     { "DELETE", "/templates/{templateID}", control_delete_template },
 
     { "GET", "/ramet/v1/sandboxes/{sandboxID}", control_inspect },
+    { "GET", "/ramet/v1/sandboxes/{sandboxID}/processes/{pid}", control_get_process },
+    { "GET", "/ramet/v1/sandboxes/{sandboxID}/processes/{pid}/output", control_get_output,
+      .query = output_query },
     { "POST", "/ramet/v1/sandboxes/{sandboxID}/rollback", control_rollback, rollback_fields,
       .unrepeatable = true },
     { 0 },

@@ -101,6 +101,9 @@ int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, struct 
 
 int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err);
 
+/* Sees to it that there is a guest, connected or not. */
+int lifecycle_open_guest(struct sandbox *sandbox, struct error *err);
+
 /* Takes up the guest of a VM that an earlier server left running. */
 void lifecycle_reattach(struct sandbox *sandbox);
 

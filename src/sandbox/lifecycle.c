@@ -94,6 +94,11 @@ static int open_guest(struct sandbox *sandbox, const struct buffer *saved, struc
     return guest ? 0 : -1;
 }
 
+int lifecycle_open_guest(struct sandbox *sandbox, struct error *err)
+{
+    return open_guest(sandbox, NULL, err);
+}
+
 static void channel_lost(void *context)
 {
     struct sandbox *sandbox = context;

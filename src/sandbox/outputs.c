@@ -522,6 +522,6 @@ int outputs_slice(struct outputs *outputs, const struct command_selector *select
     if (!command)
         return -1;
     slice->status = command->spool.header.status;
-    return spool_copy_lane(&command->spool, slice->lane, &slice->offset, slice->limit, &slice->data,
+    return spool_copy_lane(&command->spool, slice->lane, &slice->offset, slice->limit, slice->data,
                            err);
 }

@@ -68,7 +68,7 @@ struct output_slice {
     enum output_lane lane;
     uint64_t offset;
     size_t limit;
-    struct buffer data;
+    struct buffer *data;
     struct command_status status;
 };
 

@@ -223,18 +223,25 @@ static json_t *environment(const struct sandbox_record *record)
     return env;
 }
 
-static bool enter_if_awake(struct sandbox *sandbox, bool has_turn, struct visit *out)
+/* Needs the lock. */
+static void enter(struct sandbox *sandbox, struct visit *out)
 {
-    LOCK(&sandbox->lock);
-    if (sandbox->record.residency != RESIDENCY_RUNNING || (sandbox->busy && !has_turn))
-        return false;
     sandbox->visits++;
     *out = (struct visit){
         .sandbox = sandbox_hold(sandbox),
         .guest = guest_hold(sandbox->guest),
         .env = environment(&sandbox->record),
         .user = DEFAULT_USER,
+        .client_fd = -1,
     };
+}
+
+static bool enter_if_awake(struct sandbox *sandbox, bool has_turn, struct visit *out)
+{
+    LOCK(&sandbox->lock);
+    if (sandbox->record.residency != RESIDENCY_RUNNING || (sandbox->busy && !has_turn))
+        return false;
+    enter(sandbox, out);
     return true;
 }
 
@@ -255,6 +262,18 @@ int sandbox_visit(struct sandbox *sandbox, struct visit *out, struct error *err)
         return -1;
     if (result < 0 || !enter_if_awake(sandbox, true, out))
         return error_set(err, ERROR_SANDBOX_GONE, "The sandbox was not found");
+    return 0;
+}
+
+int sandbox_look_in(struct sandbox *sandbox, struct visit *out, struct error *err)
+{
+    if (enter_if_awake(sandbox, false, out))
+        return 0;
+    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    if (!turn || lifecycle_open_guest(sandbox, err) < 0)
+        return -1;
+    LOCK(&sandbox->lock);
+    enter(sandbox, out);
     return 0;
 }
 

@@ -61,3 +61,6 @@ int sandbox_kill(struct sandbox *sandbox, struct error *err);
 
 /* Wakes it if it sleeps. Paused with no auto-resume, or ended, it is ERROR_SANDBOX_GONE. */
 int sandbox_visit(struct sandbox *sandbox, struct visit *out, struct error *err);
+
+/* A visit that wakes nothing, so its guest is good only for the output that the host keeps. */
+int sandbox_look_in(struct sandbox *sandbox, struct visit *out, struct error *err);

@@ -1,6 +1,7 @@
 #include "service/commands.h"
 
 #include "sandbox/guest.h"
+#include "service/internal.h"
 #include "service/traffic.h"
 
 void attachment_end(struct attachment *attachment)
@@ -85,4 +86,31 @@ int service_resize_terminal(struct service *service, const struct visitor *visit
     if (service_visit(service, visitor, &visit, err) < 0)
         return -1;
     return commands_resize(&visit, selector, size, err);
+}
+
+static int look_in(struct service *service, const struct caller *caller, const char *id,
+                   struct visit *out, struct error *err)
+{
+    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, id, err);
+    return sandbox ? sandbox_look_in(sandbox, out, err) : -1;
+}
+
+int service_inspect_command(struct service *service, const struct caller *caller, const char *id,
+                            const struct command_selector *selector, struct command_status *out,
+                            struct error *err)
+{
+    AUTO_VISIT struct visit visit = { 0 };
+    if (look_in(service, caller, id, &visit, err) < 0)
+        return -1;
+    return outputs_status(guest_outputs(visit.guest), selector, out, err);
+}
+
+int service_read_output(struct service *service, const struct caller *caller, const char *id,
+                        const struct command_selector *selector, struct output_slice *slice,
+                        struct error *err)
+{
+    AUTO_VISIT struct visit visit = { 0 };
+    if (look_in(service, caller, id, &visit, err) < 0)
+        return -1;
+    return outputs_slice(guest_outputs(visit.guest), selector, slice, err);
 }

@@ -36,3 +36,11 @@ int service_signal(struct service *service, const struct visitor *visitor,
 int service_resize_terminal(struct service *service, const struct visitor *visitor,
                             const struct command_selector *selector, struct terminal_size size,
                             struct error *err);
+
+/* These two are the control plane's. They read what the host keeps, and wake nothing. */
+int service_inspect_command(struct service *service, const struct caller *caller, const char *id,
+                            const struct command_selector *selector, struct command_status *out,
+                            struct error *err);
+int service_read_output(struct service *service, const struct caller *caller, const char *id,
+                        const struct command_selector *selector, struct output_slice *slice,
+                        struct error *err);

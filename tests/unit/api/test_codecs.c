@@ -1,7 +1,7 @@
 /* The small formats inside envd's requests: base64, ranges and gzip. */
-#include "api/base64.h"
 #include "api/gunzip.h"
 #include "api/range.h"
+#include "base/base64.h"
 #include "unit.h"
 
 static void base64_takes_both_alphabets_padded_or_not(void **state)

@@ -168,9 +168,9 @@ static struct command_status status_of(struct rig *rig, uint32_t pid)
 static uint64_t first_kept_offset(struct rig *rig, uint32_t pid)
 {
     struct error err;
-    struct output_slice slice = { .limit = 1 };
+    AUTO_BUFFER struct buffer data = { 0 };
+    struct output_slice slice = { .limit = 1, .data = &data };
     assert_ok(outputs_slice(outputs_of(rig), &(struct command_selector){ pid }, &slice, &err));
-    buffer_free(&slice.data);
     return slice.offset;
 }
 

@@ -1,0 +1,72 @@
+#include "service/signatures.h"
+
+#include <openssl/sha.h>
+
+#include "base/base64.h"
+#include "base/clock.h"
+#include "base/memory.h"
+#include "service/internal.h"
+
+struct search {
+    const struct file_signature *signature;
+    struct pass *pass; /* stays empty until the signer is found */
+};
+
+/* "v1_", then the unpadded base64 of SHA-256 over path:operation:user:token[:expiration]. */
+static bool is_signed_by(const struct file_signature *signature, const char *token)
+{
+    AUTO_FREE char *signed_text =
+        xasprintf("%s:%s:%s:%s%s%s", signature->path ?: "", signature->writes ? "write" : "read",
+                  signature->user ?: "", token, signature->expiration ? ":" : "",
+                  signature->expiration ?: "");
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    SHA256((const uint8_t *)signed_text, strlen(signed_text), digest);
+
+    AUTO_BUFFER struct buffer expected = { 0 };
+    buffer_append_text(&expected, "v1_");
+    base64_encode(&expected, digest, sizeof(digest));
+    *strchrnul((char *)expected.data, '=') = '\0';
+    return text_equal_secret(signature->value, buffer_text(&expected));
+}
+
+static void try_sandbox(void *context, struct sandbox *sandbox)
+{
+    struct search *search = context;
+    if (*search->pass->token || !is_signed_by(search->signature, sandbox_token(sandbox)))
+        return;
+    AUTO_RECORD struct sandbox_record record = { 0 };
+    sandbox_describe(sandbox, &record);
+    TEXT_COPY(search->pass->sandbox_id, record.id);
+    TEXT_COPY(search->pass->token, record.token);
+}
+
+static int check_expiration(const char *expiration, struct error *err)
+{
+    uint64_t seconds;
+    if (!expiration)
+        return 0;
+    /* The SDKs sign one that lies before 1970 as readily as any other. */
+    if (!text_to_u64(expiration + (*expiration == '-'), INT64_MAX, &seconds))
+        return error_set(err, ERROR_INVALID, "signature_expiration must be a time in Unix seconds");
+    if (*expiration == '-' || (int64_t)seconds < clock_wall() / SECOND)
+        return error_set(err, ERROR_UNAUTHENTICATED, "signature is already expired");
+    return 0;
+}
+
+int service_redeem(struct service *service, const char *sandbox_id,
+                   const struct file_signature *signature, struct pass *out, struct error *err)
+{
+    if (check_expiration(signature->expiration, err) < 0)
+        return -1;
+    *out = (struct pass){ 0 };
+    struct search search = { signature, out };
+    if (sandbox_id) {
+        AUTO_SANDBOX struct sandbox *sandbox = fleet_find(service->fleet, sandbox_id);
+        if (!sandbox)
+            return error_set(err, ERROR_SANDBOX_GONE, "The sandbox was not found");
+        try_sandbox(&search, sandbox);
+    } else {
+        fleet_each(service->fleet, 1, try_sandbox, &search);
+    }
+    return *out->token ? 0 : error_set(err, ERROR_UNAUTHENTICATED, "invalid signature");
+}

@@ -58,7 +58,7 @@ def cells(result: Result) -> list[str]:
 
 def table(results: Sequence[Result]) -> Iterator[str]:
     lines = [
-        ["", "", "", "Ramet", "", "baseline", "", "", "", "with a", "first", "command"],
+        ["", "", "", "Ramet", "Ramet", "baseline", "baseline", "", "", *["+command"] * 3],
         [
             "",
             "unit",

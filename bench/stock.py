@@ -106,10 +106,11 @@ class Qemu:
             raise RuntimeError(f"QEMU said: {message}")
         return message
 
-    def execute(self, command: str, arguments: dict[str, object] | None = None) -> None:
+    def execute(self, command: str, arguments: dict[str, object] | None = None) -> Any:
         self._monitor.send(json.dumps({"execute": command, "arguments": arguments or {}}))
-        while "return" not in self._receive():
+        while "return" not in (message := self._receive()):
             pass
+        return message["return"]
 
     def prepare_to_save(self) -> None:
         if self._can_save:
@@ -125,6 +126,12 @@ class Qemu:
         self.execute("migrate", {"uri": f"file:{path}"})
         while self._receive().get("data", {}).get("status") != "completed":
             pass
+
+    def go_on(self) -> None:
+        # A save reports that it is complete a moment before it lets go of the guest.
+        while self.execute("query-status")["status"] == "finish-migrate":
+            pass
+        self.execute("cont")
 
     def close(self) -> None:
         self.driver.close()
@@ -277,7 +284,7 @@ class Vm:
 
     def snapshot(self) -> None:
         self._qemu.save(self.state)
-        self._qemu.execute("cont")
+        self._qemu.go_on()
 
     def drop_snapshot(self) -> None:
         self.state.unlink()

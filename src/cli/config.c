@@ -92,13 +92,22 @@ static const char *nearest_key(const char *name)
     return nearest;
 }
 
-/* A new string, without the blanks around it and one pair of quotes. */
+/* A new string, without the blanks around it (pasted no-break spaces too) and its quotes. */
 static char *unwrap(const char *text, size_t len)
 {
-    for (; len > 0 && isspace((unsigned char)*text); len--)
-        text++;
-    while (len > 0 && isspace((unsigned char)text[len - 1]))
-        len--;
+    static const char *const blanks[] = { " ", "\t", "\r", "\n", "\u00a0" };
+    for (size_t before = SIZE_MAX; len < before;) {
+        before = len;
+        for (size_t i = 0; i < ARRAY_LEN(blanks); i++) {
+            size_t size = strlen(blanks[i]);
+            if (len >= size && memcmp(text + len - size, blanks[i], size) == 0)
+                len -= size;
+            if (len >= size && memcmp(text, blanks[i], size) == 0) {
+                text += size;
+                len -= size;
+            }
+        }
+    }
     bool quoted = len >= 2 && strchr("\"'", *text) && text[len - 1] == *text;
     return quoted ? xstrndup(text + 1, len - 2) : xstrndup(text, len);
 }

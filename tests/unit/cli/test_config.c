@@ -45,7 +45,8 @@ static void test_an_untidy_file_reads_like_a_clean_one(void **state)
         "true\n",
         "\xef\xbb\xbf[Server]\r\nDATA=\"/srv/a b\"\r\n\tlisten = '[::1]:0' ; why\r\n\r\n"
         "# note\r\n[ base ]\r\n  \"memory\" : 2 gib # why\r\n[STORE]\r\nSync = Yes",
-        "server.data = /srv/a b\rserver.listen = [::1]:0\rbase.memory=2048MiB\rstore.sync=1\r",
+        "server.data\u00a0=\u00a0/srv/a b\u00a0\rserver.listen = "
+        "[::1]:0\rbase.memory=2048MiB\rstore.sync=1\r",
     };
     for (size_t i = 0; i < ARRAY_LEN(files); i++) {
         AUTO_CONFIG struct config config;

@@ -31,6 +31,16 @@ bool text_to_u64(const char *text, uint64_t max, uint64_t *out)
     return true;
 }
 
+void text_hex(char *out, const uint8_t *bytes, size_t len)
+{
+    static const char digits[] = "0123456789abcdef";
+    for (size_t i = 0; i < len; i++) {
+        *out++ = digits[bytes[i] >> 4];
+        *out++ = digits[bytes[i] & 0xf];
+    }
+    *out = '\0';
+}
+
 bool text_equal_secret(const char *guess, const char *secret)
 {
     size_t len = strlen(secret);

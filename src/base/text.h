@@ -22,6 +22,9 @@ void text_copy(char *out, size_t size, const char *text);
 /* Accepts decimal digits alone, up to max. */
 bool text_to_u64(const char *text, uint64_t max, uint64_t *out);
 
+/* Writes 2 * len lowercase hex digits and a NUL. */
+void text_hex(char *out, const uint8_t *bytes, size_t len);
+
 /* Takes a time that depends only on the length of the secret. A NULL guess is wrong. */
 bool text_equal_secret(const char *guess, const char *secret);
 

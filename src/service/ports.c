@@ -1,7 +1,6 @@
 #include "service/ports.h"
 
 #include <openssl/hmac.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "service/internal.h"
@@ -13,8 +12,7 @@ void service_traffic_token(const struct sandbox_record *record, char out[TOKEN_S
     if (!HMAC(EVP_sha256(), record->token, (int)strlen(record->token), purpose, sizeof(purpose) - 1,
               digest, NULL))
         abort(); /* out of memory */
-    for (size_t i = 0; i < TOKEN_SIZE / 2; i++)
-        snprintf(out + 2 * i, 3, "%02x", digest[i]);
+    text_hex(out, digest, TOKEN_SIZE / 2);
 }
 
 static int check_traffic_token(const struct sandbox_record *record, const char *sent,

@@ -41,8 +41,7 @@ static int digest_recipe(const struct base_recipe *recipe, char out[2 * SHA256_D
 
     uint8_t digest[SHA256_DIGEST_LENGTH];
     SHA256(facts.data, facts.len, digest);
-    for (size_t i = 0; i < sizeof(digest); i++)
-        snprintf(out + 2 * i, 3, "%02x", digest[i]);
+    text_hex(out, digest, sizeof(digest));
     return 0;
 }
 

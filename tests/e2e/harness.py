@@ -106,6 +106,7 @@ class Server:
             | sanitizer_environment(self.folder / "sanitizer")
             | {"RAMET_API_KEY": API_KEY}
         )
+        self.tls = None  # The `ssl.SSLContext` for `request`, if the server speaks TLS.
         self.process = None
         self._seen = set()
         if copy_of:
@@ -201,7 +202,12 @@ class Server:
             body = jsonlib.dumps(json)
             defaults["Content-Type"] = "application/json"
         sent = {k: v for k, v in (defaults | (headers or {})).items() if v is not None}
-        connection = http.client.HTTPConnection(self.address, timeout=PATIENCE)
+        if self.tls:
+            connection = http.client.HTTPSConnection(
+                self.address, timeout=PATIENCE, context=self.tls
+            )
+        else:
+            connection = http.client.HTTPConnection(self.address, timeout=PATIENCE)
         with contextlib.closing(connection):
             connection.request(method, path, body, sent)
             response = connection.getresponse()

@@ -90,3 +90,10 @@ def fresh_server(booted, request, monkeypatch):
             return fresh.start() if start else fresh
 
         yield make
+
+
+@pytest.fixture(scope="module")
+def box(server):
+    """A sandbox that a module's tests share, as its first command is the slow one."""
+    with server.create(envs={"FROM_SANDBOX": "outer"}) as created:
+        yield created

@@ -5,8 +5,9 @@
 #include "sandbox/outputs.h"
 
 #define WRITE_SIZE (64 * KiB)
-#define SMALL_READ_SIZE (4 * KiB)
-#define LARGE_READ_SIZE (128 * KiB)
+
+/* A file of 64 KiB fits with its reply, and malloc() does not map so little on its own. */
+#define READ_SIZE (96 * KiB)
 
 static int64_t step_deadline(const struct errand *errand)
 {
@@ -34,9 +35,9 @@ static int unexpected_end(struct error *err)
     return error_set(err, ERROR_INTERNAL, "the sandbox's agent broke off its answer");
 }
 
-static ssize_t fill(struct errand *errand, size_t size, int64_t deadline, struct error *err)
+static ssize_t fill(struct errand *errand, int64_t deadline, struct error *err)
 {
-    ssize_t len = channel_read(errand->stream, buffer_reserve(&errand->in, size), size,
+    ssize_t len = channel_read(errand->stream, buffer_reserve(&errand->in, READ_SIZE), READ_SIZE,
                                errand->client_fd, deadline, err);
     if (len < 0)
         return err->kind == ERROR_DISCONNECTED && err->errnum != ECANCELED ? unexpected_end(err)
@@ -54,7 +55,7 @@ int errand_next(struct errand *errand, enum reply_type type, struct message *rep
         if (size < 0)
             return error_set(err, ERROR_INTERNAL, "the sandbox's agent sent %s", err->message);
         if (size == 0) {
-            ssize_t len = fill(errand, MAX(SMALL_READ_SIZE, errand->in.len), deadline, err);
+            ssize_t len = fill(errand, deadline, err);
             if (len <= 0)
                 return len < 0 ? -1 : unexpected_end(err);
             continue;
@@ -141,7 +142,7 @@ int errand_list(struct errand *errand, enum reply_type type,
 
 ssize_t errand_read(struct errand *errand, const uint8_t **data, struct error *err)
 {
-    if (errand->in.len == 0 && fill(errand, LARGE_READ_SIZE, step_deadline(errand), err) < 0)
+    if (errand->in.len == 0 && fill(errand, step_deadline(errand), err) < 0)
         return -1;
     size_t len = errand->in.len;
     *data = errand->in.data;

@@ -9,9 +9,7 @@
 #include "base/memory.h"
 #include "sandbox/outputs_internal.h"
 
-/* A send that takes longer than this is blocked, so its client has not seen the event. */
-#define SETTLE_TIME (50 * MILLISECOND)
-
+#define SETTLE_TIMEOUT SECOND
 #define DISK_RETRY_INTERVAL SECOND
 
 struct output_reader *output_reader_new(struct command *command, uint64_t place, struct error *err)
@@ -42,25 +40,29 @@ void output_readers_wake(struct command *command)
     }
 }
 
-/* When the latest of the sends that began before the moment did so, or 0. */
-static int64_t latest_send_before(const struct outputs *outputs, int64_t moment)
+/* A client whose socket is full has not seen the event, and its sender may wait for long. */
+static bool is_about_to_finish_sending(const struct output_reader *reader, int64_t began_before)
 {
-    int64_t latest = 0;
+    return reader->sending_since != 0 && reader->sending_since < began_before &&
+           fd_wait(reader->client_fd, POLLOUT, 0) != 0;
+}
+
+static bool any_is_about_to_finish_sending(const struct outputs *outputs, int64_t began_before)
+{
     const struct command *command;
     const struct output_reader *reader;
     TAILQ_FOREACH (command, &outputs->commands, link)
         LIST_FOREACH (reader, &command->readers, link)
-            if (reader->sending_since < moment)
-                latest = MAX(latest, reader->sending_since);
-    return latest;
+            if (is_about_to_finish_sending(reader, began_before))
+                return true;
+    return false;
 }
 
 void output_readers_settle(struct outputs *outputs)
 {
-    int64_t now = clock_now();
-    for (int64_t since; (since = latest_send_before(outputs, now)) != 0;)
-        if (!condition_wait(&outputs->sent, &outputs->lock, since + SETTLE_TIME))
-            return;
+    int64_t start = clock_now();
+    while (any_is_about_to_finish_sending(outputs, start) && clock_now() < start + SETTLE_TIMEOUT)
+        condition_wait(&outputs->sent, &outputs->lock, deadline_in(MILLISECOND));
 }
 
 /* One event carries as many records of the same lane as follow each other in the block. */
@@ -88,8 +90,8 @@ static int refusal(const struct command *command, struct error *err)
 }
 
 /* Returns 1 with an event, or 0 with the reader waiting, and then says if the disk holds it up. */
-static int try_next(struct output_reader *reader, struct output_event *out, bool *disk_failed,
-                    struct error *err)
+static int try_next(struct output_reader *reader, int client_fd, struct output_event *out,
+                    bool *disk_failed, struct error *err)
 {
     struct command *command = reader->command;
     LOCK(&command->outputs->lock);
@@ -118,6 +120,7 @@ static int try_next(struct output_reader *reader, struct output_event *out, bool
         return refusal(command, err);
     }
     reader->sending_since = clock_now();
+    reader->client_fd = client_fd;
     return 1;
 }
 
@@ -146,7 +149,7 @@ int output_reader_next(struct output_reader *reader, int client_fd, int64_t dead
         if (await(reader, client_fd, until, err) < 0)
             return -1;
         bool disk_failed = false;
-        int found = try_next(reader, out, &disk_failed, err);
+        int found = try_next(reader, client_fd, out, &disk_failed, err);
         if (found != 0)
             return found < 0 ? -1 : 0;
         if (clock_now() >= deadline)

@@ -36,6 +36,7 @@ struct output_reader {
     bool waiting;          /* for the wakeup */
     uint64_t place;        /* all before it has been delivered, and all after it is kept */
     int64_t sending_since; /* 0 between events */
+    int client_fd;         /* where that event goes */
 
     /* The rest is its own thread's. */
     bool greeted;

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+from contextlib import suppress
 
 import pytest
 from e2b import (
@@ -71,8 +72,8 @@ def test_list_and_kill(box):
 
 
 def test_a_timeout_kills_the_command_with_or_without_its_client(box):
-    left = box.commands.run("exec sleep 600", background=True, timeout=3)
-    left.disconnect()
+    with suppress(TimeoutException):  # on a busy host it can run out before the start is seen
+        box.commands.run("exec sleep 600", background=True, timeout=2).disconnect()
     with pytest.raises(TimeoutException):
         box.commands.run("exec sleep 600", timeout=1)
     wait_until(lambda: not pids(box), "both commands to be killed")

@@ -225,6 +225,32 @@ static void an_event_that_was_not_delivered_comes_again(void **state)
     receive_rest(attach(rig, 10), 100, 100);
 }
 
+static void deliver_late(void *reader)
+{
+    clock_sleep(20 * MILLISECOND);
+    output_reader_delivered(reader);
+}
+
+static void an_event_that_its_client_may_have_seen_does_not_come_again(void **state)
+{
+    struct rig *rig = *state;
+    struct error err;
+    int client[2];
+    assert_int_equal(pipe(client), 0);
+    script_command(rig, 10, 100);
+    struct output_reader *reader = start(rig);
+    struct output_event event;
+    assert_ok(output_reader_next(reader, client[1], PATIENCE, &event, &err));
+
+    pthread_t sender;
+    assert_ok(thread_start(&sender, "sender", deliver_late, reader, &err));
+    receive_rest(attach(rig, 10), 100, 100);
+    pthread_join(sender, NULL);
+    output_reader_close(reader);
+    close(client[0]);
+    close(client[1]);
+}
+
 static void only_commands_with_something_undelivered_are_saved(void **state)
 {
     struct rig *rig = *state;
@@ -431,6 +457,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_stream_goes_on_wherever_it_was_cut),
         TEST(an_event_that_was_not_delivered_comes_again),
+        TEST(an_event_that_its_client_may_have_seen_does_not_come_again),
         TEST(only_commands_with_something_undelivered_are_saved),
         TEST(a_slow_reader_holds_up_its_command_alone_and_loses_nothing),
         TEST(unread_output_is_capped_for_a_command_a_sandbox_and_a_snapshot),

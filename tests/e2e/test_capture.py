@@ -1,0 +1,134 @@
+"""A capture is exact, whatever the guest was doing, and holds only what changed."""
+
+import hashlib
+import subprocess
+import sys
+import threading
+
+from harness import PATIENCE, wait_until
+from workloads import each, fork, machine, proc, run
+
+# Rewrites random blocks past the page cache, and checks each against what it last wrote there.
+WRITER = """
+import mmap, os, random, sys
+flags = os.O_DIRECT if sys.argv[1] == "direct" else os.O_SYNC
+fd = os.open(sys.argv[1], os.O_RDWR | os.O_CREAT | flags)
+size, block, written = 65536, mmap.mmap(-1, 65536), {}
+def check(at):
+    os.preadv(fd, [block], at * size)
+    assert block[:] == written[at] * (size // 8), f"block {at} is wrong"
+open(sys.argv[1] + ".started", "w")
+while not os.path.exists("stop"):
+    at = random.randrange(256)
+    if at in written:
+        check(at)
+    written[at] = os.urandom(8)
+    block[:] = written[at] * (size // 8)
+    os.pwritev(fd, [block], at * size)
+for at in written:
+    check(at)
+print("whole")
+"""
+
+# Numbered lines, as fast as they can go, and a last one that says how many there were.
+PRINTER = """
+import os
+n = 0
+while not os.path.exists("stop"):
+    os.write(1, b"".join(b"%0127d\\n" % i for i in range(n, n + 64)))
+    n += 64
+os.write(1, b"end %d\\n" % n)
+"""
+
+# A process of its own, so that it can be timed out: it reads from FUSE.
+COMPARE = """
+import os, sys
+memory, address, layers = sys.argv[1:]
+ours, theirs = os.open(memory, os.O_RDONLY), os.open(layers, os.O_RDONLY)
+size, step = os.fstat(theirs).st_size, 1 << 20
+print(size, [at for at in range(0, size, step)
+             if os.pread(ours, step, int(address) + at) != os.pread(theirs, step, at)])
+"""
+
+
+def assert_ram_equals_layers(server, paused):
+    """A fork's `ram` file is the stack of layers, and the parked VMM still has the real RAM."""
+    (child,) = fork(paused)
+    vmm = machine(server, paused)
+    arguments = [proc(server, paused) / "mem", str(vmm["ramAddress"])]
+    arguments.append(proc(server, child) / "root/vm/ram")
+    answer = subprocess.check_output([sys.executable, "-c", COMPARE, *arguments], timeout=PATIENCE)
+    assert answer.decode() == f"{vmm['ramSize']} []\n"
+    return child
+
+
+def assert_counts_to_the_end(text, first=None):
+    *lines, last = text.splitlines()
+    first = int(lines[0]) if first is None else first
+    wanted = "".join(f"{n:0127d}\n" for n in range(first, int(last.removeprefix("end "))))
+    # Compared by digest, because a failing comparison of megabytes takes pytest minutes.
+    digests = [hashlib.sha256(t.encode()).hexdigest() for t in (text[: -len(last) - 1], wanted)]
+    assert digests[0] == digests[1], f"{len(lines)} lines from {first}, then {last!r}"
+
+
+def test_captures_under_heavy_writes_and_output_restore_exactly(fresh_server):
+    server = fresh_server(pool_size=0, pool_spares=2, idle_store_after="1h")
+    sandbox = server.create()
+    sandbox.files.write("writer.py", WRITER)
+    sandbox.files.write("printer.py", PRINTER)
+    start = {"background": True, "timeout": 0}
+    writers = [sandbox.commands.run(f"python3 writer.py {k}", **start) for k in ("direct", "sync")]
+    wait_until(lambda: all(map(sandbox.files.exists, ("direct.started", "sync.started"))), "them")
+    printer = sandbox.commands.run("python3 printer.py", **start)
+    printed = []
+    reader = threading.Thread(target=lambda: printer.wait(on_stdout=printed.append), daemon=True)
+    reader.start()
+
+    for round in range(12):
+        seen = len(printed)
+        wait_until(lambda seen=seen: len(printed) > seen + 3, "more output")
+        sandbox.pause()
+        if round in (0, 5):
+            assert_ram_equals_layers(server, sandbox).kill()
+        if round < 11:
+            sandbox.connect(timeout=3600)
+
+    child = assert_ram_equals_layers(server, sandbox)
+    inherited = child.commands.connect(printer.pid, timeout=0)
+    sandbox.connect(timeout=3600)
+    each(lambda s: s.files.write("stop", ""), [sandbox, child])
+
+    rest = inherited.wait().stdout
+    assert_counts_to_the_end(rest[rest.index("\n") + 1 :])
+    reader.join(PATIENCE)
+    assert_counts_to_the_end("".join(printed), first=0)
+    for writer in writers:
+        assert writer.wait().stdout == "whole\n"
+        assert child.commands.connect(writer.pid, timeout=0).wait().stdout == "whole\n"
+
+
+def layers(server):
+    return {path: path.stat().st_size for path in (server.data / "store/layers").iterdir()}
+
+
+def captured_mib(server, sandbox):
+    before = layers(server)
+    sandbox.create_snapshot()
+    return sum(size for path, size in layers(server).items() if path not in before) >> 20
+
+
+def test_a_capture_holds_only_the_pages_written_since_the_last(fresh_server):
+    server = fresh_server(pool_size=0, pool_spares=0, idle_store_after="1h")
+    sandbox = server.create()
+    run(sandbox, "yes | head -c 40M >/dev/shm/dirty")
+    assert captured_mib(server, sandbox) >= 40
+    assert captured_mib(server, sandbox) < 4
+
+    # A new server cannot know whether the last one died half way through a capture.
+    sandbox.files.write("/dev/shm/later", "x" * 100_000)
+    server.kill()
+    server.start()
+    assert captured_mib(server, sandbox) >= 40
+    assert captured_mib(server, sandbox) < 4
+    sandbox.pause()
+    assert_ram_equals_layers(server, sandbox)

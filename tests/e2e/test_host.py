@@ -1,0 +1,224 @@
+"""What Ramet asks of its host, what it takes from it, and that it gives it all back."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import API_KEY, PATIENCE, wait_until
+from under_test import BINARY
+from workloads import catalog, fork, proc, run, store_pid
+
+
+def holdings(server):
+    """What the server has of the host. Logs and the catalog, which remembers the ended, grow."""
+    daemons = [Path(f"/proc/{pid}") for pid in (server.process.pid, store_pid(server))]
+    links = list((server.data / "run").glob("cgroup.*"))
+    files = [p for name in ("store", "sandboxes") for p in (server.data / name).rglob("*")]
+    with contextlib.suppress(FileNotFoundError):
+        descriptors = [[os.readlink(fd) for fd in (d / "fd").iterdir()] for d in daemons]
+        return {
+            "processes": len(server.processes()),
+            "mounts": server.mounts(),
+            "descriptors": [len(names) for names in descriptors],
+            "cgroups": [sum(entry.is_dir() for entry in link.iterdir()) for link in links],
+            "files": sorted(files),
+            "disk": sum(path.stat().st_blocks for path in files if path.is_file()),
+        }
+
+
+def settled(server):
+    """Holdings, once two looks agree."""
+    last = None
+
+    def steady():
+        nonlocal last
+        before, last = last, holdings(server)
+        return last if last == before else None
+
+    return wait_until(steady, "the server to be at rest")
+
+
+def assert_returns_to(server, before):
+    with contextlib.suppress(AssertionError):
+        wait_until(lambda: holdings(server) == before, "it all to come back", timeout=30)
+    assert holdings(server) == before
+
+
+def test_killing_every_sandbox_gives_everything_back(fresh_server):
+    server = fresh_server(pool_size=0, pool_spares=0, idle_store_after="1s")
+    server.create().kill()
+    before = settled(server)
+
+    source = server.create()
+    run(source, "yes | head -c 20M >big; sync")
+    source.commands.run("yes | head -c 1M; sleep 1d", background=True, timeout=0).disconnect()
+    snapshot = source.create_snapshot().snapshot_id
+    running, stored, parked = fork(source, 3)
+    from_snapshot = server.create(snapshot)
+    stored.pause()
+    server.wait_for_residency(stored, "stored")
+    parked.pause()
+    assert holdings(server)["disk"] > before["disk"]
+
+    for sandbox in (parked, source, running, stored, from_snapshot):
+        assert sandbox.kill()
+    assert source.delete_snapshot(snapshot)
+    assert_returns_to(server, before)
+
+
+def test_a_create_that_fails_at_any_step_gives_everything_back(fresh_server):
+    server = fresh_server(pool_size=0, pool_spares=0)
+    server.create().kill()
+    before = settled(server)
+
+    def refused(cause):
+        response = server.request("POST", "/v2/sandboxes", json={"templateID": "base"})
+        assert response.status >= 500
+        assert cause in response.json()["message"]
+
+    # The jail cannot be built; then the VMM cannot start; then the catalog cannot be written.
+    stage = server.data / "run/jail"
+    stage.rmdir()
+    refused("mount a root")
+    stage.mkdir()
+    assert_returns_to(server, before)
+
+    group = next((server.data / "run").glob("cgroup.[pu]*"))
+    (group / "pids.max").write_text("1")
+    refused("start a VMM")
+    (group / "pids.max").write_text("max")
+    assert_returns_to(server, before)
+
+    with catalog(server) as db:
+        db.execute(
+            "CREATE TRIGGER no BEFORE INSERT ON sandboxes BEGIN SELECT RAISE(FAIL, 'x'); END"
+        )
+        refused("the catalog")
+        db.execute("DROP TRIGGER no")
+    assert_returns_to(server, before)
+    assert server.request("GET", "/v2/sandboxes").json() == []
+    assert run(server.create(), "echo fine") == "fine\n"
+
+
+def test_each_vmm_is_jailed(server, sandbox):
+    def status(vmm):
+        lines = (vmm / "status").read_text().splitlines()
+        return {key: value.split() for key, _, value in (line.partition(":") for line in lines)}
+
+    vmm = proc(server, sandbox)
+    own = status(vmm)
+    with server.create() as other:
+        assert own["Uid"] != status(proc(server, other))["Uid"]
+    assert "0" not in own["Uid"] + own["Gid"] + own["Groups"]
+    assert [int(own[name][0], 16) for name in ("CapEff", "CapPrm", "CapBnd")] == [0, 0, 0]
+    assert (own["NoNewPrivs"], own["Seccomp"], own["NSpid"][-1]) == (["1"], ["2"], "1")
+    for kind in ("mnt", "pid", "net", "ipc", "uts"):
+        assert os.readlink(vmm / "ns" / kind) != os.readlink(f"/proc/self/ns/{kind}")
+    assert "/ramet-" in (vmm / "cgroup").read_text()
+    assert (vmm / "environ").read_bytes() == b""
+    assert sorted(os.listdir(vmm / "root")) == ["dev", "lib", "lib64", "usr", "vm"]
+    mounts = [line.split() for line in (vmm / "mounts").read_text().splitlines()]
+    assert {m[1]: m[3][:2] for m in mounts} == {"/": "ro", "/usr": "ro", "/vm": "rw"}
+
+    write = ["dd", "if=/dev/zero", f"of={vmm}/root/vm/ram", "count=1", "conv=notrunc"]
+    refusal = subprocess.run(write, capture_output=True, text=True, timeout=PATIENCE)
+    assert "failed to open" in refusal.stderr
+
+
+def test_base_has_its_configured_size(server, sandbox, fresh_server):
+    facts = "nproc; free -m | awk '/^Mem/ {print $2}'; df -BG --output=size / | tail -1 | tr -d G"
+    cpus, memory, disk = map(int, run(sandbox, facts).split())
+    assert (cpus, disk) == (1, 10)
+    assert 440 < memory <= 512
+    assert "x86-64-v2 (supported" in run(sandbox, "/lib64/ld-linux-x86-64.so.2 --help")
+
+    larger = fresh_server(
+        base_cpus=2, base_memory="4GiB", base_disk="20GiB", pool_size=0, pool_spares=0
+    )
+    (child,) = fork(larger.create())
+    cpus, memory, disk = map(int, run(child, facts).split())
+    assert (cpus, disk) == (2, 20)
+    assert 3800 < memory <= 4096
+
+
+def test_the_key_is_generated_once_when_none_is_given(fresh_server):
+    server = fresh_server(start=False, pool_size=0, pool_spares=0)
+    del server.environment["RAMET_API_KEY"]
+    server.start()
+    path = server.data / "api-key"
+    key = path.read_text().strip()
+    assert path.stat().st_mode & 0o077 == 0
+    assert key not in server.log()
+    server.restart()
+    assert server.request("GET", "/v2/sandboxes", key=key).status == 200
+    assert server.request("GET", "/v2/sandboxes", key=API_KEY).status == 401
+
+
+def refusal(server, *wrapper, setup=":"):
+    """The one line with which `ramet serve` gives up, after `setup` in a mount namespace."""
+    shell = ["unshare", "--mount", "sh", "-ec", f'{setup}; exec "$@"', "sh", *wrapper]
+    result = subprocess.run(
+        [*shell, BINARY, *server.serve_arguments()],
+        env=server.environment,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+    assert result.returncode == 1, result.stderr
+    assert not server.processes()
+    (line,) = [line for line in result.stderr.splitlines() if not line[0].isdigit()]
+    return line
+
+
+@pytest.fixture
+def unstarted(fresh_server):
+    server = fresh_server(empty=True, start=False)
+    yield server
+    shutil.rmtree(server.data, ignore_errors=True)
+
+
+def test_a_host_without_root_is_told(unstarted):
+    # It keeps only the right to find the binary, wherever the checkout is.
+    rights = ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
+    unstarted.environment["ASAN_OPTIONS"] += ":detect_leaks=0"
+    assert "needs root: run it with sudo" in refusal(unstarted, "setpriv", "--reuid=65534", *rights)
+
+
+def test_a_host_without_fuse_is_told(unstarted):
+    line = refusal(
+        unstarted, setup="mount --bind /dev/null /dev/fuse; mount -o remount,bind,nodev /dev/fuse"
+    )
+    assert "needs FUSE" in line
+
+
+def test_a_host_without_qemu_is_told(unstarted):
+    unstarted.settings["runtime.qemu"] = "/usr/bin/no-such-qemu"
+    assert "run `make assets`" in refusal(unstarted)
+
+
+def test_an_old_qemu_is_refused_with_the_reason(unstarted):
+    program = unstarted.folder / "usr/bin/qemu-system-x86_64"
+    program.parent.mkdir(parents=True)
+    source = 'int puts(const char *); int main(void) { puts("QEMU emulator version 7.2.22"); }'
+    subprocess.run(["cc", "-static", "-xc", "-", "-o", program], input=source.encode(), check=True)
+    unstarted.settings["runtime.qemu"] = program
+    line = refusal(unstarted)
+    assert "QEMU 7.2 is too old" in line
+    assert "cmpxchg16b" in line
+
+
+def test_a_host_without_disk_space_is_told(unstarted):
+    unstarted.data.mkdir()
+    line = refusal(unstarted, setup=f"mount -t tmpfs -o size=50m none {unstarted.data}")
+    assert "of disk space free" in line
+    assert "--data" in line
+
+
+def test_a_second_server_on_one_folder_is_refused(server):
+    result = server.run("serve", "--data", server.data, "--listen", "127.0.0.1:1")
+    assert result.returncode == 1
+    assert f"process {server.process.pid} is using" in result.stderr

@@ -1,0 +1,84 @@
+"""Programs that hold state in a guest, and ways to look at a VMM from the host."""
+
+import contextlib
+import json
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from e2b import Sandbox
+
+from harness import PATIENCE
+
+# Counts in its memory alone: told a number, it prints that many more.
+COUNTER = "n=0; while read -r k; do for ((; k > 0; k--)); do echo $((++n)); done; done"
+
+
+def run(sandbox, command, **options):
+    return sandbox.commands.run(command, timeout=PATIENCE, **options).stdout
+
+
+def fork(sandbox, count=1):
+    forks = sandbox.fork(count=count, timeout=3600, request_timeout=PATIENCE)
+    assert [type(child) for child in forks] == [Sandbox] * count, forks
+    return forks
+
+
+def each(action, items):
+    with ThreadPoolExecutor(len(items)) as pool:
+        return list(pool.map(action, items))
+
+
+def numbers(first, last):
+    return "".join(f"{n}\n" for n in range(first, last + 1))
+
+
+class Counter:
+    """A running COUNTER, as one sandbox has it."""
+
+    def __init__(self, sandbox, pid=None):
+        self.sandbox = sandbox
+        self.pid = pid
+        self._handle = self._events = None
+        if pid is None:
+            self._attach(sandbox.commands.run(COUNTER, background=True, stdin=True, timeout=0))
+
+    def _attach(self, handle):
+        self.pid, self._handle, self._events = handle.pid, handle, iter(handle)
+
+    def tell(self, count):
+        self.sandbox.commands.send_stdin(self.pid, f"{count}\n", request_timeout=PATIENCE)
+
+    def expect(self, first, last):
+        """The very next output is exactly these numbers."""
+        if not self._handle:
+            self._attach(self.sandbox.commands.connect(self.pid, timeout=0))
+        wanted, text = numbers(first, last), ""
+        while len(text) < len(wanted) and wanted.startswith(text):
+            text += next(self._events)[0] or ""
+        assert text == wanted
+
+    def disconnect(self):
+        self._handle.disconnect()
+        self._handle = None
+
+
+def catalog(server):
+    return contextlib.closing(sqlite3.connect(server.data / "catalog.db"))
+
+
+def machine(server, sandbox):
+    """What the catalog says of a sandbox's VMM, or None if it has none."""
+    with catalog(server) as db:
+        query = "SELECT machine FROM sandboxes WHERE id = ?"
+        (text,) = db.execute(query, [sandbox.sandbox_id]).fetchone()
+    return text and json.loads(text)
+
+
+def proc(server, sandbox):
+    return Path("/proc") / str(machine(server, sandbox)["pid"])
+
+
+def store_pid(server):
+    (store,) = [p for p in server.processes() if p.arguments[1:2] == ("store",)]
+    return store.pid

@@ -18,7 +18,7 @@ def cpu_ticks(folder):
 
 
 def end_of(server, sandbox):
-    server.wait_for_residency(sandbox, "ended")
+    wait_until(lambda: server.describe(sandbox)["endReason"], "its end")
     assert not sandbox.is_running()
     assert server.request("GET", f"/sandboxes/{sandbox.sandbox_id}").status == 404
     return server.describe(sandbox)["endReason"]
@@ -46,7 +46,7 @@ def test_fifty_cycles_through_stored_lose_nothing(fresh_server):
 def test_a_paused_sandbox_is_parked_then_stored_and_flushed(fresh_server):
     server = fresh_server(idle_store_after="1h", pool_size=1, pool_spares=0)
     sandbox = server.create()
-    assert server.describe(sandbox)["durability"] == "none"
+    assert server.describe(sandbox)["durability"] is None
     sandbox.commands.run("while :; do :; done", background=True, timeout=0)
     vmm = proc(server, sandbox)
 

@@ -142,7 +142,7 @@ def test_a_dead_store_is_replaced(fresh_server):
     paused.sandbox.pause()
 
     os.kill(store_pid(server), signal.SIGKILL)
-    server.wait_for_residency(running.sandbox, "ended")
+    wait_until(lambda: server.describe(running.sandbox)["endReason"], "its end")
     assert server.describe(running.sandbox)["endReason"] == "host_fault"
     server.wait_for_residency(paused.sandbox, "stored")
     assert_carries_on(paused)

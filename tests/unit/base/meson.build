@@ -1,1 +1,1 @@
-unit_tests += {}
+unit_tests += {'base': files('test_base.c')}

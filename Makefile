@@ -45,7 +45,7 @@ test: assets venv
 
 # It starts its server with the tests' harness.
 bench: assets venv
-	$(call compile,release,all bench/driver)
+	$(call compile,release,ramet agent/ramet-agent bench/driver)
 	@scripts/isolated env PYTHONPATH=tests:tests/e2e RAMET_TEST_BINARY=build/release/ramet \
 		$(PYTHON) bench/run.py $(T)
 

@@ -438,6 +438,11 @@ static int qemu_capture(struct machine *base, machine_keep_fn *keep, void *conte
     return result;
 }
 
+static int qemu_touched(struct machine *base, struct buffer *ranges, struct error *err)
+{
+    return ram_find_touched(&machine_of(base)->ram, ranges, err);
+}
+
 static void qemu_set_background(struct machine *base, bool background)
 {
     jail_set_background(&machine_of(base)->jail, background);
@@ -478,6 +483,7 @@ static const struct runtime_ops qemu_ops = {
     .run = qemu_run,
     .stop = qemu_stop,
     .capture = qemu_capture,
+    .touched = qemu_touched,
     .set_background = qemu_set_background,
     .autopsy = qemu_autopsy,
     .kill = qemu_kill,

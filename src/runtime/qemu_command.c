@@ -61,13 +61,19 @@ static void add_devices(struct strings *argv)
 
 static void add_boot(struct strings *argv, const struct host_cpu *cpu)
 {
-    /* Emulated, the timers cannot be calibrated on a busy host, and there is no speculation. */
-    AUTO_FREE char *emulated =
-        xasprintf(" tsc_early_khz=%u tsc=reliable no_timer_check mitigations=off", cpu->khz);
+    /*
+     * Emulated, the timers cannot be calibrated on a busy host, and there is no speculation. Each
+     * new process also translates anew whatever the kernel runs, so it is spared some bookkeeping.
+     */
+    AUTO_FREE char *emulated = xasprintf(" tsc_early_khz=%u tsc=reliable no_timer_check "
+                                         "mitigations=off psi=0 hardened_usercopy=off",
+                                         cpu->khz);
     OPTION(argv, "-kernel", "/kernel");
     OPTION(argv, "-initrd", "/initramfs");
+    /* The other security modules would look at every path, with no policy to apply. */
     OPTION(argv, "-append",
-           "console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests init_on_alloc=0%s",
+           "console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests init_on_alloc=0 "
+           "lsm=landlock,yama,bpf%s",
            cpu->hardware_kvm ? "" : emulated);
     strings_add(argv, "-S");
 }

@@ -44,6 +44,21 @@ struct scan_request {
 
 #define BATCH 2048
 
+/* If this fails, so will each scan, and captures fall back on the private pages. */
+static void track(struct ram *ram, bool first)
+{
+    struct error ignored;
+    AUTO_CLOSE int tracker = jail_borrow_fd(ram->jail, ram->tracker, &ignored);
+    /* Without that feature a write would wait for a handler, so then nothing is registered. */
+    if (first &&
+        ioctl(tracker, UFFDIO_API, &(struct uffdio_api){ UFFD_API, FEATURE_WP_ASYNC }) < 0) {
+        ram->tracker = -1;
+        return;
+    }
+    ioctl(tracker, UFFDIO_REGISTER,
+          &(struct uffdio_register){ { ram->address, ram->size }, UFFDIO_REGISTER_MODE_WP });
+}
+
 int ram_prepare(struct ram *ram, int64_t deadline, struct error *err)
 {
     struct injection injection;
@@ -53,14 +68,8 @@ int ram_prepare(struct ram *ram, int64_t deadline, struct error *err)
     ram->tracker = (int)injection_call(&injection, "create a userfaultfd", SYS_userfaultfd,
                                        (long[6]){ UFFD_USER_MODE_ONLY }, err);
     ram->marks_complete = true;
-    if (injection_end(&injection, err) < 0)
-        return -1;
-
-    AUTO_CLOSE int tracker = ram->tracker < 0 ? -1 : jail_borrow_fd(ram->jail, ram->tracker, err);
-    struct uffdio_api api = { .api = UFFD_API, .features = FEATURE_WP_ASYNC };
-    if (tracker < 0 || ioctl(tracker, UFFDIO_API, &api) < 0)
-        ram->tracker = -1;
-    return 0;
+    track(ram, true);
+    return injection_end(&injection, err);
 }
 
 int ram_map_file(struct ram *ram, const char *path, int64_t deadline, struct error *err)
@@ -79,20 +88,8 @@ int ram_map_file(struct ram *ram, const char *path, int64_t deadline, struct err
                                   MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, fd, 0 },
                        err) < 0)
         return -1;
+    track(ram, false);
     return injection_end(&injection, err);
-}
-
-/* Left until the first capture, because a registered mapping is faulted in one page at a time. */
-static bool arm(struct ram *ram)
-{
-    if (!ram->armed && ram->tracker >= 0) {
-        struct error ignored;
-        AUTO_CLOSE int tracker = jail_borrow_fd(ram->jail, ram->tracker, &ignored);
-        struct uffdio_register request = { .range = { ram->address, ram->size },
-                                           .mode = UFFDIO_REGISTER_MODE_WP };
-        ram->armed = tracker >= 0 && ioctl(tracker, UFFDIO_REGISTER, &request) == 0;
-    }
-    return ram->armed;
 }
 
 static void add_range(struct buffer *ranges, uint64_t offset, uint64_t len)
@@ -131,8 +128,9 @@ static bool take_written_pages(const struct ram *ram, int pagemap, struct buffer
     return true;
 }
 
-static int list_private_pages(const struct ram *ram, int pagemap, struct buffer *ranges,
-                              struct error *err)
+/* Lists the pages that the VMM has mapped, but for those whose entries have a bit of `except`. */
+static int list_pages(const struct ram *ram, int pagemap, uint64_t except, struct buffer *ranges,
+                      struct error *err)
 {
     uint64_t entries[BATCH];
     uint64_t first = ram->address / STORE_PAGE_SIZE, pages = ram->size / STORE_PAGE_SIZE;
@@ -142,7 +140,7 @@ static int list_private_pages(const struct ram *ram, int pagemap, struct buffer 
                       (first + page) * sizeof(*entries)) < 0)
             return error_system(err, errno, "read the VMM's page map");
         for (size_t i = 0; i < count; i++) {
-            if (entries[i] & (ENTRY_PRESENT | ENTRY_SWAPPED) && !(entries[i] & ENTRY_FILE))
+            if (entries[i] & (ENTRY_PRESENT | ENTRY_SWAPPED) && !(entries[i] & except))
                 add_range(ranges, (page + i) * STORE_PAGE_SIZE, STORE_PAGE_SIZE);
         }
     }
@@ -167,19 +165,32 @@ static int read_pages(void *context, const struct memory_range *ranges, size_t c
     return 0;
 }
 
-int ram_find_changes(struct ram *ram, struct memory_changes *out, struct error *err)
+static int open_pagemap(const struct ram *ram, struct error *err)
 {
     AUTO_FREE char *path = xasprintf("/proc/%d/pagemap", ram->jail->pid);
-    AUTO_CLOSE int pagemap = open(path, O_RDONLY | O_CLOEXEC);
+    int pagemap = open(path, O_RDONLY | O_CLOEXEC);
+    return pagemap < 0 ? error_system(err, errno, "open %s", path) : pagemap;
+}
+
+/* The kernel maps no neighbours of a faulting page where writes are tracked, so this is exact. */
+int ram_find_touched(const struct ram *ram, struct buffer *ranges, struct error *err)
+{
+    AUTO_CLOSE int pagemap = open_pagemap(ram, err);
+    return pagemap < 0 ? -1 : list_pages(ram, pagemap, 0, ranges, err);
+}
+
+int ram_find_changes(struct ram *ram, struct memory_changes *out, struct error *err)
+{
+    AUTO_CLOSE int pagemap = open_pagemap(ram, err);
     if (pagemap < 0)
-        return error_system(err, errno, "open %s", path);
+        return -1;
 
     AUTO_BUFFER struct buffer ranges = { 0 };
-    bool exact = arm(ram) && take_written_pages(ram, pagemap, &ranges) && ram->marks_complete;
+    bool exact = take_written_pages(ram, pagemap, &ranges) && ram->marks_complete;
     ram->marks_complete = false;
     if (!exact) {
         buffer_clear(&ranges);
-        if (list_private_pages(ram, pagemap, &ranges, err) < 0)
+        if (list_pages(ram, pagemap, ENTRY_FILE, &ranges, err) < 0)
             return -1;
     }
     *out = (struct memory_changes){

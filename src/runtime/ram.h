@@ -15,7 +15,6 @@ struct ram {
     uint64_t address; /* in the VMM */
     uint64_t size;
     int tracker; /* the number of a userfaultfd in the VMM, or -1 if this kernel has none to give */
-    bool armed;
     /* False if the kernel's marks were reset for a capture that may never have been stored. */
     bool marks_complete;
 };
@@ -32,3 +31,6 @@ int ram_map_file(struct ram *ram, const char *path, int64_t deadline, struct err
  */
 int ram_find_changes(struct ram *ram, struct memory_changes *out, struct error *err);
 void ram_changes_kept(struct ram *ram);
+
+/* Appends a struct memory_range for each run of pages read or written since the restore. */
+int ram_find_touched(const struct ram *ram, struct buffer *ranges, struct error *err);

@@ -68,6 +68,8 @@ struct runtime_ops {
      */
     int (*capture)(struct machine *machine, machine_keep_fn *keep, void *context,
                    struct error *err);
+    /* Appends a struct memory_range for each run of pages that it has used since its restore. */
+    int (*touched)(struct machine *machine, struct buffer *ranges, struct error *err);
     /* A machine in the background yields the CPU to the others. */
     void (*set_background)(struct machine *machine, bool background);
 

@@ -7,6 +7,10 @@
 
 #define BAKE_PATIENCE (300 * SECOND)
 
+/* For the work that the guest's kernel has put off, which every child would otherwise begin with.
+ */
+#define SETTLE_TIME (1200 * MILLISECOND)
+
 struct sandbox *sandbox_new(struct fleet *fleet, const struct sandbox_record *record)
 {
     struct sandbox *sandbox = xcalloc(1, sizeof(*sandbox));
@@ -165,9 +169,11 @@ struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const ch
     int64_t deadline = deadline_in(BAKE_PATIENCE);
     /* Synced, or every child would write the same dirty pages to its own disk. */
     if (guest_exercise(sandbox->guest, script, deadline, err) == 0 &&
-        guest_sync(sandbox->guest, deadline, err) == 0 &&
-        lifecycle_move(sandbox, RESIDENCY_PARKED, err) == 0)
-        baked = snapshot_hold(sandbox->latest);
+        guest_sync(sandbox->guest, deadline, err) == 0) {
+        clock_sleep(SETTLE_TIME);
+        if (lifecycle_move(sandbox, RESIDENCY_PARKED, err) == 0)
+            baked = snapshot_hold(sandbox->latest);
+    }
     sandbox_discard(sandbox);
     return baked;
 }

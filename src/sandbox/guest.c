@@ -91,10 +91,16 @@ static int run_to_its_end(struct errand *errand, int64_t deadline, struct error 
 
 int guest_exercise(struct guest *guest, const char *script, int64_t deadline, struct error *err)
 {
-    AUTO_ERRAND struct errand read;
-    message_add_text(errand_begin(&read, guest, -1, REQUEST_READ), FIELD_PATH, "/etc/passwd");
-    if (run_to_its_end(&read, deadline, err) < 0)
-        return error_wrap(err, "exercise the guest with a read");
+    static const char *const on_disk_and_in_memory[] = { "/etc/passwd", "/etc/hosts" };
+    for (size_t i = 0; i < ARRAY_LEN(on_disk_and_in_memory); i++) {
+        AUTO_ERRAND struct errand read;
+        message_add_text(errand_begin(&read, guest, -1, REQUEST_READ), FIELD_PATH,
+                         on_disk_and_in_memory[i]);
+        if (run_to_its_end(&read, deadline, err) < 0)
+            return error_wrap(err, "exercise the guest with a read");
+    }
+    if (!script)
+        return 0;
 
     AUTO_ERRAND struct errand spawn;
     struct message_writer request = errand_begin(&spawn, guest, -1, REQUEST_SPAWN);

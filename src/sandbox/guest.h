@@ -46,7 +46,7 @@ void guest_end(struct guest *guest);
 struct channel *guest_channel(struct guest *guest);
 struct outputs *guest_outputs(struct guest *guest);
 
-/* Does what clients do first (a file read, `/bin/bash -l -c script`) and keeps no trace of it. */
+/* Does what clients do first (file reads, `/bin/bash -l -c script` unless NULL), with no trace. */
 int guest_exercise(struct guest *guest, const char *script, int64_t deadline, struct error *err);
 
 /* Has the guest write its dirty pages to its disk. */

@@ -8,6 +8,7 @@
 
 #define EXERCISE "true"
 #define EXERCISE_PATIENCE (120 * SECOND)
+#define SETTLE_TIME (20 * MILLISECOND)
 
 /* A start is followed by its first requests, and a refill would compete with them for the CPU. */
 #define QUIET_TIME (50 * MILLISECOND)
@@ -33,6 +34,7 @@ struct pool {
     struct fleet *fleet;
     struct snapshot *template;
     struct shape shape;
+    struct buffer working_set;
     pthread_t fillers[FILLER_LIMIT];
     size_t filler_count;
 
@@ -46,15 +48,27 @@ struct pool {
     int64_t retry_at;
 };
 
+/* Leaves it parked, after the work that its kernel has put off. */
+static int exercise(struct sandbox *sandbox, struct error *err)
+{
+    if (lifecycle_move(sandbox, RESIDENCY_RUNNING, err) < 0 ||
+        guest_exercise(sandbox->guest, EXERCISE, deadline_in(EXERCISE_PATIENCE), err) < 0)
+        return -1;
+    clock_sleep(SETTLE_TIME);
+    return lifecycle_move(sandbox, RESIDENCY_PARKED, err);
+}
+
 static void *make_warm(struct pool *pool, struct error *err)
 {
     struct sandbox *sandbox = sandbox_start(pool->fleet, pool->template, true, err);
     if (!sandbox)
         return NULL;
-    if (guest_exercise(sandbox->guest, EXERCISE, deadline_in(EXERCISE_PATIENCE), err) < 0 ||
-        lifecycle_move(sandbox, RESIDENCY_PARKED, err) < 0) {
-        sandbox_discard(sandbox);
-        return NULL;
+    /* Only the second round takes the paths that its client will: those of waking when parked. */
+    for (int round = 0; round < 2; round++) {
+        if (exercise(sandbox, err) < 0) {
+            sandbox_discard(sandbox);
+            return NULL;
+        }
     }
     sandbox->background = false;
     sandbox->vm->machine->ops->set_background(sandbox->vm->machine, false);
@@ -156,10 +170,24 @@ struct pool *pool_new(struct fleet *fleet)
     return pool;
 }
 
+/* Also proves that the template can be started at all. */
+static int rehearse(struct pool *pool, struct snapshot *template, struct error *err)
+{
+    struct sandbox *sandbox = sandbox_start(pool->fleet, template, false, err);
+    if (!sandbox)
+        return -1;
+    struct machine *machine = sandbox->vm->machine;
+    int result = guest_exercise(sandbox->guest, NULL, deadline_in(EXERCISE_PATIENCE), err);
+    if (result == 0)
+        result = machine->ops->touched(machine, &pool->working_set, err);
+    sandbox_discard(sandbox);
+    return result;
+}
+
 int pool_start(struct pool *pool, struct snapshot *template, struct error *err)
 {
     AUTO_CONTENTS struct snapshot_contents contents = { 0 };
-    if (snapshot_read(template, &contents, err) < 0)
+    if (snapshot_read(template, &contents, err) < 0 || rehearse(pool, template, err) < 0)
         return -1;
     pool->template = snapshot_hold(template);
     pool->shape = contents.shape;
@@ -192,6 +220,11 @@ struct sandbox *pool_take_warm(struct pool *pool, const struct snapshot *snapsho
 struct vm *pool_take_spare(struct pool *pool, const struct shape *shape)
 {
     return shape_equal(shape, &pool->shape) ? take(pool, SPARE) : NULL;
+}
+
+const struct buffer *pool_working_set(struct pool *pool, const struct shape *shape)
+{
+    return shape_equal(shape, &pool->shape) ? &pool->working_set : NULL;
 }
 
 void pool_start_began(struct pool *pool)
@@ -234,6 +267,7 @@ void pool_stop(struct pool *pool)
 void pool_free(struct pool *pool)
 {
     snapshot_release(pool->template);
+    buffer_free(&pool->working_set);
     for (enum kind kind = 0; kind < KIND_COUNT; kind++)
         free(pool->shelves[kind].items);
     free(pool);

@@ -18,6 +18,12 @@ int pool_start(struct pool *pool, struct snapshot *template, struct error *err);
 struct sandbox *pool_take_warm(struct pool *pool, const struct snapshot *snapshot);
 struct vm *pool_take_spare(struct pool *pool, const struct shape *shape);
 
+/*
+ * The pages that a restore of the template uses up to its first answer, as struct memory_range, or
+ * NULL. The kernel and the agent never move, so the template's descendants use much the same.
+ */
+const struct buffer *pool_working_set(struct pool *pool, const struct shape *shape);
+
 /* Bracket each start that a client waits for: refilling gives way to them. */
 void pool_start_began(struct pool *pool);
 void pool_start_ended(struct pool *pool);

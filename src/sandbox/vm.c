@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "net/link.h"
 #include "sandbox/internal.h"
+#include "sandbox/pool.h"
 
 static struct vm *vm_new(struct fleet *fleet, const char *name, const struct shape *shape)
 {
@@ -17,6 +18,8 @@ static struct vm *vm_new(struct fleet *fleet, const char *name, const struct sha
 
 static void vm_free(struct vm *vm)
 {
+    prefetch_finish(vm->prefetch);
+    free(vm->folder);
     json_decref(vm->description);
     free(vm);
 }
@@ -24,8 +27,7 @@ static void vm_free(struct vm *vm)
 static int start_machine(struct vm *vm, enum vm_flags flags, struct error *err)
 {
     const struct fleet_config *config = &vm->fleet->config;
-    AUTO_FREE char *folder = NULL;
-    if (store_slot_open(config->store, vm->name, vm->shape.disk, &folder, err) < 0)
+    if (store_slot_open(config->store, vm->name, vm->shape.disk, &vm->folder, err) < 0)
         return -1;
     AUTO_CLOSE int tap = link_open_tap(err);
     if (tap < 0)
@@ -34,7 +36,7 @@ static int start_machine(struct vm *vm, enum vm_flags flags, struct error *err)
     struct machine_spec spec = {
         .name = vm->name,
         .shape = vm->shape,
-        .folder = folder,
+        .folder = vm->folder,
         .tap = tap,
         .boot = flags & VM_BOOT,
         .background = flags & VM_BACKGROUND,
@@ -83,8 +85,10 @@ int vm_load(struct vm *vm, const struct snapshot *snapshot, const struct buffer 
 {
     if (store_slot_bind(vm->fleet->config.store, vm->name, snapshot->id, devices != NULL, err) < 0)
         return -1;
-    return devices ? vm->machine->ops->restore(vm->machine, devices, err)
-                   : vm->machine->ops->run(vm->machine, err);
+    if (!devices)
+        return vm->machine->ops->run(vm->machine, err);
+    vm->prefetch = prefetch_start(vm->folder, pool_working_set(vm->fleet->pool, &vm->shape));
+    return vm->machine->ops->restore(vm->machine, devices, err);
 }
 
 struct capture {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sandbox/fleet.h"
+#include "store/prefetch.h"
 
 struct vm {
     struct fleet *fleet;
@@ -10,6 +11,8 @@ struct vm {
     struct machine *machine;
     json_t *description;
     unsigned store_generation;
+    char *folder; /* of its slot; NULL if it was attached */
+    struct prefetch *prefetch;
 };
 
 enum vm_flags {

@@ -1,4 +1,4 @@
 sources += files('calls.c', 'client.c', 'daemon.c', 'disk.c', 'files.c', 'layer.c', 'layer_file.c',
-  'manifest.c', 'mount.c', 'pack.c', 'parts.c', 'process.c', 'protocol.c', 'slot.c', 'root.c',
+  'manifest.c', 'mount.c', 'pack.c', 'parts.c', 'prefetch.c', 'process.c', 'protocol.c', 'slot.c', 'root.c',
   'stack.c', 'top.c')
 libraries += [dependency('fuse3'), dependency('libxxhash')]

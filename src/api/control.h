@@ -8,6 +8,12 @@ extern const struct field create_fields[];
 int control_create(struct call *call, struct error *err);
 int control_create_v1(struct call *call, struct error *err);
 
+/* egress.c. What control_read_egress() fills in borrows from the object that has the lists. */
+struct sandbox_options;
+extern const struct field egress_fields[];
+void control_read_egress(const json_t *body, const json_t *lists, struct sandbox_options *out);
+int control_set_egress(struct call *call, struct error *err);
+
 /* lifecycle.c */
 extern const struct field connect_fields[], resume_fields[], timeout_fields[], refresh_fields[],
     pause_fields[], fork_fields[];

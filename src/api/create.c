@@ -15,6 +15,8 @@ static const struct field auto_resume_fields[] = {
 };
 
 static const struct field network_fields[] = {
+    { "allowOut", KIND_TEXT_LIST },
+    { "denyOut", KIND_TEXT_LIST },
     { "allowPublicTraffic", KIND_FLAG },
     { "maskRequestHost", KIND_TEXT, .max = HOST_MASK_SIZE - 1 },
     { 0 },
@@ -66,7 +68,6 @@ static int read_options(const json_t *body, struct sandbox_options *out, struct 
     *out = (struct sandbox_options){
         .metadata = field_object(body, "metadata"),
         .env = field_object(body, "envVars"),
-        .internet = field_flag(body, "allow_internet_access", true),
         .pause_on_timeout = field_flag(body, "autoPause", false),
         .pause_disk_only = !field_flag(body, "autoPauseMemory", true),
         .auto_resume = field_flag(field_object(body, "autoResume"), "enabled", false),
@@ -78,6 +79,7 @@ static int read_options(const json_t *body, struct sandbox_options *out, struct 
                          "\"autoResume\" needs memory to resume: \"autoPauseMemory\" is false");
     if (check_variables(out->env, err) < 0)
         return -1;
+    control_read_egress(body, field_object(body, "network"), out);
     return read_ingress(field_object(body, "network"), out, err);
 }
 

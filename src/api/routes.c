@@ -14,6 +14,7 @@ const struct route api_routes[] = {
     { "POST", "/sandboxes/{sandboxID}/resume", control_resume, resume_fields },
     { "POST", "/sandboxes/{sandboxID}/timeout", control_set_timeout, timeout_fields },
     { "POST", "/sandboxes/{sandboxID}/refreshes", control_refresh, refresh_fields },
+    { "PUT", "/sandboxes/{sandboxID}/network", control_set_egress, egress_fields },
     { "POST", "/sandboxes/{sandboxID}/pause", control_pause, pause_fields },
     { "POST", "/sandboxes/{sandboxID}/fork", control_fork, fork_fields, .unrepeatable = true,
       .keyed = true },

@@ -61,6 +61,10 @@ json_t *view_listed(const struct sandbox_record *record)
 static json_t *view_network(const struct sandbox_options *options)
 {
     json_t *view = json_pack("{sb}", "allowPublicTraffic", !options->private_ports);
+    if (options->allow_out)
+        json_object_set_new(view, "allowOut", json_deep_copy(options->allow_out));
+    if (options->deny_out)
+        json_object_set_new(view, "denyOut", json_deep_copy(options->deny_out));
     if (*options->host_mask)
         set_text(view, "maskRequestHost", options->host_mask);
     return view;

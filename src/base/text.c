@@ -110,6 +110,15 @@ void strings_addf(struct strings *list, const char *format, ...)
     va_end(args);
 }
 
+void strings_split(struct strings *list, const char *text, const char *separators)
+{
+    while (*(text += strspn(text, separators))) {
+        size_t len = strcspn(text, separators);
+        strings_addf(list, "%.*s", (int)len, text);
+        text += len;
+    }
+}
+
 bool strings_contain(const struct strings *list, const char *text)
 {
     for (size_t i = 0; i < list->count; i++) {

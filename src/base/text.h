@@ -39,6 +39,8 @@ struct strings {
 
 void strings_add(struct strings *list, const char *text);
 void strings_addf(struct strings *list, const char *format, ...) PRINTF_LIKE(2);
+/* Adds each piece of text that lies between the separators, except empty ones. */
+void strings_split(struct strings *list, const char *text, const char *separators);
 bool strings_contain(const struct strings *list, const char *text);
 void strings_free(struct strings *list);
 

@@ -28,6 +28,9 @@ static const char *const migrations[] = {
 
     ("ALTER TABLE sandboxes ADD private_ports INTEGER DEFAULT 0;"
      "ALTER TABLE sandboxes ADD host_mask TEXT DEFAULT '';"),
+
+    ("ALTER TABLE sandboxes ADD allow_out TEXT;"
+     "ALTER TABLE sandboxes ADD deny_out TEXT;"),
 };
 
 enum field_type {
@@ -68,6 +71,8 @@ static const struct column sandbox_columns[] = {
     SANDBOX("metadata", JSON, options.metadata),
     SANDBOX("env", JSON, options.env),
     SANDBOX("internet", BOOL, options.internet),
+    SANDBOX("allow_out", JSON, options.allow_out),
+    SANDBOX("deny_out", JSON, options.deny_out),
     SANDBOX("pause_on_timeout", BOOL, options.pause_on_timeout),
     SANDBOX("pause_disk_only", BOOL, options.pause_disk_only),
     SANDBOX("auto_resume", BOOL, options.auto_resume),

@@ -41,12 +41,16 @@ void sandbox_options_copy(struct sandbox_options *to, const struct sandbox_optio
     *to = *from;
     json_incref(to->metadata);
     json_incref(to->env);
+    json_incref(to->allow_out);
+    json_incref(to->deny_out);
 }
 
 void sandbox_options_free(struct sandbox_options *options)
 {
     json_decref(options->metadata);
     json_decref(options->env);
+    json_decref(options->allow_out);
+    json_decref(options->deny_out);
     *options = (struct sandbox_options){ 0 };
 }
 

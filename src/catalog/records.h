@@ -53,6 +53,8 @@ struct sandbox_options {
     json_t *metadata; /* an object of strings, or NULL */
     json_t *env;      /* likewise */
     bool internet;
+    json_t *allow_out; /* an array of strings, or NULL */
+    json_t *deny_out;  /* likewise */
     bool pause_on_timeout;
     bool pause_disk_only; /* when it pauses on timeout */
     bool auto_resume;

@@ -33,6 +33,16 @@ struct config {
         bool sync;
     } store;
     struct {
+        bool allow_by_default;
+        char *allow_private; /* NULL, or as net/network.h takes them */
+        char *dns;
+        unsigned mtu;
+    } net;
+    struct {
+        char *env;       /* NULL, or NAME=value words */
+        char *ca_bundle; /* NULL, or a path */
+    } guest;
+    struct {
         char *assets; /* NULL for those that came with the program */
         char *qemu;   /* NULL for the one among the assets */
     } runtime;

@@ -1,3 +1,3 @@
-sources += files('config.c', 'down.c', 'flags.c', 'key.c', 'node.c', 'serve.c', 'settings.c',
+sources += files('config.c', 'down.c', 'flags.c', 'guests.c', 'key.c', 'node.c', 'serve.c', 'settings.c',
   'store.c')
 libraries += dependency('inih')

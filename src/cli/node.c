@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "cli/guests.h"
 
 #define STOP_PATIENCE (120 * SECOND)
 
@@ -78,6 +79,22 @@ static void raise_descriptor_limit(void)
     }
 }
 
+/* Only to serve: `ramet down` is not given the settings, and must leave the rules as they are. */
+static int open_network(struct node *node, const struct config *config, struct error *err)
+{
+    if (!(node->guest_env = guests_parse_env(config->guest.env, err)) ||
+        guests_read_ca_bundle(config->guest.ca_bundle, &node->ca_bundle, err) < 0)
+        return -1;
+    struct network_options options = {
+        .run_dir = node->run_dir,
+        .allow_by_default = config->net.allow_by_default,
+        .allow_private = config->net.allow_private,
+        .dns = config->net.dns,
+        .mtu = config->net.mtu,
+    };
+    return (node->network = network_open(&options, err)) ? 0 : -1;
+}
+
 int node_open(struct node *node, const struct config *config, enum node_purpose purpose,
               struct error *err)
 {
@@ -94,6 +111,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
                                       config->runtime.qemu };
     if (!(node->runtime = runtime_open(&runtime, err)) ||
         (purpose == NODE_TO_SERVE && node->runtime->ops->probe(node->runtime, err) < 0) ||
+        (purpose == NODE_TO_SERVE && open_network(node, config, err) < 0) ||
         !(node->catalog = catalog_open(node->data_dir, err)) ||
         !(node->store = store_attach(node->data_dir, node->program, err)) ||
         !(node->snapshots = snapshots_open(node->store, err)))
@@ -105,6 +123,9 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         .store = node->store,
         .runtime = node->runtime,
         .snapshots = node->snapshots,
+        .network = node->network,
+        .guest_env = node->guest_env,
+        .ca_bundle = &node->ca_bundle,
         .store_after = config->idle.store_after,
         .sync = config->store.sync,
         .pool_size = config->pool.size,
@@ -120,6 +141,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
 static void close_parts(struct node *node)
 {
     fleet_close(take_pointer(&node->fleet));
+    network_close(take_pointer(&node->network));
     templates_close(take_pointer(&node->templates));
     snapshots_close(take_pointer(&node->snapshots));
     if (node->store)
@@ -131,13 +153,15 @@ static void close_parts(struct node *node)
 int node_shut_down(struct node *node, struct error *err)
 {
     close_parts(node);
-    return store_shutdown(node->data_dir, err);
+    return store_shutdown(node->data_dir, err) < 0 ? -1 : network_remove(node->run_dir, err);
 }
 
 void node_close(struct node *node)
 {
     close_parts(node);
     close_fd(&node->lock);
+    json_decref(node->guest_env);
+    buffer_free(&node->ca_bundle);
     free(node->data_dir);
     free(node->run_dir);
     free(node->program);

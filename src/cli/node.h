@@ -12,6 +12,10 @@ struct node {
     char *assets;
     int lock;
 
+    json_t *guest_env;
+    struct buffer ca_bundle;
+
+    struct network *network; /* NULL unless it is opened to serve */
     struct catalog *catalog;
     struct runtime *runtime;
     struct store *store;

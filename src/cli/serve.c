@@ -6,6 +6,7 @@
 #include "cli/flags.h"
 #include "cli/key.h"
 #include "cli/node.h"
+#include "net/diagnose.h"
 #include "template/base.h"
 
 static int prepare_base(struct node *node, const struct config *config, struct error *err)
@@ -16,6 +17,8 @@ static int prepare_base(struct node *node, const struct config *config, struct e
         .agent = node->agent,
         .shape = { config->base.cpus, config->base.memory, config->base.disk },
         .runtime_needs = node->runtime->needs,
+        .mtu = config->net.mtu,
+        .ca_bundle = &node->ca_bundle,
     };
     AUTO_SNAPSHOT struct snapshot *base =
         base_ensure(node->templates, node->snapshots, node->fleet, &recipe, err);
@@ -42,6 +45,8 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         return -1;
     if (node->runtime->notice)
         log_warn("%s", node->runtime->notice);
+    if (diagnose_forwarding(err) < 0)
+        log_warn("%s", err->message);
     if (fleet_start(node->fleet, err) < 0 || prepare_base(node, config, err) < 0)
         return -1;
 

@@ -67,6 +67,12 @@ static bool parse_flag(const char *text, uint64_t *out)
     return parse_word(words, text, out);
 }
 
+static bool parse_verdict(const char *text, uint64_t *out)
+{
+    static const struct word words[] = { { "allow", 1 }, { "deny", 0 }, { 0 } };
+    return parse_word(words, text, out);
+}
+
 static bool parse_log_level(const char *text, uint64_t *out)
 {
     static const struct word words[] = {
@@ -121,6 +127,7 @@ const struct setting_type setting_address = { "HOST:PORT, like 127.0.0.1:8000", 
 const struct setting_type setting_domain = { "a host name, like sandboxes.example.com",
                                              url_is_host };
 const struct setting_type setting_flag = { "true or false", NULL, parse_flag, store_flag };
+const struct setting_type setting_verdict = { "allow or deny", NULL, parse_verdict, store_flag };
 const struct setting_type setting_log_level = { "debug, info, warn or error", NULL, parse_log_level,
                                                 store_unsigned };
 const struct setting_type setting_count = { "a whole number", NULL, parse_count, store_unsigned };

@@ -18,6 +18,7 @@ struct setting {
 /* char *, which the configuration owns */
 extern const struct setting_type setting_text, setting_address, setting_domain;
 extern const struct setting_type setting_flag;      /* bool */
+extern const struct setting_type setting_verdict;   /* bool, true for allow */
 extern const struct setting_type setting_log_level; /* enum log_level */
 extern const struct setting_type setting_count;     /* unsigned */
 extern const struct setting_type setting_mebibytes; /* uint64_t bytes, in whole MiB */

@@ -1,1 +1,4 @@
-sources += files('link.c')
+sources += files('address.c', 'contacts.c', 'devices.c', 'diagnose.c', 'dns.c', 'filter.c', 'gateway.c',
+  'guard.c', 'hello.c', 'hub.c', 'namespace.c', 'netlink.c', 'network.c', 'nftables.c', 'peer.c',
+  'policy.c', 'requests.c', 'resolver.c', 'ruleset.c', 'tap.c', 'web.c')
+libraries += [dependency('libmnl'), dependency('libnftables')]

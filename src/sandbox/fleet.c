@@ -54,11 +54,13 @@ char *sandbox_folder(const struct sandbox *sandbox)
     return xasprintf("%s/%s", sandbox->fleet->folder, sandbox->record.id);
 }
 
-struct sandbox *sandbox_start(struct fleet *fleet, struct snapshot *snapshot, bool background,
+struct sandbox *sandbox_start(struct fleet *fleet, struct snapshot *snapshot,
+                              const struct sandbox_options *options, bool background,
                               struct error *err)
 {
     struct sandbox *sandbox = sandbox_new(fleet, NULL);
     sandbox->background = background;
+    sandbox_options_copy(&sandbox->record.options, options);
     if (lifecycle_assign(sandbox, snapshot, err) < 0 ||
         lifecycle_move(sandbox, RESIDENCY_RUNNING, err) < 0)
         sandbox_discard(take_pointer(&sandbox));
@@ -162,13 +164,14 @@ int fleet_keep_warm(struct fleet *fleet, struct snapshot *snapshot, struct error
 struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const char *script,
                             struct error *err)
 {
-    struct sandbox *sandbox = sandbox_start(fleet, disk, false, err);
+    struct sandbox *sandbox = sandbox_start(fleet, disk, DEFAULT_OPTIONS, false, err);
     if (!sandbox)
         return NULL;
     struct snapshot *baked = NULL;
     int64_t deadline = deadline_in(BAKE_PATIENCE);
     /* Synced, or every child would write the same dirty pages to its own disk. */
-    if (guest_exercise(sandbox->guest, script, deadline, err) == 0 &&
+    if (networking_add_trust(fleet, sandbox->guest, deadline, err) == 0 &&
+        guest_exercise(sandbox->guest, script, deadline, err) == 0 &&
         guest_sync(sandbox->guest, deadline, err) == 0) {
         clock_sleep(SETTLE_TIME);
         if (lifecycle_move(sandbox, RESIDENCY_PARKED, err) == 0)

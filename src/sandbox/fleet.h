@@ -2,6 +2,7 @@
 #pragma once
 
 #include "catalog/catalog.h"
+#include "net/network.h"
 #include "runtime/runtime.h"
 #include "sandbox/snapshot.h"
 
@@ -13,6 +14,9 @@ struct fleet_config {
     struct store *store;
     struct runtime *runtime;
     struct snapshots *snapshots;
+    struct network *network; /* NULL if the fleet is opened only to be stored */
+    json_t *guest_env;       /* beneath each sandbox's own variables */
+    const struct buffer *ca_bundle;
     int64_t store_after; /* how long a sandbox stays parked */
     bool sync;           /* a capture that is kept is flushed before its call returns */
     unsigned pool_size;

@@ -17,6 +17,7 @@
 #include "base/thread.h"
 #include "sandbox/fleet.h"
 #include "sandbox/guest.h"
+#include "sandbox/networking.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/vm.h"
 
@@ -64,8 +65,10 @@ struct sandbox {
 struct sandbox *sandbox_new(struct fleet *fleet, const struct sandbox_record *record);
 
 /* A new sandbox, running but not enrolled. It is either enrolled or discarded. */
-struct sandbox *sandbox_start(struct fleet *fleet, struct snapshot *snapshot, bool background,
+struct sandbox *sandbox_start(struct fleet *fleet, struct snapshot *snapshot,
+                              const struct sandbox_options *options, bool background,
                               struct error *err);
+#define DEFAULT_OPTIONS (&(struct sandbox_options){ .internet = true })
 void sandbox_discard(struct sandbox *sandbox);
 
 void fleet_add(struct fleet *fleet, struct sandbox *sandbox);

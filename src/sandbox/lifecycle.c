@@ -196,6 +196,8 @@ static int unpark(struct sandbox *sandbox, struct error *err)
 {
     if (vm_orphaned(sandbox->vm) || sandbox->record.disk_only)
         return evict(sandbox, err);
+    if (networking_enforce(sandbox->vm, &sandbox->record.options, err) < 0)
+        return -1;
     set_residency(sandbox, RESIDENCY_RUNNING, sandbox->vm);
     if (lifecycle_save(sandbox, err) < 0) {
         set_residency(sandbox, RESIDENCY_PARKED, sandbox->vm);
@@ -212,8 +214,11 @@ static int restore_into(struct sandbox *sandbox, struct vm *vm, const struct buf
                         struct error *err)
 {
     set_residency(sandbox, RESIDENCY_RUNNING, vm);
-    if (vm_load(vm, sandbox->latest, devices, err) == 0 && lifecycle_save(sandbox, err) == 0 &&
-        greet(sandbox, devices ? AGENT_PATIENCE : BOOT_PATIENCE, err) == 0)
+    if (networking_enforce(vm, &sandbox->record.options, err) == 0 &&
+        vm_load(vm, sandbox->latest, devices, err) == 0 && lifecycle_save(sandbox, err) == 0 &&
+        greet(sandbox, devices ? AGENT_PATIENCE : BOOT_PATIENCE, err) == 0 &&
+        (devices || networking_configure(sandbox->fleet, sandbox->guest,
+                                         deadline_in(AGENT_PATIENCE), err) == 0))
         return 0;
     if (!devices) {
         AUTO_BUFFER struct buffer detail = { 0 };

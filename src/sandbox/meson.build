@@ -1,5 +1,6 @@
 sources += files('fleet.c', 'lifecycle.c', 'pool.c', 'recover.c', 'sandbox.c', 'snapshot.c',
   'upkeep.c', 'vm.c')
+sources += files('networking.c')
 
 # The conversation with the agent.
 sources += files('commands.c', 'errand.c', 'files.c', 'guest.c', 'output_reader.c', 'outputs.c',

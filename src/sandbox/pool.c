@@ -60,7 +60,8 @@ static int exercise(struct sandbox *sandbox, struct error *err)
 
 static void *make_warm(struct pool *pool, struct error *err)
 {
-    struct sandbox *sandbox = sandbox_start(pool->fleet, pool->template, true, err);
+    struct sandbox *sandbox =
+        sandbox_start(pool->fleet, pool->template, DEFAULT_OPTIONS, true, err);
     if (!sandbox)
         return NULL;
     /* Only the second round takes the paths that its client will: those of waking when parked. */
@@ -173,7 +174,7 @@ struct pool *pool_new(struct fleet *fleet)
 /* Also proves that the template can be started at all. */
 static int rehearse(struct pool *pool, struct snapshot *template, struct error *err)
 {
-    struct sandbox *sandbox = sandbox_start(pool->fleet, template, false, err);
+    struct sandbox *sandbox = sandbox_start(pool->fleet, template, NULL, false, err);
     if (!sandbox)
         return -1;
     struct machine *machine = sandbox->vm->machine;

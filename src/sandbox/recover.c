@@ -121,6 +121,8 @@ static int recover(struct recovery *recovery, struct error *err)
 
     fleet_each(fleet, 1, claim_machine, recovery);
     runtime_sweep(fleet->config.runtime, &recovery->machines);
+    if (fleet->config.network)
+        network_sweep(fleet->config.network);
     sweep_folders(fleet);
     return sweep_slots(recovery, err);
 }

@@ -31,10 +31,15 @@ static void grant(struct sandbox *sandbox, int64_t timeout)
     sandbox->record.end_at = clock_wall() + timeout;
 }
 
-static struct sandbox *start_warm(struct fleet *fleet, struct snapshot *snapshot)
+static struct sandbox *start_warm(struct fleet *fleet, struct snapshot *snapshot,
+                                  const struct sandbox_options *options)
 {
     struct error ignored; /* a cold start will either work or give the cause */
     struct sandbox *sandbox = pool_take_warm(fleet->pool, snapshot);
+    if (sandbox) {
+        LOCK(&sandbox->lock);
+        sandbox_options_copy(&sandbox->record.options, options);
+    }
     if (sandbox && lifecycle_move(sandbox, RESIDENCY_RUNNING, &ignored) < 0)
         sandbox_discard(take_pointer(&sandbox));
     return sandbox;
@@ -50,7 +55,6 @@ static int enroll(struct sandbox *sandbox, const struct sandbox_origin *origin, 
         TEXT_COPY(record->template_id, origin->template_id);
         TEXT_COPY(record->alias, origin->alias);
         TEXT_COPY(record->parent_id, origin->parent_id);
-        sandbox_options_copy(&record->options, origin->options);
         record->started_at = record->end_at - origin->timeout;
     }
     if (catalog_put_sandbox(sandbox->fleet->config.catalog, record, err) < 0)
@@ -63,9 +67,11 @@ static int enroll(struct sandbox *sandbox, const struct sandbox_origin *origin, 
 struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
                                const struct sandbox_origin *origin, struct error *err)
 {
+    if (networking_check(fleet, origin->options, err) < 0)
+        return NULL;
     pool_start_began(fleet->pool);
-    struct sandbox *sandbox =
-        start_warm(fleet, snapshot) ?: sandbox_start(fleet, snapshot, false, err);
+    struct sandbox *sandbox = start_warm(fleet, snapshot, origin->options)
+                                  ?: sandbox_start(fleet, snapshot, origin->options, false, err);
     if (sandbox && enroll(sandbox, origin, err) < 0)
         sandbox_discard(take_pointer(&sandbox));
     pool_start_ended(fleet->pool);
@@ -214,9 +220,11 @@ int sandbox_kill(struct sandbox *sandbox, struct error *err)
     return first && err->kind == ERROR_NOT_FOUND ? 0 : -1;
 }
 
-static json_t *environment(const struct sandbox_record *record)
+static json_t *environment(const struct sandbox *sandbox)
 {
-    json_t *env = record->options.env ? json_copy(record->options.env) : json_object();
+    const struct sandbox_record *record = &sandbox->record;
+    json_t *env = networking_environment(sandbox->fleet);
+    json_object_update(env, record->options.env);
     json_object_set_new(env, "E2B_SANDBOX", json_string("true"));
     json_object_set_new(env, "E2B_SANDBOX_ID", json_string(record->id));
     json_object_set_new(env, "E2B_TEMPLATE_ID", json_string(record->template_id));
@@ -230,7 +238,7 @@ static void enter(struct sandbox *sandbox, struct visit *out)
     *out = (struct visit){
         .sandbox = sandbox_hold(sandbox),
         .guest = guest_hold(sandbox->guest),
-        .env = environment(&sandbox->record),
+        .env = environment(sandbox),
         .user = DEFAULT_USER,
         .client_fd = -1,
     };

@@ -56,6 +56,10 @@ int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct
 int sandbox_set_timeout(struct sandbox *sandbox, int64_t timeout, struct error *err);
 int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, struct error *err);
 
+/* Takes the egress rules from these options. They cut the connections that they forbid. */
+int sandbox_set_egress(struct sandbox *sandbox, const struct sandbox_options *rules,
+                       struct error *err);
+
 /* Works in any state, and cuts short whatever else is being done to it. */
 int sandbox_kill(struct sandbox *sandbox, struct error *err);
 

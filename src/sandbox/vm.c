@@ -1,9 +1,7 @@
 #include "sandbox/vm.h"
 
-#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "net/link.h"
 #include "sandbox/internal.h"
 #include "sandbox/pool.h"
 
@@ -29,15 +27,14 @@ static int start_machine(struct vm *vm, enum vm_flags flags, struct error *err)
     const struct fleet_config *config = &vm->fleet->config;
     if (store_slot_open(config->store, vm->name, vm->shape.disk, &vm->folder, err) < 0)
         return -1;
-    AUTO_CLOSE int tap = link_open_tap(err);
-    if (tap < 0)
+    if (!(vm->link = link_create(config->network, err)))
         return -1;
 
     struct machine_spec spec = {
         .name = vm->name,
         .shape = vm->shape,
         .folder = vm->folder,
-        .tap = tap,
+        .tap = link_tap(vm->link),
         .boot = flags & VM_BOOT,
         .background = flags & VM_BACKGROUND,
     };
@@ -45,6 +42,7 @@ static int start_machine(struct vm *vm, enum vm_flags flags, struct error *err)
     if (!vm->machine)
         return -1;
     vm->description = vm->machine->ops->describe(vm->machine);
+    json_object_set_new(vm->description, "link", json_integer(link_number(vm->link)));
     return 0;
 }
 
@@ -62,6 +60,19 @@ struct vm *vm_spawn(struct fleet *fleet, const struct shape *shape, enum vm_flag
     return vm;
 }
 
+/* A guest that has lost its link is still worth keeping: its next restore gives it another. */
+static void adopt_link(struct vm *vm, const struct sandbox_record *record)
+{
+    const json_t *number = json_object_get(record->machine, "link");
+    struct error err;
+    vm->link =
+        link_adopt(vm->fleet->config.network, number ? json_integer_value(number) : -1, &err);
+    if (vm->link && networking_enforce(vm, &record->options, &err) == 0)
+        return;
+    link_destroy(take_pointer(&vm->link));
+    log_warn("sandbox %s has no network until it has been stored: %s", record->id, err.message);
+}
+
 struct vm *vm_attach(struct fleet *fleet, const struct sandbox_record *record,
                      const struct strings *slots, struct error *err)
 {
@@ -77,6 +88,8 @@ struct vm *vm_attach(struct fleet *fleet, const struct sandbox_record *record,
     struct vm *vm = vm_new(fleet, name, &record->shape);
     vm->machine = machine;
     vm->description = json_incref(record->machine);
+    if (fleet->config.network)
+        adopt_link(vm, record);
     return vm;
 }
 
@@ -133,6 +146,7 @@ void vm_destroy(struct vm *vm)
         return;
     if (vm->machine)
         vm->machine->ops->destroy(vm->machine);
+    link_destroy(vm->link);
     struct error err;
     if (store_slot_close(vm->fleet->config.store, vm->name, &err) < 0 && !vm_orphaned(vm))
         log_warn("slot %s stays until the next start: %s", vm->name, err.message);
@@ -144,5 +158,6 @@ void vm_detach(struct vm *vm)
     if (!vm)
         return;
     vm->machine->ops->detach(vm->machine);
+    link_detach(vm->link);
     vm_free(vm);
 }

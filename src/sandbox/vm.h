@@ -9,6 +9,7 @@ struct vm {
     char name[ID_SIZE];
     struct shape shape;
     struct machine *machine;
+    struct link *link; /* NULL only if an earlier server left none */
     json_t *description;
     unsigned store_generation;
     char *folder; /* of its slot; NULL if it was attached */

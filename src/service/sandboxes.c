@@ -65,6 +65,13 @@ int service_set_timeout(struct service *service, const struct caller *caller, co
     return sandbox ? sandbox_set_timeout(sandbox, timeout, err) : -1;
 }
 
+int service_set_egress(struct service *service, const struct caller *caller, const char *id,
+                       const struct sandbox_options *rules, struct error *err)
+{
+    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, id, err);
+    return sandbox ? sandbox_set_egress(sandbox, rules, err) : -1;
+}
+
 int service_pause(struct service *service, const struct caller *caller, const char *id,
                   bool disk_only, struct error *err)
 {

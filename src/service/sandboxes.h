@@ -56,6 +56,10 @@ void sandbox_page_free(struct sandbox_page *page);
 int service_set_timeout(struct service *service, const struct caller *caller, const char *id,
                         int64_t timeout, struct error *err);
 
+/* Replaces internet, allow_out and deny_out with those of rules, also in a paused sandbox. */
+int service_set_egress(struct service *service, const struct caller *caller, const char *id,
+                       const struct sandbox_options *rules, struct error *err);
+
 /* A sandbox that is paused already is ERROR_CONFLICT. */
 int service_pause(struct service *service, const struct caller *caller, const char *id,
                   bool disk_only, struct error *err);

@@ -27,6 +27,7 @@ static int digest_recipe(const struct base_recipe *recipe, char out[2 * SHA256_D
 {
     AUTO_BUFFER struct buffer facts = { 0 };
     buffer_printf(&facts, "%s %s\n", RAMET_VERSION, WARM_UP);
+    buffer_printf(&facts, "%u %s\n", recipe->mtu, buffer_text(recipe->ca_bundle));
     snapshot_describe_machine(&facts, &recipe->shape, (json_t *)recipe->runtime_needs);
     for (size_t i = 0; i < ARRAY_LEN(asset_files); i++) {
         AUTO_FREE char *path = xasprintf("%s/%s", recipe->assets, asset_files[i]);

@@ -11,6 +11,8 @@ struct base_recipe {
     const char *agent;
     struct shape shape;
     const json_t *runtime_needs;
+    unsigned mtu;
+    const struct buffer *ca_bundle;
 };
 
 /* Gives a hold on its snapshot, building it first if it is missing or its recipe has changed. */

@@ -91,7 +91,8 @@ class Server:
     """
 
     def __init__(self, settings=None, copy_of=None):
-        self.settings = dict(settings or {})
+        # Not the host's name servers: a guest's questions stay on loopback unless a test has one.
+        self.settings = {"net.dns": "127.0.0.1"} | dict(settings or {})
         # Not in pytest's folder: socket paths must be short, and /tmp may be held in memory.
         self.folder = Path(tempfile.mkdtemp(prefix="ramet-test.", dir="/var/tmp"))
         self.data = self.folder / "data"

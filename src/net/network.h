@@ -1,0 +1,70 @@
+/*
+ * The guests' network.
+ *
+ *   guest -- tap0 [a namespace for each link] -- link7 [the hub] uplink -- ramet0 [the host]
+ *
+ * All guests have the same address, which the link's namespace turns into one of the link's own.
+ * The hub (net/hub.h) judges each packet by that address (net/ruleset.h), and is where this process
+ * serves DNS and relays what domain rules cover (net/gateway.h). So the host has one device and one
+ * table however many sandboxes run, and nothing that is done to its firewall lifts their rules.
+ *
+ * A link lives as long as its tap is open, in the VMM, and its rules are in the kernel: both
+ * outlive the server. Safe from any thread, but one thread at a time may use a link.
+ */
+#pragma once
+
+#include "net/policy.h"
+
+struct network;
+struct link;
+
+struct network_options {
+    const char *run_dir;       /* the server's own */
+    bool allow_by_default;     /* else a sandbox reaches only what its allowOut lists */
+    const char *allow_private; /* see guard_write() */
+    const char *dns;           /* see resolver_new() */
+    unsigned mtu;
+};
+
+/* Call it while few descriptors are open. It finds the links that an earlier server left. */
+struct network *network_open(const struct network_options *options, struct error *err);
+
+/* Destroys those of them that nobody has adopted. */
+void network_sweep(struct network *network);
+
+/* Each link must be destroyed or detached first. Unless one lives on, nothing stays on the host. */
+void network_close(struct network *network);
+
+/* Takes off the host what servers of this folder have left. No guest may be running. */
+int network_remove(const char *run_dir, struct error *err);
+
+/* Refuses, as ERROR_INVALID, rules that are malformed or would not mean what they seem to. */
+int network_check(const struct network *network, const struct egress *egress, struct error *err);
+
+unsigned network_mtu(const struct network *network);
+
+/* A link with the rules of a sandbox that has given none. */
+struct link *link_create(struct network *network, struct error *err);
+
+/*
+ * Takes over a link that an earlier server left, or fails with ERROR_NOT_FOUND. The kernel goes on
+ * enforcing its rules; its guest gets no name resolved or relayed until link_set_rules().
+ */
+struct link *link_adopt(struct network *network, unsigned number, struct error *err);
+
+unsigned link_number(const struct link *link);
+
+/* For the VMM to inherit; it stays the link's. An adopted link has none. */
+int link_tap(const struct link *link);
+
+/*
+ * On return the new rules hold, for flows that are established too; on failure the old ones do.
+ * It makes no system call if they need nothing new of the kernel.
+ */
+int link_set_rules(struct link *link, const struct egress *egress, struct error *err);
+
+/* Frees the link and returns at once. The kernel takes some tens of milliseconds to follow. */
+void link_destroy(struct link *link);
+
+/* Frees it and leaves it as it is, for the next server. */
+void link_detach(struct link *link);

@@ -1,0 +1,20 @@
+/*
+ * The two fixed nftables tables, loaded into the namespace that this thread is in. Each replaces
+ * its earlier self in one transaction. Call these early, on one thread: see net/nftables.h.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+/* The hub's sets. They keep their elements when the rules are replaced. */
+#define SET_RULED "ruled"     /* the links that have any rules */
+#define SET_NAMED "named"     /* those whose rules name domains */
+#define SET_RULINGS "rulings" /* link . first address . last address : verdict */
+
+#define HUB_UPLINK_NAME "uplink"
+
+/* guard is what guard_write() made. */
+int ruleset_load_hub(const char *guard, bool allow_by_default, struct error *err);
+int ruleset_load_host(const char *guard, unsigned uplink, struct error *err);

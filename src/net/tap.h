@@ -1,0 +1,17 @@
+/* A link's own namespace: the guest's tap, a veth to the hub, and NAT between the two. */
+#pragma once
+
+#include "base/error.h"
+
+/* The namespace, with all that is in it, ends when these and every copy of them are closed. */
+struct tap {
+    int fd;
+    int netfilter; /* kept only because closing it is slow */
+};
+
+/* The index of a link's veth in the hub. */
+#define LINK_INDEX(number) (1000 + (int)(number))
+
+/* Also after a failure the caller closes *out, and deletes the veth if there is one. */
+int tap_create(int hub, unsigned link, unsigned mtu, struct tap *out, struct error *err);
+void tap_close(struct tap *tap);

@@ -1,0 +1,386 @@
+"""What a guest can and cannot reach, through the stock SDK. The hosts are those of outside.py."""
+
+import contextlib
+import json
+import shutil
+import socket
+import subprocess
+
+import pytest
+from e2b import SandboxException
+
+from harness import Server, wait_until
+from outside import (
+    BULK_SIZE,
+    CDN,
+    ECHO,
+    HOST,
+    METADATA,
+    OTHER,
+    PRIVATE,
+    PRIVATE_LISTED,
+    PRIVATE_RANGE,
+    ROUTER,
+    Outside,
+)
+
+ALL = "0.0.0.0/0"
+HUB = "169.254.0.53"
+REFUSED = "refused"
+
+# Runs in the guest and evaluates what it is sent, since each new process is slow under emulation.
+PROBE = r"""
+import json, socket, struct, subprocess
+kept = {}
+
+def dial(host, port, kind=socket.SOCK_STREAM):
+    sock = socket.socket(type=kind)
+    sock.settimeout(60)
+    sock.connect((host, port))
+    return sock
+
+def ping(sock):
+    sock.send(b"ping")
+    return sock.recv(4) == b"ping" and "reached"
+
+def tcp(host, port=7000):
+    return ping(dial(host, port))
+
+def udp(host):
+    return ping(dial(host, 7000, kind=socket.SOCK_DGRAM))
+
+def resolve(name):
+    return socket.gethostbyname(name)
+
+def resolve_by_tcp(name):
+    query = struct.pack("!6H", 7, 256, 1, 0, 0, 0)
+    query += b"".join(bytes([len(p)]) + p.encode() for p in name.split(".")) + b"\0\0\1\0\1"
+    sock = dial("169.254.0.53", 53)
+    sock.send(len(query).to_bytes(2) + query)
+    reply = sock.recv(999)[2:]
+    assert reply[:2] == query[:2] and reply[12:].startswith(query[12:])
+    return "refused" if reply[3] & 15 else socket.inet_ntoa(reply[-4:])
+
+def get(sock, host, target="/"):
+    sock.send(f"GET {target} HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
+    reply = sock.makefile("rb")
+    length = 0
+    while (line := reply.readline()).strip():
+        if line.startswith(b"Content-Length"):
+            length = int(line.split()[1])
+    return reply.read(length).decode() or "refused"
+
+def http(address, host, target="/"):
+    return get(dial(address, 80), host, target)
+
+def keep(name, host, port):
+    kept[name] = dial(host, port)
+
+def run(command):
+    done = subprocess.run(command, shell=True, capture_output=True, text=True)
+    return "refused" if done.returncode else done.stdout
+
+listener = socket.create_server(("", 9000))
+print("ready", flush=True)
+while True:
+    client = listener.accept()[0]
+    request = client.makefile("rb")
+    while (line := request.readline()).strip():
+        if line.lower().startswith(b"probe:"):
+            expression = line[6:].strip()
+    try:
+        result = eval(expression)
+    except TimeoutError:
+        result = "timed out"
+    except OSError:
+        result = "refused"
+    body = json.dumps(result).encode()
+    client.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+    request.close()
+    client.close()
+"""
+
+
+def ask(server, sandbox, expression):
+    headers = {"E2b-Sandbox-Port": "9000", "Probe": expression}
+    response = server.envd(sandbox, "GET", "/", headers=headers)
+    assert response.status == 200, response.body
+    return response.json()
+
+
+def host_state():
+    """The links, and the nftables tables, of the namespace that plays the host."""
+    links = json.loads(subprocess.check_output(["ip", "-json", "link"]))
+    tables = subprocess.check_output(["nft", "list", "tables"], text=True).splitlines()
+    return {link["ifname"] for link in links}, set(tables)
+
+
+def in_hub(server, *command):
+    return subprocess.check_output(["nsenter", f"--net={server.data}/run/net", *command], text=True)
+
+
+def hub_is_empty(server):
+    devices, rules = in_hub(server, "ip", "-brief", "link"), in_hub(server, "nft", "list ruleset")
+    return "\nlink" not in devices and "169.254.64." not in rules
+
+
+@pytest.fixture(scope="module")
+def outside(tmp_path_factory):
+    if not shutil.which("nft") or not shutil.which("openssl"):
+        pytest.skip("needs nft and openssl: run `scripts/setup python`")
+    with Outside(tmp_path_factory.mktemp("outside")) as hosts:
+        yield hosts
+
+
+@pytest.fixture(scope="module")
+def net(outside):
+    """A server with a template, `probe`, in which the probe is running."""
+    settings = {
+        "net.dns": ROUTER,
+        "net.mtu": 1400,
+        "net.allow_private": f"172.20.0.0/16, {PRIVATE_LISTED}:{ECHO}, {HOST}:{ECHO + 1}",
+        "guest.env": "no_proxy=a.test,b.test MIRROR=https://mirror.test/?a=b",
+        "guest.ca_bundle": outside.certificate,
+        "pool.size": 0,
+        "pool.spares": 0,
+        "idle.store_after": "0s",
+    }
+    with contextlib.closing(Server(settings)) as server:
+        with server.start().create() as first:
+            first.files.write("/tmp/probe.py", PROBE)
+            command = first.commands.run(
+                "python3 /tmp/probe.py", background=True, user="root", timeout=0
+            )
+            assert next(iter(command))[0].startswith("ready")
+            command.disconnect()
+            first.create_snapshot("probe")
+        yield server
+
+
+@pytest.fixture
+def start(net):
+    """Makes sandboxes, each with a method `ask`."""
+    with contextlib.ExitStack() as sandboxes:
+
+        def adopt(sandbox):
+            sandbox.ask = lambda expression: ask(net, sandbox, expression)
+            return sandboxes.enter_context(sandbox)
+
+        yield lambda forked=None, **options: adopt(forked or net.create("probe", **options))
+    net.check_sanitizers()
+
+
+@pytest.fixture(scope="module")
+def paused(net):
+    with net.create("probe", network={"deny_out": [OTHER]}) as sandbox:
+        sandbox.pause()
+        yield sandbox
+
+
+def test_a_sandbox_reaches_the_internet_from_the_hosts_address(start):
+    box = start()
+    assert box.ask("resolve('other.test')") == OTHER
+    assert box.ask("resolve_by_tcp('AllowEd.test')") == CDN
+    assert box.ask("resolve('missing.test')") == REFUSED
+    assert box.ask("http('other.test', 'other.test')") == f"{OTHER} other.test {HOST}"
+    assert box.ask(f"len(http('{CDN}', 'any.test', '/bulk'))") == BULK_SIZE
+    assert box.ask(f"udp('{CDN}')") == "reached"
+
+
+def test_company_settings_reach_the_guest(start):
+    box = start(envs={"MIRROR": "own"})
+    script = "echo $no_proxy $MIRROR $SSL_CERT_FILE $(</sys/class/net/eth0/mtu)"
+    expected = "a.test,b.test own /etc/ssl/certs/ca-certificates.crt 1400\n"
+    assert box.commands.run(script).stdout == expected
+
+
+@pytest.mark.parametrize("network", [{}, {"allow_out": [ALL, PRIVATE, HOST, METADATA]}])
+def test_no_rule_opens_the_host_or_private_ranges(start, network):
+    box = start(network=network)
+    for address in (HOST, PRIVATE, METADATA, HUB, "169.254.63.0", "169.254.63.1"):
+        assert box.ask(f"tcp('{address}')") == REFUSED, address
+    assert box.ask(f"udp('{PRIVATE}')") == REFUSED
+    assert box.ask(f"http('{PRIVATE_LISTED}', 'any.test')") == REFUSED
+    assert box.ask(f"http('{HUB}', 'other.test')") == REFUSED
+    # What the operator has listed.
+    assert box.ask(f"tcp('{PRIVATE_RANGE}')") == "reached"
+    assert box.ask(f"tcp('{PRIVATE_LISTED}')") == "reached"
+    assert box.ask(f"tcp('{HOST}', {ECHO + 1})") == "reached"
+
+
+def test_an_address_that_the_host_gains_later_is_barred_too(start):
+    box = start()
+    assert box.ask(f"tcp('{OTHER}')") == "reached"
+    subprocess.run(["ip", "address", "add", OTHER, "dev", "outside"], check=True)
+    try:
+        with socket.create_server((OTHER, ECHO)):
+            assert box.ask(f"bool(dial('{OTHER}', {ECHO}))") == REFUSED
+    finally:
+        subprocess.run(["ip", "address", "delete", f"{OTHER}/32", "dev", "outside"], check=True)
+
+
+def test_a_sandbox_neither_reaches_another_nor_shares_its_rules(net, start):
+    free, closed = start(), start(allow_internet_access=False)
+    routes = in_hub(net, "ip", "route").splitlines()
+    links = [route.split()[0] for route in routes if " dev link" in route]
+    assert len(links) >= 2
+    for address in links:
+        assert free.ask(f"bool(dial('{address}', 9000))") == REFUSED
+    assert closed.ask(f"tcp('{CDN}')") == REFUSED
+    assert closed.ask("resolve('other.test')") == REFUSED
+    assert closed.ask(f"tcp('{PRIVATE_RANGE}')") == REFUSED
+    assert free.ask(f"tcp('{CDN}')") == "reached"
+
+
+def test_allow_beats_deny_and_changes_cut_what_they_forbid(start):
+    box = start(network={"deny_out": ["198.51.100.0/24"], "allow_out": [CDN]})
+    assert [box.ask(f"tcp('{a}')") for a in (CDN, OTHER, ROUTER)] == ["reached", REFUSED, "reached"]
+
+    box.update_network({})
+    box.ask(f"keep('cdn', '{CDN}', {ECHO}), keep('other', '{OTHER}', {ECHO})")
+    box.ask(f"keep('web', '{CDN}', 80)")
+    box.update_network({"deny_out": [OTHER]})
+    assert box.ask("ping(kept['other'])") == REFUSED
+    assert box.ask("ping(kept['cdn'])") == "reached"
+    assert box.get_info().network["deny_out"] == [OTHER]
+
+    box.update_network({"deny_out": ["neighbour.test"]})
+    assert box.ask("get(kept['web'], 'neighbour.test')") == REFUSED
+    box.update_network({"allow_internet_access": False})
+    assert box.ask("ping(kept['cdn'])") == REFUSED
+
+
+def test_under_an_allow_list_other_names_never_leave_the_host(start, outside):
+    box = start(network={"allow_out": ["Allowed.test", "*.wild.test"], "deny_out": [ALL]})
+    outside.questions.clear()
+    assert box.ask("resolve('allowed.test'), resolve('a.b.wild.test')") == [CDN, CDN]
+    for name in ("other.test", "wild.test", "secret.allowed.test", "notwild.test"):
+        assert box.ask(f"resolve('{name}')") == REFUSED
+        assert box.ask(f"resolve_by_tcp('{name}')") == REFUSED
+        assert box.ask(f"http('{CDN}', '{name}')") == REFUSED
+    assert box.ask(f"tcp('{ROUTER}', 53)") == REFUSED
+    assert set(outside.questions) == {"allowed.test", "a.b.wild.test"}
+
+
+def test_a_forged_name_does_not_pass_a_domain_rule(start, outside):
+    box = start(network={"allow_out": ["allowed.test", "*.wild.test"], "deny_out": [ALL]})
+    outside.requests.clear()
+    genuine = f"{CDN} allowed.test {HOST}"
+    assert box.ask("http('allowed.test', 'allowed.test')") == genuine
+    # An allowed name at a forbidden address leads to the name's own host.
+    assert box.ask(f"http('{OTHER}', 'allowed.test')") == genuine
+    curl = "curl -sS --resolve {0}:443:{1} https://{0}/"
+    assert box.ask(f"run('{curl.format('allowed.test', OTHER)}')") == genuine
+    # Another site at the allowed address stays out of reach, also by a second request.
+    assert box.ask(f"run('{curl.format('neighbour.test', CDN)}')") == REFUSED
+    assert box.ask(f"http('{CDN}', 'allowed.test', 'http://neighbour.test/')") == REFUSED
+    box.ask(f"keep('web', '{CDN}', 80)")
+    assert box.ask("get(kept['web'], 'allowed.test')") == genuine
+    assert box.ask("get(kept['web'], 'neighbour.test')") == REFUSED
+    assert box.ask(f"tcp('{CDN}')") == box.ask(f"udp('{CDN}')") == REFUSED
+    for name in ("private", "metadata", "host"):
+        assert box.ask(f"http('{CDN}', '{name}.wild.test')") == REFUSED
+    assert set(outside.requests) == {"allowed.test"}
+
+
+def test_the_relay_carries_bulk_and_is_cut_by_a_change(start):
+    box = start(network={"allow_out": ["allowed.test", "other.test"], "deny_out": [ALL]})
+    assert box.ask(f"len(http('{CDN}', 'allowed.test', '/bulk'))") == BULK_SIZE
+    upload = f"head -c {BULK_SIZE} /dev/zero | curl -sS --data-binary @- http://allowed.test/"
+    assert box.ask(f"run('{upload}')") == str(BULK_SIZE)
+
+    for name in ("allowed.test", "other.test"):
+        box.ask(f"keep('{name}', '{name}', 80), get(kept['{name}'], '{name}')")
+    box.update_network({"allow_out": ["other.test"], "deny_out": [ALL]})
+    assert box.ask("get(kept['allowed.test'], 'allowed.test')") == REFUSED
+    assert box.ask("get(kept['other.test'], 'other.test')") == f"{OTHER} other.test {HOST}"
+
+
+def test_a_denied_domain_is_refused_and_the_rest_stays_open(start):
+    box = start(network={"deny_out": ["other.test", "*.wild.test"]})
+    assert box.ask("resolve('other.test')") == box.ask("resolve('a.b.wild.test')") == REFUSED
+    assert box.ask(f"http('{OTHER}', 'other.test')") == REFUSED
+    assert box.ask(f"http('{OTHER}', '{OTHER}')") == REFUSED
+    assert box.ask(f"http('{OTHER}', 'allowed.test')") == f"{CDN} allowed.test {HOST}"
+    assert box.ask(f"tcp('{CDN}')") == "reached"
+
+
+def test_rules_follow_a_sandbox_through_fork_pause_and_reboot(net, start):
+    box = start(network={"allow_out": [CDN], "deny_out": [ALL]})
+    both = f"tcp('{CDN}')", f"tcp('{OTHER}')"
+    box.ask(f"keep('cdn', '{CDN}', {ECHO})")
+    child = start(forked=box.fork()[0])
+    assert [each.ask("ping(kept['cdn'])") for each in (child, box)] == [REFUSED, "reached"]
+    assert [child.ask(probe) for probe in both] == ["reached", REFUSED]
+
+    box.pause()
+    box.update_network({"deny_out": [CDN]})
+    box.connect()
+    assert [box.ask(probe) for probe in both] == [REFUSED, "reached"]
+    assert [child.ask(probe) for probe in both] == ["reached", REFUSED]
+
+    path = f"/sandboxes/{box.sandbox_id}"
+    assert net.request("POST", f"{path}/pause", json={"memory": False}).status == 204
+    box.connect()
+    script = "for host in other.test allowed.test; do (: <>/dev/tcp/$host/80); echo $?; done"
+    assert box.commands.run(script).stdout == "0\n1\n"
+
+
+@pytest.mark.parametrize(
+    ("network", "cause"),
+    [
+        ({"allow_out": ["example.test"]}, "ALL_TRAFFIC"),
+        ({"deny_out": ["10.0.0.0/33"]}, "10.0.0.0/33"),
+        ({"allow_out": ["*"], "deny_out": [ALL]}, "allowOut"),
+        ({"dns_servers": [ROUTER]}, "dnsServers"),
+        ({"egress_proxy": {"address": "proxy.test:1"}}, "egressProxy"),
+        ({"rules": {"a.test": [{"transform": {"headers": {"A": "b"}}}]}}, "rules"),
+    ],
+)
+def test_bad_rules_are_refused_by_name_and_change_nothing(net, paused, network, cause):
+    with pytest.raises(SandboxException, match=f"400.*{cause}"):
+        net.create("probe", network=network)
+    with pytest.raises(SandboxException, match=f"400.*{cause}"):
+        paused.update_network(network)
+    assert paused.get_info().network["deny_out"] == [OTHER]
+
+
+def test_rules_hold_while_no_server_runs_and_the_next_takes_them_over(net, start, outside):
+    box = start(network={"allow_out": [CDN, "other.test"], "deny_out": [ALL]})
+    box.ask(f"keep('cdn', '{CDN}', {ECHO})")
+    requests = f"http://{OTHER}/ -H Host:other.test", f"http://{CDN}/ -H Host:alive"
+    loop = "; ".join(f"curl -s {request}" for request in (f"http://{ROUTER}/", *requests))
+    box.commands.run(f"while :; do {loop}; done", background=True, timeout=0).disconnect()
+    wait_until(lambda: "other.test" in outside.requests, "the relay to be used")
+
+    net.kill()
+    wait_until(lambda: outside.requests[-2:] == ["alive"] * 2, "only the allowed address to answer")
+    net.start()
+    assert box.ask("ping(kept['cdn'])") == "reached"
+    assert box.ask("http('other.test', 'other.test')") == f"{OTHER} other.test {HOST}"
+    assert ROUTER not in outside.requests
+    box.update_network({"deny_out": [CDN]})
+    assert [box.ask(f"tcp('{a}')") for a in (CDN, OTHER)] == [REFUSED, "reached"]
+
+
+def test_killed_and_stored_sandboxes_leave_no_link_or_rule(net, start):
+    rules = {"allow_out": ["allowed.test", CDN], "deny_out": [ALL]}
+    killed, stored = start(network=rules), start(network=rules)
+    assert not hub_is_empty(net)
+    killed.kill()
+    stored.pause()
+    wait_until(lambda: hub_is_empty(net), "the links to go")
+
+
+def test_a_second_server_denies_by_default_and_goes_down_without_a_trace(start, fresh_server):
+    before = host_state()
+    second = fresh_server(net_default="deny", net_dns=ROUTER, pool_size=1, pool_spares=0)
+    assert host_state() != before
+    script = f"for host in {CDN} other.test; do (: <>/dev/tcp/$host/{ECHO}); echo $?; done"
+    from_the_pool = second.create(network={"allow_out": [CDN]})
+    assert from_the_pool.commands.run(script).stdout == "0\n1\n"
+    from_the_pool.update_network({})
+    assert from_the_pool.commands.run(script).stdout == "1\n1\n"
+    second.down()
+    assert host_state() == before
+    assert start().ask(f"tcp('{CDN}')") == "reached"

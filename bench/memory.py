@@ -42,7 +42,8 @@ def files_under(folder: Path) -> Iterator[Path]:
     """Stays out of mounts. Their files are found through the processes that use them."""
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not Path(parent, name).is_mount()]
-        yield from (path for name in names if (path := Path(parent, name)).is_file())
+        paths = (Path(parent, name) for name in names)
+        yield from (path for path in paths if path.is_file() and not os.path.ismount(path))
 
 
 def evict(*folders: Path) -> None:

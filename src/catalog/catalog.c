@@ -17,20 +17,15 @@ static const char *const migrations[] = {
     "CREATE TABLE sandboxes ("
     " id TEXT PRIMARY KEY, parent_id TEXT, template_id TEXT, alias TEXT, token TEXT, runtime TEXT,"
     " cpus INTEGER, memory INTEGER, disk INTEGER, metadata TEXT, env TEXT, internet INTEGER,"
+    " allow_out TEXT, deny_out TEXT, private_ports INTEGER, host_mask TEXT,"
     " pause_on_timeout INTEGER, pause_disk_only INTEGER, auto_resume INTEGER,"
     " paused INTEGER, residency TEXT, started_at INTEGER, end_at INTEGER, timeout INTEGER,"
-    " snapshot TEXT, disk_only INTEGER, flushed TEXT, machine TEXT,"
+    " snapshot TEXT, disk_only INTEGER, output_stale INTEGER, flushed TEXT, machine TEXT,"
     " end_reason TEXT, end_detail TEXT) STRICT;"
     "CREATE INDEX ended_sandboxes ON sandboxes (end_at) WHERE residency = 'ended';"
     "CREATE TABLE templates ("
     " id TEXT, tag TEXT, name TEXT, snapshot TEXT, sandbox_id TEXT, recipe TEXT, env TEXT,"
     " created_at INTEGER, PRIMARY KEY (id, tag)) STRICT;",
-
-    ("ALTER TABLE sandboxes ADD private_ports INTEGER DEFAULT 0;"
-     "ALTER TABLE sandboxes ADD host_mask TEXT DEFAULT '';"),
-
-    ("ALTER TABLE sandboxes ADD allow_out TEXT;"
-     "ALTER TABLE sandboxes ADD deny_out TEXT;"),
 };
 
 enum field_type {
@@ -85,6 +80,7 @@ static const struct column sandbox_columns[] = {
     SANDBOX("timeout", INT64, timeout),
     SANDBOX("snapshot", CHARS, snapshot),
     SANDBOX("disk_only", BOOL, disk_only),
+    SANDBOX("output_stale", BOOL, output_stale),
     SANDBOX("flushed", CHARS, flushed),
     SANDBOX("machine", JSON, machine),
     SANDBOX("end_reason", END_REASON, end_reason),

@@ -83,8 +83,9 @@ struct sandbox_record {
 
     char snapshot[ID_SIZE]; /* the newest capture, or empty */
     bool disk_only;         /* that capture has no memory */
-    char flushed[ID_SIZE];  /* the newest capture that would survive power loss, or empty */
-    json_t *machine;        /* how the runtime finds its VMM again, or NULL */
+    bool output_stale; /* its commands' output must be taken from that capture, not its folder */
+    char flushed[ID_SIZE]; /* the newest capture that would survive power loss, or empty */
+    json_t *machine;       /* how the runtime finds its VMM again, or NULL */
 
     enum end_reason end_reason;
     char *end_detail; /* or NULL */

@@ -1,11 +1,13 @@
 #include <signal.h>
 
 #include "api/api.h"
+#include "base/file.h"
 #include "base/memory.h"
 #include "cli/command.h"
 #include "cli/flags.h"
 #include "cli/key.h"
 #include "cli/node.h"
+#include "http/tls.h"
 #include "net/diagnose.h"
 #include "template/base.h"
 
@@ -28,6 +30,19 @@ static int prepare_base(struct node *node, const struct config *config, struct e
     return templates_flush(node->templates, false, err);
 }
 
+/* A mistake here would otherwise come to light only after the template has booted. */
+static int try_listener(const struct config *config, struct error *err)
+{
+    if (config->server.tls_cert && config->server.tls_key) {
+        struct tls *tls = tls_open(config->server.tls_cert, config->server.tls_key, err);
+        if (!tls)
+            return -1;
+        tls_close(tls);
+    }
+    AUTO_CLOSE int listener = socket_listen(config->server.listen, err);
+    return listener < 0 ? -1 : 0;
+}
+
 static void run_until_told(struct api *api, const sigset_t *signals)
 {
     struct error err;
@@ -41,7 +56,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
                  struct error *err)
 {
     AUTO_FREE char *key = key_obtain(node->data_dir, err);
-    if (!key)
+    if (!key || try_listener(config, err) < 0)
         return -1;
     if (node->runtime->notice)
         log_warn("%s", node->runtime->notice);

@@ -1,7 +1,7 @@
 /*
- * The server's group is made as near to its own cgroup as the kernel allows, so that a limit which
- * the operator put on Ramet covers the guests too. The next server may be started elsewhere, so the
- * run folder keeps a link to the group in each hierarchy.
+ * The server's group is made as near to its own cgroup as the kernel allows, so that the operator's
+ * limits reach the guests: inside it in v1, and beside it in v2. The next server may be started
+ * elsewhere, so the run folder keeps a link to the group in each hierarchy.
  */
 #include "runtime/cgroup.h"
 

@@ -196,6 +196,7 @@ int ram_find_changes(struct ram *ram, struct memory_changes *out, struct error *
     *out = (struct memory_changes){
         .ranges = (struct memory_range *)take_pointer(&ranges.storage),
         .count = ranges.len / sizeof(struct memory_range),
+        .since_bind = !exact,
         .read = read_pages,
         .context = ram,
     };

@@ -29,9 +29,8 @@ int runtime_check_needs(const struct runtime *runtime, const json_t *needs, stru
     json_object_foreach (runtime->needs, key, here) {
         if (!json_equal(here, json_object_get(needs, key)))
             return error_set(err, ERROR_CONFLICT,
-                             "its memory was captured with %s \"%s\" and this host has \"%s\"; "
-                             "its disk can still be booted, with memory=false",
-                             key, json_get_text(needs, key, ""), json_string_value(here));
+                             "its memory was captured with %s \"%s\" and this host has \"%s\"", key,
+                             json_get_text(needs, key, ""), json_string_value(here));
     }
     return 0;
 }

@@ -134,9 +134,12 @@ void fleet_each(struct fleet *fleet, size_t width,
 int fleet_recall(struct fleet *fleet, const char *id, struct sandbox_record *out, struct error *err)
 {
     AUTO_SANDBOX struct sandbox *sandbox = fleet_find(fleet, id);
-    if (!sandbox)
-        return catalog_get_sandbox(fleet->config.catalog, id, out, err);
-    sandbox_describe(sandbox, out);
+    if (sandbox)
+        sandbox_describe(sandbox, out);
+    else if (catalog_get_sandbox(fleet->config.catalog, id, out, err) < 0)
+        return -1;
+    else
+        out->residency = RESIDENCY_ENDED; /* even if a full disk kept that from being recorded */
     return 0;
 }
 

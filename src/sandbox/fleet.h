@@ -41,6 +41,9 @@ struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const ch
  */
 int fleet_flush(struct fleet *fleet, struct snapshot *snapshot, bool wait, struct error *err);
 
+/* Has the catalog synced soon. */
+void fleet_catalog_changed(struct fleet *fleet);
+
 /* Stores and flushes every sandbox. One that cannot be stored is left as it is, and is an error. */
 int fleet_store_all(struct fleet *fleet, struct error *err);
 

@@ -118,7 +118,6 @@ void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *
 
 /* With the sandbox's lock held: puts what next falls due for it on the agendas. */
 void upkeep_plan(struct sandbox *sandbox);
-void upkeep_catalog_changed(struct fleet *fleet);
 
 /* Without the turn: makes its newest capture survive power loss. */
 int upkeep_flush(struct sandbox *sandbox, struct error *err);

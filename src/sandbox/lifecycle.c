@@ -5,6 +5,8 @@
  * What the catalog says is never ahead of the guest on the way down, nor behind it on the way up.
  * So after a crash a sandbox that is recorded as captured has not run since its capture.
  */
+#include <errno.h>
+
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -48,12 +50,17 @@ void turn_end(struct sandbox **turn)
     pthread_cond_broadcast(&sandbox->turn_ended);
 }
 
-int lifecycle_save(struct sandbox *sandbox, struct error *err)
+static int save(struct sandbox *sandbox, const struct sandbox_record *record, struct error *err)
 {
     if (!sandbox->enrolled)
         return 0;
-    upkeep_catalog_changed(sandbox->fleet);
-    return catalog_put_sandbox(sandbox->fleet->config.catalog, &sandbox->record, err);
+    fleet_catalog_changed(sandbox->fleet);
+    return catalog_put_sandbox(sandbox->fleet->config.catalog, record, err);
+}
+
+int lifecycle_save(struct sandbox *sandbox, struct error *err)
+{
+    return save(sandbox, &sandbox->record, err);
 }
 
 /* Destroys the VM that it had, if this is another. */
@@ -88,6 +95,7 @@ static int open_guest(struct sandbox *sandbox, const struct buffer *saved, struc
     {
         LOCK(&sandbox->lock);
         sandbox->guest = guest;
+        sandbox->record.output_stale = saved && !guest;
     }
     if (old)
         guest_release(old);
@@ -96,7 +104,12 @@ static int open_guest(struct sandbox *sandbox, const struct buffer *saved, struc
 
 int lifecycle_open_guest(struct sandbox *sandbox, struct error *err)
 {
-    return open_guest(sandbox, NULL, err);
+    if (!sandbox->record.output_stale)
+        return open_guest(sandbox, NULL, err);
+    AUTO_CONTENTS struct snapshot_contents contents = { 0 };
+    if (snapshot_read(sandbox->latest, &contents, err) < 0)
+        return -1;
+    return open_guest(sandbox, &contents.parts.host, err);
 }
 
 static void channel_lost(void *context)
@@ -123,14 +136,27 @@ static int run_and_greet(struct sandbox *sandbox, struct error *err)
     return greet(sandbox, AGENT_PATIENCE, err);
 }
 
+static bool host_is_short(const struct error *err)
+{
+    return err->errnum == EMFILE || err->errnum == ENFILE || err->errnum == EAGAIN ||
+           err->errnum == ENOMEM;
+}
+
 void lifecycle_reattach(struct sandbox *sandbox)
 {
     struct error err;
-    if (run_and_greet(sandbox, &err) == 0)
-        return;
+    for (int64_t deadline = deadline_in(AGENT_PATIENCE);; clock_sleep(SECOND / 10)) {
+        if (run_and_greet(sandbox, &err) == 0)
+            return;
+        if (!host_is_short(&err) || sandbox->doomed || clock_now() > deadline)
+            break;
+    }
     if (!sandbox->doomed)
         log_warn("sandbox %s: %s", sandbox->record.id, err.message);
-    lifecycle_end_lost(sandbox);
+    if (host_is_short(&err))
+        lifecycle_end(sandbox, END_HOST_FAULT, err.message);
+    else
+        lifecycle_end_lost(sandbox);
 }
 
 /* Leaves the guest stopped, unless it fails: then it runs on. */
@@ -210,47 +236,63 @@ static int unpark(struct sandbox *sandbox, struct error *err)
     return evict(sandbox, err);
 }
 
-static int restore_into(struct sandbox *sandbox, struct vm *vm, const struct buffer *devices,
-                        struct error *err)
+/* The catalog hears of it before any output comes, which would be ahead of the capture. */
+static int resume_in(struct sandbox *sandbox, struct vm *vm, const struct buffer *devices,
+                     struct error *err)
 {
     set_residency(sandbox, RESIDENCY_RUNNING, vm);
     if (networking_enforce(vm, &sandbox->record.options, err) == 0 &&
         vm_load(vm, sandbox->latest, devices, err) == 0 && lifecycle_save(sandbox, err) == 0 &&
-        greet(sandbox, devices ? AGENT_PATIENCE : BOOT_PATIENCE, err) == 0 &&
-        (devices || networking_configure(sandbox->fleet, sandbox->guest,
-                                         deadline_in(AGENT_PATIENCE), err) == 0))
+        greet(sandbox, AGENT_PATIENCE, err) == 0)
         return 0;
-    if (!devices) {
-        AUTO_BUFFER struct buffer detail = { 0 };
-        guest_suspend(sandbox->guest);
-        vm->machine->ops->autopsy(vm->machine, &detail);
-        error_set(err, ERROR_INTERNAL, "boot the guest: %s: %s", err->message,
-                  buffer_text(&detail));
-    }
     evict(sandbox, err);
     return -1;
+}
+
+static int boot(struct sandbox *sandbox, const struct shape *shape, struct error *err)
+{
+    struct vm *vm;
+    if (open_guest(sandbox, &(struct buffer){ 0 }, err) < 0 ||
+        !(vm = vm_spawn(sandbox->fleet, shape, VM_BOOT, err)))
+        return -1;
+    set_residency(sandbox, RESIDENCY_RUNNING, vm);
+    if (networking_enforce(vm, &sandbox->record.options, err) == 0 &&
+        vm_load(vm, sandbox->latest, NULL, err) == 0 && greet(sandbox, BOOT_PATIENCE, err) == 0 &&
+        networking_configure(sandbox->fleet, sandbox->guest, deadline_in(AGENT_PATIENCE), err) ==
+            0 &&
+        lifecycle_save(sandbox, err) == 0)
+        return 0;
+
+    AUTO_BUFFER struct buffer detail = { 0 };
+    guest_suspend(sandbox->guest);
+    vm->machine->ops->autopsy(vm->machine, &detail);
+    evict(sandbox, err);
+    return error_set(err, ERROR_INTERNAL, "boot the guest: %s: %s", err->message,
+                     buffer_text(&detail));
 }
 
 static int restore(struct sandbox *sandbox, struct error *err)
 {
     struct fleet *fleet = sandbox->fleet;
-    bool boot = sandbox->record.disk_only;
     AUTO_CONTENTS struct snapshot_contents contents = { 0 };
-    if (snapshot_read(sandbox->latest, &contents, err) < 0 ||
-        (!boot && runtime_check_needs(fleet->config.runtime, contents.needs, err) < 0) ||
-        open_guest(sandbox, boot ? &(struct buffer){ 0 } : NULL, err) < 0)
+    if (snapshot_read(sandbox->latest, &contents, err) < 0)
+        return -1;
+    if (sandbox->record.disk_only)
+        return boot(sandbox, &contents.shape, err);
+    if (runtime_check_needs(fleet->config.runtime, contents.needs, err) < 0)
+        return error_set(err, err->kind, "%s; connect with memory=false to boot its disk",
+                         err->message);
+    if (open_guest(sandbox, sandbox->record.output_stale ? &contents.parts.host : NULL, err) < 0)
         return -1;
 
-    const struct buffer *devices = boot ? NULL : &contents.parts.devices;
-    enum vm_flags flags = (boot ? VM_BOOT : 0) | (sandbox->background ? VM_BACKGROUND : 0);
     /* A spare may have died while it waited, so its failure is not the snapshot's. */
-    struct vm *vm = flags ? NULL : pool_take_spare(fleet->pool, &contents.shape);
-    if (vm && restore_into(sandbox, vm, devices, err) == 0)
+    struct vm *vm = sandbox->background ? NULL : pool_take_spare(fleet->pool, &contents.shape);
+    if (vm && resume_in(sandbox, vm, &contents.parts.devices, err) == 0)
         return 0;
     if (vm && (sandbox->doomed || err->kind == ERROR_TIMEOUT))
         return -1;
-    vm = vm_spawn(fleet, &contents.shape, flags, err);
-    return vm ? restore_into(sandbox, vm, devices, err) : -1;
+    vm = vm_spawn(fleet, &contents.shape, sandbox->background ? VM_BACKGROUND : 0, err);
+    return vm ? resume_in(sandbox, vm, &contents.parts.devices, err) : -1;
 }
 
 /* The next step from a residency towards another. Any of them can end, by lifecycle_end(). */
@@ -287,12 +329,19 @@ int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, struct 
         return error_set(err, ERROR_INVALID,
                          "the snapshot's CPUs, memory or disk differ from the sandbox's");
 
+    /* The catalog first: until it has this, the old VM and capture are what a new server needs. */
+    struct sandbox_record next = sandbox->record;
+    next.residency = RESIDENCY_STORED;
+    next.machine = NULL;
+    next.disk_only = !contents.needs;
+    next.output_stale = true;
+    TEXT_COPY(next.snapshot, snapshot->id);
+    if (save(sandbox, &next, err) < 0)
+        return -1;
+
     evict(sandbox, err);
-    lifecycle_remember(sandbox, snapshot, !contents.needs);
-    if (open_guest(sandbox, &contents.parts.host, err) == 0 && lifecycle_save(sandbox, err) == 0)
-        return 0;
-    lifecycle_end(sandbox, END_HOST_FAULT, err->message);
-    return -1;
+    lifecycle_remember(sandbox, snapshot, next.disk_only);
+    return open_guest(sandbox, &contents.parts.host, err);
 }
 
 static void set_paused(struct sandbox *sandbox, bool paused)
@@ -347,8 +396,7 @@ void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *
 
     struct vm *vm = sandbox->vm;
     struct guest *guest = sandbox->guest;
-    AUTO_SNAPSHOT struct snapshot *latest = sandbox->latest;
-    AUTO_SNAPSHOT struct snapshot *flushed = sandbox->flushed;
+    struct snapshot *latest = sandbox->latest, *flushed = sandbox->flushed;
     {
         LOCK(&sandbox->lock);
         sandbox->vm = NULL;
@@ -364,8 +412,7 @@ void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *
     }
 
     struct error err;
-    if (lifecycle_save(sandbox, &err) < 0)
-        log_warn("the end of sandbox %s is not recorded: %s", record->id, err.message);
+    bool saved = lifecycle_save(sandbox, &err) == 0;
     if (sandbox->enrolled)
         log_write(record->end_detail ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG, "sandbox %s ended: %s%s%s",
                   record->id, end_reason_name(record->end_reason), record->end_detail ? ": " : "",
@@ -377,9 +424,14 @@ void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *
         guest_release(guest);
     }
     vm_destroy(vm);
+    snapshot_release(latest);
+    snapshot_release(flushed);
     AUTO_FREE char *folder = sandbox_folder(sandbox);
     if (remove_tree(folder, &err) < 0)
         log_warn("%s", err.message);
+    /* On a full disk there may be room only now. */
+    if (!saved && lifecycle_save(sandbox, &err) < 0)
+        log_warn("the end of sandbox %s is not recorded: %s", record->id, err.message);
     if (sandbox->enrolled)
         fleet_remove(sandbox->fleet, sandbox);
 }

@@ -174,7 +174,7 @@ struct pool *pool_new(struct fleet *fleet)
 /* Also proves that the template can be started at all. */
 static int rehearse(struct pool *pool, struct snapshot *template, struct error *err)
 {
-    struct sandbox *sandbox = sandbox_start(pool->fleet, template, NULL, false, err);
+    struct sandbox *sandbox = sandbox_start(pool->fleet, template, DEFAULT_OPTIONS, false, err);
     if (!sandbox)
         return -1;
     struct machine *machine = sandbox->vm->machine;

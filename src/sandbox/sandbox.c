@@ -59,7 +59,7 @@ static int enroll(struct sandbox *sandbox, const struct sandbox_origin *origin, 
     }
     if (catalog_put_sandbox(sandbox->fleet->config.catalog, record, err) < 0)
         return -1;
-    upkeep_catalog_changed(sandbox->fleet);
+    fleet_catalog_changed(sandbox->fleet);
     fleet_add(sandbox->fleet, sandbox);
     return 0;
 }
@@ -78,21 +78,37 @@ struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
     return sandbox;
 }
 
-/* A sandbox that a failed start leaves stored is recorded as such, whatever the start had saved. */
-static int wake(struct sandbox *sandbox, bool paused_on_failure, struct error *err)
+/* Unpauses it too. If that fails it is left, and recorded, as it was. */
+static int wake(struct sandbox *sandbox, bool reboot, struct error *err)
 {
+    struct sandbox_record *record = &sandbox->record;
+    bool paused = record->paused, disk_only = record->disk_only;
+    {
+        LOCK(&sandbox->lock);
+        record->output_stale |= reboot; /* a boot empties the folder, and may yet fail */
+    }
+    if (reboot && lifecycle_save(sandbox, err) < 0)
+        return -1;
+    {
+        LOCK(&sandbox->lock);
+        record->paused = false;
+        record->disk_only |= reboot;
+    }
+
     pool_start_began(sandbox->fleet->pool);
     int result = lifecycle_move(sandbox, RESIDENCY_RUNNING, err);
     pool_start_ended(sandbox->fleet->pool);
-    if (result < 0) {
-        {
-            LOCK(&sandbox->lock);
-            sandbox->record.paused = paused_on_failure;
-        }
-        struct error ignored; /* the first failure is the one to tell */
-        lifecycle_save(sandbox, &ignored);
+    if (result == 0)
+        return 0;
+    {
+        LOCK(&sandbox->lock);
+        record->paused = paused;
+        record->disk_only = disk_only;
+        record->output_stale |= reboot;
     }
-    return result;
+    struct error ignored; /* the first failure is the one to tell */
+    lifecycle_save(sandbox, &ignored);
+    return error_wrap(err, "resume sandbox \"%s\"", record->id);
 }
 
 static struct snapshot *capture(struct sandbox *sandbox, enum capture_flags flags,
@@ -153,19 +169,8 @@ int sandbox_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
 
 static int unpause(struct sandbox *sandbox, int64_t timeout, bool reboot, struct error *err)
 {
-    struct sandbox_record *record = &sandbox->record;
-    bool disk_only = record->disk_only;
     grant(sandbox, timeout);
-    {
-        LOCK(&sandbox->lock);
-        record->paused = false;
-        record->disk_only |= reboot;
-    }
-    if (wake(sandbox, true, err) == 0)
-        return 0;
-    LOCK(&sandbox->lock);
-    record->disk_only = disk_only;
-    return error_wrap(err, "resume sandbox \"%s\"", record->id);
+    return wake(sandbox, reboot, err);
 }
 
 int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct error *err)
@@ -175,6 +180,10 @@ int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct
         return -1;
     if (sandbox->record.paused)
         return unpause(sandbox, timeout, reboot, err) < 0 ? -1 : 1;
+    /* One that was not paused is not rebooted, unless this host cannot restore its memory. */
+    if (reboot && wake(sandbox, false, err) < 0 &&
+        (err->kind != ERROR_CONFLICT || wake(sandbox, true, err) < 0))
+        return -1;
     if (clock_wall() + timeout <= sandbox->record.end_at)
         return 0;
     grant(sandbox, timeout);

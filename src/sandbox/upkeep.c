@@ -44,13 +44,15 @@ static bool has_idle_guest(const struct sandbox *sandbox)
     return sandbox->record.residency == RESIDENCY_STORED && sandbox->guest && !sandbox->visits;
 }
 
+/* A guest that will not sync its disk is paused with its memory, which it cannot hold up. */
 static void expire(struct sandbox *sandbox)
 {
     const struct sandbox_options *options = &sandbox->record.options;
     struct error err;
     if (!options->pause_on_timeout) {
         lifecycle_end(sandbox, END_TIMEOUT, NULL);
-    } else if (lifecycle_pause(sandbox, options->pause_disk_only, &err) < 0) {
+    } else if ((!options->pause_disk_only || lifecycle_pause(sandbox, true, &err) < 0) &&
+               lifecycle_pause(sandbox, false, &err) < 0) {
         /* Its owner asked for its work to be kept, so it runs on until that can be done. */
         log_warn("sandbox %s cannot pause at its deadline: %s", sandbox->record.id, err.message);
         LOCK(&sandbox->lock);
@@ -137,7 +139,11 @@ int upkeep_flush(struct sandbox *sandbox, struct error *err)
         superseded = sandbox->flushed;
         sandbox->flushed = take_pointer(&snapshot);
     }
-    return lifecycle_save(sandbox, err);
+    if (lifecycle_save(sandbox, err) < 0)
+        return -1;
+    turn_end(&turn);
+    /* After a power loss the catalog must not name one that has been deleted. */
+    return superseded ? catalog_sync(sandbox->fleet->config.catalog, err) : 0;
 }
 
 static void flush_sandbox(void *pointer, const char *id)
@@ -182,9 +188,10 @@ static void flush_catalog(void *pointer, const char *key)
         log_warn("%s", err.message);
 }
 
-void upkeep_catalog_changed(struct fleet *fleet)
+void fleet_catalog_changed(struct fleet *fleet)
 {
-    agenda_add(fleet->flushes, "catalog", flush_catalog, deadline_in(CATALOG_DELAY));
+    /* Not among the flushes, where it could wait for gigabytes. */
+    agenda_add(fleet->chores, "catalog", flush_catalog, deadline_in(CATALOG_DELAY));
 }
 
 void upkeep_plan(struct sandbox *sandbox)

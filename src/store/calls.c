@@ -108,7 +108,7 @@ static int capture_slot(struct call *call, struct error *err)
         return -1;
     struct layer *changes = call->reserved->count ? call->reserved->layers[0] : NULL;
     return slot_capture(slot, request->snapshot, request->with_memory ? request->size : 0, changes,
-                        &parts, err);
+                        request->since_bind, &parts, err);
 }
 
 static int close_slot(struct call *call, struct error *err)

@@ -221,6 +221,7 @@ int store_slot_capture(struct store *store, const char *slot, const char *snapsh
     struct request request = {
         .operation = OPERATION_SLOT_CAPTURE,
         .with_memory = changes != NULL,
+        .since_bind = changes && changes->since_bind,
         .size = memory_size,
     };
     AUTO_CLOSE int connection = begin(store, &request, slot, snapshot, err);

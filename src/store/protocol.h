@@ -26,7 +26,7 @@ enum operation {
     OPERATION_LIST_SNAPSHOTS,
     OPERATION_SLOT_OPEN,    /* slot, size */
     OPERATION_SLOT_BIND,    /* slot, snapshot, with_memory */
-    OPERATION_SLOT_CAPTURE, /* slot, snapshot, with_memory, size; the body is the parts */
+    OPERATION_SLOT_CAPTURE, /* slot, snapshot, with_memory, since_bind, size; body: the parts */
     OPERATION_SLOT_CLOSE,   /* slot */
     OPERATION_LIST_SLOTS,
     OPERATION_COUNT,
@@ -34,7 +34,8 @@ enum operation {
 
 struct request {
     uint32_t operation;
-    uint32_t with_memory;
+    uint16_t with_memory;
+    uint16_t since_bind;
     uint64_t size;
     char slot[STORE_NAME_SIZE];
     char snapshot[STORE_NAME_SIZE];

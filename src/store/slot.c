@@ -272,7 +272,8 @@ static int check_bound(const struct slot *slot, struct error *err)
 }
 
 int slot_capture(struct slot *slot, const char *snapshot, uint64_t memory_size,
-                 struct layer *changes, const struct snapshot_parts *parts, struct error *err)
+                 struct layer *changes, bool since_bind, const struct snapshot_parts *parts,
+                 struct error *err)
 {
     LOCK_SLOT(slot, wrlock);
     if (check_bound(slot, err) < 0)
@@ -284,7 +285,11 @@ int slot_capture(struct slot *slot, const char *snapshot, uint64_t memory_size,
     if (disk_seal(&slot->disk, err) < 0)
         return -1;
 
-    AUTO_CHAIN struct chain memory = memory_size ? chain_copy(&slot->memory) : (struct chain){ 0 };
+    AUTO_CHAIN struct chain memory = { 0 };
+    if (memory_size && !since_bind)
+        memory = chain_copy(&slot->memory);
+    else if (memory_size && slot->shown)
+        memory = chain_copy(stack_chain(slot->stacks[ROLE_MEMORY]));
     memory.size = memory_size;
     if (changes)
         chain_push(&memory, layer_hold(changes));

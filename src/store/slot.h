@@ -34,7 +34,8 @@ int slot_bind(struct slot *slot, const char *snapshot, bool with_memory, struct 
 
 /* With a memory_size of 0 the snapshot has no memory. changes is a finished layer, or NULL. */
 int slot_capture(struct slot *slot, const char *snapshot, uint64_t memory_size,
-                 struct layer *changes, const struct snapshot_parts *parts, struct error *err);
+                 struct layer *changes, bool since_bind, const struct snapshot_parts *parts,
+                 struct error *err);
 
 uint64_t slot_serial(const struct slot *slot);
 

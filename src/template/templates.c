@@ -206,8 +206,16 @@ int templates_parse_name(struct templates *templates, const char *reference,
     return refuse_if_built_in(map_get(&templates->by_name, name), err);
 }
 
-int templates_put(struct templates *templates, struct template_record *record,
-                  struct snapshot *snapshot, struct error *err)
+static bool has_tag(struct templates *templates, const struct template_record *record)
+{
+    LOCK(&templates->lock);
+    const struct family *family = map_get(&templates->by_name, record->name);
+    return family && map_get(&family->tags, record->tag);
+}
+
+/* Sets *old to the tag that this one replaces, or NULL. */
+static int write_tag(struct templates *templates, struct template_record *record,
+                     struct snapshot *snapshot, struct tag **old, struct error *err)
 {
     LOCK(&templates->write_lock);
     const struct family *family = map_get(&templates->by_name, record->name);
@@ -217,14 +225,21 @@ int templates_put(struct templates *templates, struct template_record *record,
         random_id(record->id);
     TEXT_COPY(record->snapshot, snapshot->id);
     record->created_at = clock_wall();
-
-    /* What a tag meant before may go only once the new meaning would survive power loss. */
-    bool moves = family && map_get(&family->tags, record->tag);
-    if ((moves && fleet_flush(templates->fleet, snapshot, true, err) < 0) ||
-        catalog_put_template(templates->catalog, record, err) < 0)
+    if (catalog_put_template(templates->catalog, record, err) < 0)
         return -1;
-    struct tag *old = insert(templates, record, snapshot);
-    int result = fleet_flush(templates->fleet, snapshot, moves, err);
+    *old = insert(templates, record, snapshot);
+    return 0;
+}
+
+int templates_put(struct templates *templates, struct template_record *record,
+                  struct snapshot *snapshot, struct error *err)
+{
+    /* What a tag meant before may go only once the new meaning would survive power loss. */
+    struct tag *old;
+    if ((has_tag(templates, record) && fleet_flush(templates->fleet, snapshot, true, err) < 0) ||
+        write_tag(templates, record, snapshot, &old, err) < 0)
+        return -1;
+    int result = fleet_flush(templates->fleet, snapshot, old != NULL, err);
     tag_free(old);
     return result;
 }
@@ -248,6 +263,7 @@ int templates_delete(struct templates *templates, const char *reference, struct 
             return -1;
         withdraw(templates, *tag);
     }
+    fleet_catalog_changed(templates->fleet);
     return 0;
 }
 

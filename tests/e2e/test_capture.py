@@ -121,7 +121,9 @@ def test_a_capture_holds_only_the_pages_written_since_the_last(fresh_server):
     server = fresh_server(pool_size=0, pool_spares=0, idle_store_after="1h")
     sandbox = server.create()
     run(sandbox, "yes | head -c 40M >/dev/shm/dirty")
+    before = layers(server)
     assert captured_mib(server, sandbox) >= 40
+    first = max(layers(server).keys() - before, key=layers(server).get)
     assert captured_mib(server, sandbox) < 4
 
     # A new server cannot know whether the last one died half way through a capture.
@@ -130,5 +132,10 @@ def test_a_capture_holds_only_the_pages_written_since_the_last(fresh_server):
     server.start()
     assert captured_mib(server, sandbox) >= 40
     assert captured_mib(server, sandbox) < 4
+
+    # That capture hides the earlier ones, which only their snapshots now hold.
+    for snapshot in sandbox.list_snapshots().next_items():
+        sandbox.delete_snapshot(snapshot.snapshot_id)
+    wait_until(lambda: not first.exists(), "the hidden layer to be deleted")
     sandbox.pause()
     assert_ram_equals_layers(server, sandbox)

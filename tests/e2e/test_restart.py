@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 
+import pytest
 from e2b import Sandbox, SandboxException
 
 from harness import wait_until
@@ -29,6 +30,15 @@ def assert_carries_on(counter, first=4):
     counter.expect(first, first + 1)
     counter.disconnect()
     assert counter.sandbox.files.read("unsynced") == counter.sandbox.sandbox_id
+
+
+def kill_during(server, requests, delay):
+    thread = threading.Thread(target=requests)
+    thread.start()
+    time.sleep(delay)
+    server.kill()
+    thread.join()
+    server.start()
 
 
 def vmms(server):
@@ -82,13 +92,41 @@ def test_kill_9_in_the_middle_of_transitions_loses_nothing(fresh_server):
                 server.request("POST", f"{path}/connect", json={"timeout": 3600})
 
     for round in range(6):
-        thread = threading.Thread(target=churn)
-        thread.start()
-        time.sleep(0.005 * 2.5**round)
-        server.kill()
-        thread.join()
-        server.start()
+        kill_during(server, churn, 0.005 * 2.5**round)
         assert_carries_on(counter, first=4 + 2 * round)
+
+
+def test_kill_9_in_the_middle_of_a_rollback_leaves_one_state_or_the_other(fresh_server):
+    server = fresh_server(pool_size=0, pool_spares=1)
+    counter = counting(server)
+    sandbox = counter.sandbox
+    body = {"snapshotID": sandbox.create_snapshot().snapshot_id}
+    path = f"/ramet/v1/sandboxes/{sandbox.sandbox_id}/rollback"
+
+    def roll_back():
+        with contextlib.suppress(OSError):
+            while True:
+                server.request("POST", path, json=body)
+
+    for delay in (0.004, 0.012, 0.03, 0.08):
+        assert server.request("POST", path, json=body).status < 300
+        kill_during(server, roll_back, delay)
+        assert_carries_on(counter)
+
+
+def test_memory_that_this_host_cannot_restore_leaves_the_disk(fresh_server):
+    server = fresh_server(pool_size=0, pool_spares=0)
+    sandbox = server.create()
+    run(sandbox, "echo kept >note; sync")
+    server.stop()
+    with catalog(server) as db, db:
+        db.execute("UPDATE sandboxes SET machine = json_set(machine, '$.needs.version', '9.2')")
+    server.down()
+    server.start()
+
+    with pytest.raises(SandboxException, match='captured with version "9.2".*memory=false'):
+        sandbox.files.read("note")
+    assert sandbox.connect(on_resume="reboot").files.read("note") == "kept\n"
 
 
 def test_down_stores_every_sandbox_and_serve_has_them_again(fresh_server):

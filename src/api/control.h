@@ -45,6 +45,20 @@ extern const char *const output_query[];
 int control_get_process(struct call *call, struct error *err);
 int control_get_output(struct call *call, struct error *err);
 
+/* reports.c */
+extern const char *const metrics_query[], *const template_list_query[];
+int control_metrics(struct call *call, struct error *err);
+int control_list_templates(struct call *call, struct error *err);
+
+/* Reads a query's parameter, and leaves *out as it is if that is absent or empty. */
+int call_number(const struct call *call, const char *name, int64_t max, int64_t *out,
+                struct error *err);
+
+/* logs.c */
+extern const char *const log_query[], *const log_v1_query[];
+int control_log(struct call *call, struct error *err);
+int control_log_v1(struct call *call, struct error *err);
+
 /* Timeouts, in seconds. The older routes default to the short one. */
 #define TIMEOUT_LIMIT INT32_MAX
 #define TIMEOUT_DEFAULT 300

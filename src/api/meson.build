@@ -5,3 +5,6 @@ sources += files('egress.c')
 # envd
 sources += files('connect.c', 'envd.c', 'envd_download.c', 'envd_filesystem.c',
   'envd_process.c', 'envd_upload.c', 'gunzip.c', 'processes.c', 'range.c')
+
+# Metrics, logs and the list of templates.
+sources += files('logs.c', 'reports.c')

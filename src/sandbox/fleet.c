@@ -46,6 +46,8 @@ void sandbox_release(struct sandbox *sandbox)
     snapshot_release(sandbox->latest);
     snapshot_release(sandbox->flushed);
     sandbox_record_free(&sandbox->record);
+    buffer_free(&sandbox->changes);
+    buffer_free(&sandbox->samples);
     free(sandbox);
 }
 

@@ -17,6 +17,7 @@
 #include "base/thread.h"
 #include "sandbox/fleet.h"
 #include "sandbox/guest.h"
+#include "sandbox/history.h"
 #include "sandbox/networking.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/vm.h"
@@ -56,6 +57,9 @@ struct sandbox {
     struct guest *guest;      /* NULL once it is stored and has no visits */
     struct snapshot *latest;  /* record.snapshot */
     struct snapshot *flushed; /* record.flushed */
+
+    struct buffer changes; /* of struct history_event */
+    struct buffer samples; /* of struct history_sample */
 };
 
 /* fleet.c */

@@ -368,6 +368,7 @@ int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
         }
         return -1;
     }
+    history_note(sandbox, HAPPENED_PAUSE, 0);
     /* The next server finds a parked sandbox without its VM to be stored, so this needs no save. */
     if (disk_only || sandbox->fleet->config.store_after == 0)
         evict(sandbox, err);

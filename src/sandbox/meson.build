@@ -1,4 +1,4 @@
-sources += files('fleet.c', 'lifecycle.c', 'pool.c', 'recover.c', 'sandbox.c', 'snapshot.c',
+sources += files('fleet.c', 'history.c', 'lifecycle.c', 'pool.c', 'recover.c', 'sandbox.c', 'snapshot.c',
   'upkeep.c', 'vm.c')
 sources += files('networking.c')
 

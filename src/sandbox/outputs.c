@@ -514,6 +514,16 @@ int outputs_status(struct outputs *outputs, const struct command_selector *selec
     return 0;
 }
 
+void outputs_each(struct outputs *outputs,
+                  void (*visit)(void *context, const struct command_status *status), void *context)
+{
+    LOCK(&outputs->lock);
+    const struct command *command;
+    TAILQ_FOREACH (command, &outputs->commands, link)
+        if (command->spool.header.status.pid != 0)
+            visit(context, &command->spool.header.status);
+}
+
 int outputs_slice(struct outputs *outputs, const struct command_selector *selector,
                   struct output_slice *slice, struct error *err)
 {

@@ -63,6 +63,10 @@ struct output_reader *outputs_attach(struct outputs *outputs,
 int outputs_status(struct outputs *outputs, const struct command_selector *selector,
                    struct command_status *out, struct error *err);
 
+/* Gives each command that has started, the oldest first. The callback runs under a lock. */
+void outputs_each(struct outputs *outputs,
+                  void (*visit)(void *context, const struct command_status *status), void *context);
+
 /* As spool_copy_lane(), with the status at that moment. It counts as no delivery. */
 struct output_slice {
     enum output_lane lane;

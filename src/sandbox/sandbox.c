@@ -150,6 +150,8 @@ struct snapshot *sandbox_capture(struct sandbox *sandbox, enum capture_flags fla
     AUTO_SNAPSHOT struct snapshot *snapshot = capture(sandbox, flags, err);
     if (snapshot && flags & CAPTURE_LASTING && flush_if_asked(sandbox, err) < 0)
         return NULL;
+    if (snapshot)
+        history_note(sandbox, flags & CAPTURE_LASTING ? HAPPENED_SNAPSHOT : HAPPENED_FORK, 0);
     return take_pointer(&snapshot);
 }
 
@@ -170,7 +172,10 @@ int sandbox_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
 static int unpause(struct sandbox *sandbox, int64_t timeout, bool reboot, struct error *err)
 {
     grant(sandbox, timeout);
-    return wake(sandbox, reboot, err);
+    if (wake(sandbox, reboot, err) < 0)
+        return -1;
+    history_note(sandbox, HAPPENED_RESUME, 0);
+    return 0;
 }
 
 int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct error *err)
@@ -199,6 +204,7 @@ int sandbox_set_timeout(struct sandbox *sandbox, int64_t timeout, struct error *
         return error_set(err, ERROR_CONFLICT, "sandbox \"%s\" is paused, and has no deadline",
                          sandbox->record.id);
     grant(sandbox, timeout);
+    history_note(sandbox, HAPPENED_TIMEOUT, timeout / SECOND);
     return lifecycle_save(sandbox, err);
 }
 
@@ -207,6 +213,7 @@ int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, struct 
     AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
     if (!turn || lifecycle_assign(sandbox, snapshot, err) < 0)
         return -1;
+    history_note(sandbox, HAPPENED_ROLLBACK, 0);
     return sandbox->record.paused ? 0 : wake(sandbox, false, err);
 }
 

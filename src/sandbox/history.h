@@ -1,0 +1,51 @@
+/*
+ * What has happened to a sandbox, and what it has used. Nothing here wakes one or runs by itself.
+ * Changes of state and samples are held in memory; the rest comes from the record and the spools.
+ */
+#pragma once
+
+#include "sandbox/sandbox.h"
+#include "sandbox/usage.h"
+
+/* For each sandbox. Past them the oldest goes. */
+#define HISTORY_CHANGE_LIMIT 256
+#define HISTORY_SAMPLE_LIMIT 300
+
+enum happening {
+    HAPPENED_CREATE,
+    HAPPENED_PAUSE,
+    HAPPENED_RESUME,
+    HAPPENED_TIMEOUT, /* the value is the new one, in seconds */
+    HAPPENED_SNAPSHOT,
+    HAPPENED_FORK,
+    HAPPENED_ROLLBACK,
+    HAPPENED_PROCESS_START,
+    HAPPENED_PROCESS_EXIT, /* the value is the exit code */
+    HAPPENED_PROCESS_KILL, /* the value is the signal */
+    HAPPENED_PROCESS_LOSS,
+    HAPPENED_END,
+};
+
+/* It has no room for text, so a log cannot leak a command's arguments or variables. */
+struct history_event {
+    int64_t time; /* on the wall clock */
+    int64_t value;
+    uint32_t pid; /* 0 unless it is about a process */
+    enum happening kind;
+};
+
+/* Without the sandbox's lock. */
+void history_note(struct sandbox *sandbox, enum happening kind, int64_t value);
+
+/* Fills out with events, the oldest first. Of a sandbox that has ended, there are only two. */
+int history_events(struct fleet *fleet, const struct sandbox_record *record, struct buffer *out,
+                   struct error *err);
+
+struct history_sample {
+    int64_t time;
+    double cpu_percent; /* since the sample before */
+    struct usage usage;
+};
+
+/* Takes a sample if the guest is awake and this second has none, then fills out with them all. */
+void history_samples(struct sandbox *sandbox, struct buffer *out);

@@ -1,0 +1,85 @@
+#include "service/reports.h"
+
+#include "base/map.h"
+#include "base/memory.h"
+#include "service/internal.h"
+#include "service/sandboxes.h"
+
+int service_metrics(struct service *service, const struct caller *caller, const char *id,
+                    struct buffer *samples, struct error *err)
+{
+    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, id, err);
+    if (!sandbox)
+        return -1;
+    history_samples(sandbox, samples);
+    return 0;
+}
+
+int service_log(struct service *service, const struct caller *caller, const char *id,
+                struct sandbox_record *record, struct buffer *events, struct error *err)
+{
+    if (service_get(service, caller, id, true, record, err) < 0)
+        return -1;
+    return history_events(service->fleet, record, events, err);
+}
+
+static void count_tag(void *by_name, const struct template_record *record)
+{
+    if (!*record->name)
+        return;
+    struct template_summary *summary = map_get(by_name, record->name);
+    if (!summary) {
+        summary = xmalloc(sizeof(*summary));
+        *summary = (struct template_summary){ .newest = *record, .created_at = record->created_at };
+        map_put(by_name, summary->newest.name, summary);
+    }
+    if (record->created_at > summary->newest.created_at)
+        summary->newest = *record;
+    summary->newest.env = NULL;
+    summary->created_at = MIN(summary->created_at, record->created_at);
+    summary->tag_count++;
+}
+
+static void count_sandbox(void *by_name, struct sandbox *sandbox)
+{
+    AUTO_RECORD struct sandbox_record record = { 0 };
+    sandbox_describe(sandbox, &record);
+    struct template_summary *summary = map_get(by_name, record.alias);
+    if (summary && text_equal(summary->newest.id, record.template_id)) {
+        summary->sandbox_count++;
+        summary->last_started_at = MAX(summary->last_started_at, record.started_at);
+    }
+}
+
+/* One damaged template must not hide the others. */
+static void find_shape(struct templates *templates, struct template_summary *summary)
+{
+    struct error ignored;
+    AUTO_FREE char *reference = xasprintf("%s:%s", summary->newest.id, summary->newest.tag);
+    AUTO_TEMPLATE struct template_record record = { 0 };
+    AUTO_SNAPSHOT struct snapshot *snapshot =
+        templates_find(templates, reference, &record, &ignored);
+    AUTO_CONTENTS struct snapshot_contents contents = { 0 };
+    if (snapshot && snapshot_read(snapshot, &contents, &ignored) == 0)
+        summary->shape = contents.shape;
+}
+
+int service_list_templates(struct service *service, const struct caller *caller,
+                           struct buffer *summaries, struct error *err)
+{
+    if (service_authenticate(service, caller, err) < 0)
+        return -1;
+    struct map by_name = { 0 };
+    templates_each(service->templates, count_tag, &by_name);
+    fleet_each(service->fleet, 1, count_sandbox, &by_name);
+
+    size_t count = by_name.count;
+    AUTO_FREE void **all = map_values(&by_name);
+    map_free(&by_name);
+    for (size_t i = 0; i < count; i++) {
+        AUTO_FREE struct template_summary *summary = all[i];
+        find_shape(service->templates, summary);
+        buffer_append(summaries, summary, sizeof(*summary));
+    }
+    return 0;
+}

@@ -74,6 +74,36 @@ int socket_listen(const char *address, struct error *err)
     return fd < 0 ? error_system(err, failure, "listen on %s", address) : fd;
 }
 
+static int dial_one(const struct addrinfo *place, int64_t deadline)
+{
+    const int on = 1;
+    AUTO_CLOSE int fd = socket(place->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) < 0 ||
+        (connect(fd, place->ai_addr, place->ai_addrlen) < 0 && errno != EINPROGRESS))
+        return -1;
+    int failure = ETIMEDOUT;
+    if (fd_wait(fd, POLLOUT, deadline))
+        getsockopt(fd, SOL_SOCKET, SO_ERROR, &failure, &(socklen_t){ sizeof(failure) });
+    errno = failure;
+    return failure ? -1 : take_fd(&fd);
+}
+
+int socket_dial(const char *host, const char *port, int64_t deadline, struct error *err)
+{
+    const struct addrinfo hints = { .ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV };
+    struct addrinfo *places;
+    int failure = getaddrinfo(host, port, &hints, &places);
+    if (failure)
+        return error_set(err, ERROR_INTERNAL, "look up %s: %s", host, gai_strerror(failure));
+    int fd = -1;
+    for (struct addrinfo *place = places; place && fd < 0; place = place->ai_next) {
+        fd = dial_one(place, deadline);
+        failure = errno;
+    }
+    freeaddrinfo(places);
+    return fd < 0 ? error_system(err, failure, "connect") : fd;
+}
+
 char *socket_local_address(int fd)
 {
     struct sockaddr_storage address;

@@ -1,4 +1,4 @@
-/* TCP: the listening socket, and an accepted one as a transport. */
+/* TCP: listening and dialling, and a connected socket as a transport. */
 #pragma once
 
 #include "http/transport.h"
@@ -12,6 +12,9 @@ struct socket_transport {
 
 /* Gives a socket that listens on HOST:PORT or [HOST]:PORT and does not block. */
 int socket_listen(const char *address, struct error *err);
+
+/* Gives a connected socket that does not block. */
+int socket_dial(const char *host, const char *port, int64_t deadline, struct error *err);
 
 /* Checks the form of such an address, and looks nothing up. */
 int socket_check_address(const char *address, struct error *err);

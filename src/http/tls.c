@@ -147,24 +147,73 @@ static void tls_finish(struct transport *transport)
     shutdown(socket->fd, SHUT_WR);
 }
 
-int tls_session_start(struct tls *tls, struct socket_transport *socket, struct error *err)
+static int attach_session(SSL_CTX *context, struct socket_transport *socket, struct error *err)
 {
     static const struct transport_ops ops = {
         .receive = tls_receive,
         .send = tls_send,
         .finish = tls_finish,
     };
-    LOCK(&tls->lock);
-    SSL *ssl = SSL_new(tls->context);
+    SSL *ssl = SSL_new(context);
     if (!ssl || SSL_set_fd(ssl, socket->fd) != 1) {
         SSL_free(ssl);
         return error_from_openssl(err, ERROR_INTERNAL, "start a TLS session", "");
     }
-    SSL_set_accept_state(ssl);
     socket->tls = xcalloc(1, sizeof(*socket->tls));
     socket->tls->ssl = ssl;
     socket->base.ops = &ops;
     return 0;
+}
+
+int tls_session_start(struct tls *tls, struct socket_transport *socket, struct error *err)
+{
+    LOCK(&tls->lock);
+    if (attach_session(tls->context, socket, err) < 0)
+        return -1;
+    SSL_set_accept_state(socket->tls->ssl);
+    return 0;
+}
+
+static int shake_hands(struct socket_transport *socket, int64_t deadline, struct error *err)
+{
+    SSL *ssl = socket->tls->ssl;
+    for (int result; (result = SSL_connect(ssl)) != 1;) {
+        int outcome = SSL_get_error(ssl, result);
+        long verdict = SSL_get_verify_result(ssl);
+        if (verdict != X509_V_OK)
+            return error_set(err, ERROR_UNAUTHENTICATED,
+                             "its certificate is not trusted (%s); SSL_CERT_FILE can name its "
+                             "authority",
+                             X509_verify_cert_error_string(verdict));
+        if (outcome != SSL_ERROR_WANT_READ && outcome != SSL_ERROR_WANT_WRITE)
+            return error_from_openssl(err, ERROR_DISCONNECTED, "the TLS handshake failed", "");
+        if (socket_wait(socket, outcome == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT, deadline, err) <
+            0)
+            return error_set(err, ERROR_TIMEOUT, "the TLS handshake timed out");
+    }
+    return 0;
+}
+
+int tls_session_dial(struct socket_transport *socket, const char *host, int64_t deadline,
+                     struct error *err)
+{
+    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+    if (!context)
+        return error_from_openssl(err, ERROR_INTERNAL, "set up TLS", "");
+    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_default_verify_paths(context);
+    int result = attach_session(context, socket, err);
+    SSL_CTX_free(context);
+    if (result < 0)
+        return -1;
+
+    SSL *ssl = socket->tls->ssl;
+    bool is_address = X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), host);
+    if (!is_address && (!SSL_set1_host(ssl, host) || !SSL_set_tlsext_host_name(ssl, host)))
+        return error_from_openssl(err, ERROR_INVALID, "ask for the certificate of ", host);
+    ERR_clear_error();
+    return shake_hands(socket, deadline, err);
 }
 
 void tls_session_free(struct socket_transport *socket)

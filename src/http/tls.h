@@ -17,5 +17,9 @@ void tls_close(struct tls *tls);
 /* Makes the transport speak TLS. Its first receive does the handshake. */
 int tls_session_start(struct tls *tls, struct socket_transport *socket, struct error *err);
 
+/* The same for a dialled socket: shakes hands, and checks that the certificate is host's. */
+int tls_session_dial(struct socket_transport *socket, const char *host, int64_t deadline,
+                     struct error *err);
+
 /* Does nothing for a plain socket. */
 void tls_session_free(struct socket_transport *socket);

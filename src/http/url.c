@@ -48,6 +48,16 @@ char *url_decode(const char *text, size_t len, struct error *err)
     return decode(text, len, '+', err);
 }
 
+void url_encode(struct buffer *out, const char *text)
+{
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        if (isalnum(*c) || strchr("-._~", *c))
+            buffer_append(out, c, 1);
+        else
+            buffer_printf(out, "%%%02X", *c);
+    }
+}
+
 int url_query_parse(const char *text, struct url_query *out, struct error *err)
 {
     for (text += strspn(text, "&"); *text; text += strspn(text, "&")) {

@@ -10,6 +10,9 @@ bool url_is_host(const char *text);
 /* A new string from len bytes of a path. A broken escape or %00 is ERROR_INVALID. */
 char *url_decode(const char *text, size_t len, struct error *err);
 
+/* Appends text with all but letters, digits and "-._~" escaped. */
+void url_encode(struct buffer *out, const char *text);
+
 /* Decoded names and values, in step. Zeroed means empty. */
 struct url_query {
     struct strings names;

@@ -1,0 +1,172 @@
+#include "http/client.h"
+
+#include <ctype.h>
+#include <poll.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "http/tls.h"
+
+#define CONNECT_TIMEOUT (10 * SECOND)
+
+struct http_client {
+    char *url;
+    char *authority; /* HOST[:PORT], as given */
+    char *host;      /* without brackets */
+    char *port;
+    char *prefix;
+    bool secure;
+    int interrupt_fd;
+
+    struct socket_transport socket;
+    struct http_reader *reader; /* NULL while it is not connected */
+    bool chunked;               /* the request's body */
+    bool keep_alive;            /* the reply allows another request */
+    bool idle;                  /* and has been read to its end */
+};
+
+static bool parse_url(struct http_client *client, const char *url)
+{
+    for (const char *c = url; *c; c++) {
+        if (!isgraph((unsigned char)*c) || strchr("?#@", *c))
+            return false;
+    }
+    client->secure = text_after(url, "https://");
+    const char *rest = text_after(url, client->secure ? "https://" : "http://");
+    if (!rest)
+        return false;
+    const char *path = strchrnul(rest, '/');
+    client->authority = xstrndup(rest, path - rest);
+    client->prefix = xstrndup(path, strlen(path) - (*path && path[strlen(path) - 1] == '/'));
+
+    bool bracketed = *client->authority == '[';
+    const char *host = client->authority + bracketed;
+    const char *end = strchrnul(host, bracketed ? ']' : ':');
+    if (end == host || (bracketed && !*end))
+        return false;
+    client->host = xstrndup(host, end - host);
+    end += bracketed;
+    client->port = xstrdup(*end ? end + 1 : client->secure ? "443" : "80");
+    uint64_t port;
+    return (!*end || *end == ':') && text_to_u64(client->port, UINT16_MAX, &port);
+}
+
+struct http_client *http_client_new(const char *url, int interrupt_fd, struct error *err)
+{
+    struct http_client *client = xmalloc(sizeof(*client));
+    *client =
+        (struct http_client){ .url = xstrdup(url), .interrupt_fd = interrupt_fd, .socket.fd = -1 };
+    if (parse_url(client, url))
+        return client;
+    error_set(err, ERROR_INVALID, "\"%.200s\" is not a URL like http://127.0.0.1:8000", url);
+    http_client_free(client);
+    return NULL;
+}
+
+static void disconnect(struct http_client *client)
+{
+    if (client->reader)
+        http_reader_free(take_pointer(&client->reader));
+    tls_session_free(&client->socket);
+    close_fd(&client->socket.fd);
+}
+
+void http_client_free(struct http_client *client)
+{
+    if (!client)
+        return;
+    disconnect(client);
+    free(client->url);
+    free(client->authority);
+    free(client->host);
+    free(client->port);
+    free(client->prefix);
+    free(client);
+}
+
+/* The transport's own words are a server's, about its client. */
+static int explain(const struct http_client *client, struct error *err)
+{
+    if (err->kind == ERROR_TIMEOUT)
+        return error_set(err, err->kind, "%s has not answered in time", client->url);
+    if (err->kind == ERROR_DISCONNECTED)
+        return error_set(err, err->kind, "the connection to %s was cut", client->url);
+    return error_set(err, ERROR_INTERNAL, "the reply from %s: %s", client->url, err->message);
+}
+
+static int ensure_connection(struct http_client *client, struct error *err)
+{
+    /* An idle connection that has something to say is one that the server has closed. */
+    bool reusable = client->idle && !fd_wait(client->socket.fd, POLLIN, 0);
+    client->idle = false;
+    if (reusable)
+        return 0;
+    disconnect(client);
+    int64_t deadline = deadline_in(CONNECT_TIMEOUT);
+    socket_transport_init(&client->socket, socket_dial(client->host, client->port, deadline, err));
+    if (client->socket.fd < 0 ||
+        (client->secure && tls_session_dial(&client->socket, client->host, deadline, err) < 0))
+        return error_wrap(err, "reach the server at %s", client->url);
+    client->socket.interrupt_fd = client->interrupt_fd;
+    client->reader = http_reader_new(&client->socket.base);
+    return 0;
+}
+
+static int send_bytes(struct http_client *client, const void *data, size_t len, struct error *err)
+{
+    struct transport *transport = &client->socket.base;
+    return transport->ops->send(transport, data, len, err) < 0 ? explain(client, err) : 0;
+}
+
+int http_client_begin(struct http_client *client, const char *method, const char *target,
+                      const struct strings *headers, int64_t length, struct error *err)
+{
+    AUTO_BUFFER struct buffer head = { 0 };
+    buffer_printf(&head, "%s %s%s HTTP/1.1\r\nHost: %s\r\nUser-Agent: ramet/" RAMET_VERSION "\r\n",
+                  method, client->prefix, target, client->authority);
+    for (size_t i = 0; i < headers->count; i++) {
+        const char *header = headers->items[i];
+        if (strpbrk(header, "\r\n"))
+            return error_set(err, ERROR_INVALID, "the value for %.*s holds a line break",
+                             (int)strcspn(header, ":"), header);
+        buffer_printf(&head, "%s\r\n", header);
+    }
+    client->chunked = length == HTTP_CHUNKED;
+    if (client->chunked)
+        buffer_append_text(&head, "Transfer-Encoding: chunked\r\n\r\n");
+    else
+        buffer_printf(&head, "Content-Length: %jd\r\n\r\n", (intmax_t)length);
+    return ensure_connection(client, err) < 0 ? -1 : send_bytes(client, head.data, head.len, err);
+}
+
+int http_client_write(struct http_client *client, const void *data, size_t len, struct error *err)
+{
+    if (!client->chunked || len == 0)
+        return send_bytes(client, data, len, err);
+    AUTO_BUFFER struct buffer chunk = { 0 };
+    buffer_printf(&chunk, "%zx\r\n", len);
+    buffer_append(&chunk, data, len);
+    buffer_append_text(&chunk, "\r\n");
+    return send_bytes(client, chunk.data, chunk.len, err);
+}
+
+int http_client_await(struct http_client *client, int64_t deadline, struct http_head *out,
+                      struct error *err)
+{
+    /* A server that has stopped reading may have said why, so a failure here is not the last word.
+     */
+    if (client->chunked)
+        send_bytes(client, "0\r\n\r\n", strlen("0\r\n\r\n"), err);
+    if (http_reader_head(client->reader, HTTP_MESSAGE_RESPONSE, out, deadline, err) < 0)
+        return explain(client, err);
+    client->keep_alive = out->keep_alive;
+    return 0;
+}
+
+ssize_t http_client_read(struct http_client *client, const uint8_t **data, int64_t deadline,
+                         struct error *err)
+{
+    ssize_t len = http_reader_body(client->reader, data, deadline, err);
+    client->idle = len == 0 && client->keep_alive;
+    return len < 0 ? explain(client, err) : len;
+}

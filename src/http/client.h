@@ -1,0 +1,35 @@
+/*
+ * A blocking HTTP/1.1 client for one server. It connects when it must, and keeps its connection
+ * between requests. HTTPS trusts the system's authorities, or SSL_CERT_FILE. One thread at a time.
+ */
+#pragma once
+
+#include "base/text.h"
+#include "http/reader.h"
+
+struct http_client;
+
+/*
+ * url is http[s]://HOST[:PORT][/PREFIX]. Unless interrupt_fd is -1, a wait for the server fails
+ * with ERROR_DISCONNECTED once that is readable.
+ */
+struct http_client *http_client_new(const char *url, int interrupt_fd, struct error *err);
+
+/* client may be NULL. */
+void http_client_free(struct http_client *client);
+
+/*
+ * Sends a request's head, and abandons the request before it if that is unfinished. Each header is
+ * "Name: value". length may be HTTP_CHUNKED.
+ */
+int http_client_begin(struct http_client *client, const char *method, const char *target,
+                      const struct strings *headers, int64_t length, struct error *err);
+int http_client_write(struct http_client *client, const void *data, size_t len, struct error *err);
+
+/* Ends the request, and waits for the head of its reply. */
+int http_client_await(struct http_client *client, int64_t deadline, struct http_head *out,
+                      struct error *err);
+
+/* As http_read(), for the reply's body. */
+ssize_t http_client_read(struct http_client *client, const uint8_t **data, int64_t deadline,
+                         struct error *err);

@@ -88,6 +88,29 @@ void text_append_utf8(struct buffer *out, const void *data, size_t len)
         buffer_append(out, bytes + start, len - start);
 }
 
+/* C0, DEL, C1, and the marks that break a line or turn its direction around. */
+static bool is_control(const uint8_t *c, size_t len)
+{
+    if (len == 3 && c[0] == 0xe2)
+        return (c[1] == 0x80 && c[2] >= 0xa8 && c[2] <= 0xae) ||
+               (c[1] == 0x81 && c[2] >= 0xa6 && c[2] <= 0xa9);
+    return c[0] < 0x20 || c[0] == 0x7f || (c[0] == 0xc2 && c[1] < 0xa0);
+}
+
+void text_append_visible(struct buffer *out, const char *text)
+{
+    const uint8_t *bytes = (const uint8_t *)text;
+    for (size_t at = 0, len = strlen(text); at < len;) {
+        size_t step = utf8_sequence(bytes + at, len - at);
+        if (step == 0 || is_control(bytes + at, step)) {
+            buffer_printf(out, "\\x%02x", bytes[at++]);
+        } else {
+            buffer_append(out, bytes + at, step);
+            at += step;
+        }
+    }
+}
+
 static void strings_adopt(struct strings *list, char *text)
 {
     /* The array doubles whenever the count reaches a power of two. */

@@ -31,6 +31,9 @@ bool text_equal_secret(const char *guess, const char *secret);
 /* Appends the bytes as valid UTF-8: whatever is not becomes U+FFFD. */
 void text_append_utf8(struct buffer *out, const void *data, size_t len);
 
+/* Appends text that is safe for a terminal: controls, and bytes that are not UTF-8, become \xNN. */
+void text_append_visible(struct buffer *out, const char *text);
+
 /* Owned strings. Zeroed means empty; once one is added, items ends with NULL, as execve() wants. */
 struct strings {
     char **items;

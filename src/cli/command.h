@@ -3,14 +3,18 @@
 
 #include "base/error.h"
 
+struct client_action;
+
 struct command {
     const char *name;
     const char *summary; /* NULL hides it from the list */
     const char *help;
     /* argv[0] is the command's name. Gives the exit status, or -1 with err filled. */
     int (*run)(int argc, char **argv, struct error *err);
+    const struct client_action *client; /* instead, for a command of client/ */
 };
 
 extern const struct command serve_command;
 extern const struct command down_command;
+extern const struct command doctor_command;
 extern const struct command store_command;

@@ -19,7 +19,7 @@
 /* docs/configuration.md describes each of them. */
 const struct setting config_settings[] = {
     { KEY(server.listen), &setting_address, "127.0.0.1:8000" },
-    { KEY(server.data), &setting_text, "/var/lib/ramet" },
+    { KEY(server.data), &setting_text, DEFAULT_DATA_DIR },
     { KEY(server.domain), &setting_domain },
     { KEY(server.tls_cert), &setting_text },
     { KEY(server.tls_key), &setting_text },

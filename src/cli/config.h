@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/log.h"
 
+#define DEFAULT_DATA_DIR "/var/lib/ramet"
+
 struct config {
     struct {
         char *listen; /* HOST:PORT */

@@ -10,7 +10,7 @@
 #include "base/random.h"
 #include "base/text.h"
 
-static char *checked(const char *text, const char *source, struct error *err)
+char *key_check(const char *text, const char *source, struct error *err)
 {
     text += strspn(text, " \t\r\n");
     size_t len = 0;
@@ -22,24 +22,36 @@ static char *checked(const char *text, const char *source, struct error *err)
     return NULL;
 }
 
-char *key_obtain(const char *data_dir, struct error *err)
+static char *file_of(const char *data_dir)
+{
+    return xasprintf("%s/api-key", data_dir);
+}
+
+char *key_find(const char *data_dir, struct error *err)
 {
     const char *given = getenv("RAMET_API_KEY");
     if (given)
-        return checked(given, "RAMET_API_KEY", err);
-
-    AUTO_FREE char *path = xasprintf("%s/api-key", data_dir);
+        return key_check(given, "RAMET_API_KEY", err);
+    AUTO_FREE char *path = file_of(data_dir);
     AUTO_BUFFER struct buffer text = { 0 };
-    if (file_read(AT_FDCWD, path, 4 * KiB, &text, err) < 0) {
-        if (err->errnum != ENOENT)
-            return NULL;
+    if (file_read(AT_FDCWD, path, 4 * KiB, &text, err) < 0)
+        return NULL;
+    return key_check(buffer_text(&text), path, err);
+}
+
+char *key_obtain(const char *data_dir, struct error *err)
+{
+    AUTO_FREE char *path = file_of(data_dir);
+    char *key = key_find(data_dir, err);
+    if (!key && err->errnum == ENOENT) {
         /* Older SDKs refuse a key of any other form. */
         char digits[41];
         random_hex(digits, sizeof(digits));
-        buffer_printf(&text, "e2b_%s\n", digits);
-        if (file_replace(AT_FDCWD, path, text.data, text.len, true, err) < 0)
-            return NULL;
+        AUTO_FREE char *line = xasprintf("e2b_%s\n", digits);
+        if (file_replace(AT_FDCWD, path, line, strlen(line), true, err) == 0)
+            key = key_check(line, path, err);
     }
-    log_info("the API key is in %s", path);
-    return checked(buffer_text(&text), path, err);
+    if (key && !getenv("RAMET_API_KEY"))
+        log_info("the API key is in %s", path);
+    return key;
 }

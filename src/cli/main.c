@@ -2,12 +2,13 @@
 #include <stdio.h>
 
 #include "base/text.h"
-#include "cli/command.h"
+#include "cli/client/client.h"
 
 static const struct command *const commands[] = {
-    &serve_command,
-    &down_command,
-    &store_command,
+    &serve_command,  &down_command, &doctor_command,   &env_command,      &start_command,
+    &shell_command,  &exec_command, &cp_command,       &ls_command,       &pause_command,
+    &resume_command, &fork_command, &snapshot_command, &rollback_command, &timeout_command,
+    &rm_command,     &logs_command, &store_command,
 };
 
 static void print_usage(FILE *out)
@@ -19,8 +20,11 @@ static void print_usage(FILE *out)
         if (commands[i]->summary)
             fprintf(out, "  %-10s %s\n", commands[i]->name, commands[i]->summary);
     }
-    fputs("\n`ramet COMMAND --help` explains one, and `ramet --version` prints the version.\n",
-          out);
+    fputs(
+        "\nAn ID is a sandbox's, or any start of it that no other has. The server is the one that\n"
+        "E2B_API_URL and E2B_API_KEY name, or else the one on this host.\n"
+        "`ramet COMMAND --help` explains one, and `ramet --version` prints the version.\n",
+        out);
 }
 
 static bool asks_for_help(const char *argument)
@@ -34,11 +38,13 @@ static int run(const struct command *command, int argc, char **argv)
         fputs(command->help, stdout);
         return 0;
     }
+    if (command->client)
+        return client_run(command, argc, argv);
     struct error err;
     int status = command->run(argc, argv, &err);
     if (status >= 0)
         return status;
-    fprintf(stderr, "ramet: %s\n", err.message);
+    print_error(&err);
     return 1;
 }
 

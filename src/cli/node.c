@@ -15,8 +15,7 @@
 
 #define STOP_PATIENCE (120 * SECOND)
 
-/* In a build tree the agent and the assets lie beside the program; installed, in ../lib/ramet. */
-static char *find_companion(const char *program, const char *name)
+char *node_find_companion(const char *program, const char *name)
 {
     AUTO_FREE char *copy = xstrdup(program);
     const char *folder = dirname(copy);
@@ -35,9 +34,9 @@ static int find_paths(struct node *node, const struct config *config, enum node_
     if (!(node->program = realpath("/proc/self/exe", NULL)))
         return error_system(err, errno, "find this program");
     node->run_dir = xasprintf("%s/run", node->data_dir);
-    node->agent = find_companion(node->program, "ramet-agent");
+    node->agent = node_find_companion(node->program, "ramet-agent");
     node->assets = config->runtime.assets ? xstrdup(config->runtime.assets)
-                                          : find_companion(node->program, "assets");
+                                          : node_find_companion(node->program, "assets");
 
     if (purpose == NODE_TO_STOP && access(node->run_dir, F_OK) < 0)
         return error_set(err, ERROR_NOT_FOUND, "no server has ever used %s", node->data_dir);

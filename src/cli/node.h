@@ -36,3 +36,6 @@ void node_close(struct node *node);
 
 /* Closes all but the lock, and ends the store too. Every sandbox must be stored. */
 int node_shut_down(struct node *node, struct error *err);
+
+/* In a build tree the agent and the assets lie beside the program; installed, in ../lib/ramet. */
+char *node_find_companion(const char *program, const char *name);

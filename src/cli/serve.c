@@ -3,6 +3,7 @@
 #include "api/api.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "cli/address.h"
 #include "cli/command.h"
 #include "cli/flags.h"
 #include "cli/key.h"
@@ -74,8 +75,11 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
     struct service *service = service_new(node->fleet, node->templates, key);
     struct api *api = api_start(service, &options, err);
     if (api) {
+        if (address_publish(node->data_dir, config, api_address(api), err) < 0)
+            log_warn("client commands will need E2B_API_URL: %s", err->message);
         log_info("serving on %s://%s", options.tls_cert ? "https" : "http", api_address(api));
         run_until_told(api, signals);
+        address_withdraw(node->data_dir);
         log_info("stopping; the sandboxes run on, until `ramet down` stores them");
         /* First, or the listener would wait for requests that wait for guests. */
         fleet_halt(node->fleet);

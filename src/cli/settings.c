@@ -136,6 +136,11 @@ const struct setting_type setting_mebibytes = { "a whole number of MiB, GiB or T
 const struct setting_type setting_duration = { "a whole number of ms, s, m, h or d", NULL,
                                                parse_duration, store_wide };
 
+bool setting_parse(const struct setting_type *type, const char *text, uint64_t *out)
+{
+    return type->parse(text, out);
+}
+
 static bool is_in_range(const struct setting *setting, uint64_t number)
 {
     uint64_t min;

@@ -24,6 +24,9 @@ extern const struct setting_type setting_count;     /* unsigned */
 extern const struct setting_type setting_mebibytes; /* uint64_t bytes, in whole MiB */
 extern const struct setting_type setting_duration;  /* int64_t */
 
+/* Reads a value of a type that is not text. */
+bool setting_parse(const struct setting_type *type, const char *text, uint64_t *out);
+
 /* Ends with a zeroed row. */
 extern const struct setting config_settings[];
 

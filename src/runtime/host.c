@@ -41,18 +41,17 @@ int host_cpu_read(struct host_cpu *out, struct error *err)
         return error_system(err, errno, "open /proc/cpuinfo");
 
     *out = (struct host_cpu){ .khz = measure_tsc_khz() };
-    bool virtualises = false;
     AUTO_FREE char *line = NULL;
     size_t size = 0;
     while (getline(&line, &size, info) > 1) {
         sscanf(line, "model name : %127[^\n]", out->model);
         if (text_after(line, "flags"))
-            virtualises = strstr(line, " vmx ") || strstr(line, " svm ");
+            out->virtualises = strstr(line, " vmx ") || strstr(line, " svm ");
     }
     fclose(info);
 
     /* /dev/kvm alone proves nothing: under PVM it opens, but a stock guest kernel cannot run. */
-    AUTO_CLOSE int kvm = virtualises ? open("/dev/kvm", O_RDWR | O_CLOEXEC) : -1;
+    AUTO_CLOSE int kvm = out->virtualises ? open("/dev/kvm", O_RDWR | O_CLOEXEC) : -1;
     out->hardware_kvm = kvm >= 0;
     return 0;
 }

@@ -8,6 +8,7 @@
 struct host_cpu {
     char model[128];
     unsigned khz;
+    bool virtualises; /* it has vmx or svm */
     bool hardware_kvm;
 };
 

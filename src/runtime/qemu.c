@@ -90,7 +90,7 @@ static int add_last_words(const struct qemu_machine *machine, struct error *err)
 /* The jail shows QEMU one /usr, so the program must come with its libraries under one. */
 static int locate(struct qemu *qemu, struct error *err)
 {
-    AUTO_FREE char *bundled = xasprintf("%s/qemu/usr/bin/qemu-system-x86_64", qemu->config.assets);
+    AUTO_FREE char *bundled = xasprintf("%s/" BUNDLED_QEMU, qemu->config.assets);
     const char *wanted = qemu->config.qemu ?: bundled;
     AUTO_FREE char *path = realpath(wanted, NULL);
     if (!path)

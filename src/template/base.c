@@ -18,8 +18,8 @@
 
 #define AGENT_LIMIT (256 * MiB)
 
-static const char *const asset_files[] = { "base.ext4", "modules.ext4", "vmlinux",
-                                           "initramfs.cpio" };
+const char *const base_asset_files[] = { "base.ext4", "modules.ext4", "vmlinux", "initramfs.cpio",
+                                         NULL };
 
 /* The assets are too large to read at every start, so their sizes and times stand for them. */
 static int digest_recipe(const struct base_recipe *recipe, char out[2 * SHA256_DIGEST_LENGTH + 1],
@@ -29,8 +29,8 @@ static int digest_recipe(const struct base_recipe *recipe, char out[2 * SHA256_D
     buffer_printf(&facts, "%s %s\n", RAMET_VERSION, WARM_UP);
     buffer_printf(&facts, "%u %s\n", recipe->mtu, buffer_text(recipe->ca_bundle));
     snapshot_describe_machine(&facts, &recipe->shape, (json_t *)recipe->runtime_needs);
-    for (size_t i = 0; i < ARRAY_LEN(asset_files); i++) {
-        AUTO_FREE char *path = xasprintf("%s/%s", recipe->assets, asset_files[i]);
+    for (const char *const *name = base_asset_files; *name; name++) {
+        AUTO_FREE char *path = xasprintf("%s/%s", recipe->assets, *name);
         struct stat status;
         if (stat(path, &status) < 0)
             return error_set(err, ERROR_NOT_FOUND, "%s is missing: run `make assets`", path);

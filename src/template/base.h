@@ -5,6 +5,9 @@
 
 #define BASE_TEMPLATE "base"
 
+/* The assets that it is built from. Ends with NULL. */
+extern const char *const base_asset_files[];
+
 struct base_recipe {
     const char *data_dir;
     const char *assets;

@@ -1,0 +1,234 @@
+#include "cli/checks.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/statfs.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <linux/magic.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "cli/node.h"
+#include "net/diagnose.h"
+#include "runtime/host.h"
+#include "runtime/qemu.h"
+#include "template/base.h"
+
+#define CGROUP_MOUNT "/sys/fs/cgroup"
+
+/* Below this many running sandboxes, a limit is worth a warning. */
+#define SANDBOXES_WANTED 1000
+#define DESCRIPTORS_PER_SANDBOX 10
+#define THREADS_PER_SANDBOX 10
+
+/* `base` takes about the first, and each sandbox what it writes. */
+#define DISK_NEEDED (1 * GiB)
+#define DISK_WANTED (10 * GiB)
+
+PRINTF_LIKE(3)
+static struct finding found(enum health health, const char *remedy, const char *format, ...)
+{
+    struct finding finding = { health };
+    if (health != HEALTH_OK)
+        TEXT_COPY(finding.remedy, remedy);
+    va_list args;
+    va_start(args, format);
+    vsnprintf(finding.seen, sizeof(finding.seen), format, args);
+    va_end(args);
+    return finding;
+}
+
+/* A new string, which is empty if the file cannot be read. */
+static char *read_setting(const char *path)
+{
+    struct error ignored;
+    AUTO_BUFFER struct buffer text = { 0 };
+    file_read(AT_FDCWD, path, 64 * KiB, &text, &ignored);
+    return xstrdup(buffer_text(&text));
+}
+
+static uint64_t read_number(const char *path)
+{
+    AUTO_FREE char *text = read_setting(path);
+    return *text ? strtoull(text, NULL, 10) : UINT64_MAX;
+}
+
+static struct finding check_user(const struct config *config)
+{
+    if (geteuid() == 0)
+        return found(HEALTH_OK, NULL, "root");
+    return found(HEALTH_WARN, "run `sudo ramet doctor`",
+                 "not root, which the server must be, so access to devices is not checked");
+}
+
+static struct finding check_kernel(const struct config *config)
+{
+    struct utsname host = { 0 };
+    uname(&host);
+    bool is_recent = strverscmp(host.release, "6.8") >= 0;
+    return found(is_recent ? HEALTH_OK : HEALTH_FAIL,
+                 "install Linux 6.8 or later; Debian 12 has it in bookworm-backports", "Linux %s",
+                 host.release);
+}
+
+static struct finding check_kvm(const struct config *config)
+{
+    static const char elsewhere[] =
+        "for full speed and a hardware boundary, use bare metal or a VM with nested virtualisation";
+    struct error err;
+    struct host_cpu cpu;
+    if (host_cpu_read(&cpu, &err) < 0)
+        return found(HEALTH_FAIL, "mount /proc", "%s", err.message);
+    if (cpu.hardware_kvm || (cpu.virtualises && geteuid() != 0 && access("/dev/kvm", F_OK) == 0))
+        return found(HEALTH_OK, NULL, "hardware virtualisation on %s", cpu.model);
+    if (cpu.virtualises)
+        return found(HEALTH_WARN,
+                     "turn virtualisation on in the firmware, run `modprobe kvm_intel` or "
+                     "`modprobe kvm_amd`, and give a container `--device /dev/kvm`",
+                     "/dev/kvm cannot be opened, so guests are emulated");
+    if (access("/sys/module/kvm_pvm", F_OK) == 0)
+        return found(HEALTH_WARN, elsewhere,
+                     "/dev/kvm is PVM, which cannot run a stock kernel, so guests are emulated");
+    return found(HEALTH_WARN, elsewhere, "the CPU has neither vmx nor svm, so guests are emulated");
+}
+
+/* Not by opening it, which could load its module. */
+static struct finding check_device(const char *path, const char *remedy)
+{
+    if (access(path, geteuid() == 0 ? R_OK | W_OK : F_OK) < 0)
+        return found(HEALTH_FAIL, remedy, "%s: %s", path, strerror(errno));
+    return found(HEALTH_OK, NULL, "%s", path);
+}
+
+static struct finding check_fuse(const struct config *config)
+{
+    return check_device("/dev/fuse",
+                        "run `modprobe fuse`, and give a container `--device /dev/fuse`");
+}
+
+static struct finding check_tun(const struct config *config)
+{
+    return check_device("/dev/net/tun",
+                        "run `modprobe tun`, and give a container `--device /dev/net/tun`");
+}
+
+static struct finding check_firewall(const struct config *config)
+{
+    struct error err;
+    if (diagnose_forwarding(&err) == 0)
+        return found(HEALTH_OK, NULL, "no policy drops sandboxes' forwarded packets");
+    if (err.kind != ERROR_CONFLICT)
+        return found(HEALTH_WARN, "run this as root, on a kernel with nf_tables", "%s",
+                     err.message);
+    /* The message is the fault, a colon, and the remedy. */
+    char *rest = err.message;
+    const char *fault = strsep(&rest, ":");
+    return found(HEALTH_FAIL, rest ? rest + 1 : "let the firewall forward them", "%s", fault);
+}
+
+static struct finding check_cgroups(const struct config *config)
+{
+    static const char *const controllers[] = { "cpu", "memory", "pids" };
+    struct statfs mount;
+    bool unified = statfs(CGROUP_MOUNT, &mount) == 0 && mount.f_type == CGROUP2_SUPER_MAGIC;
+    AUTO_FREE char *offered = read_setting(CGROUP_MOUNT "/cgroup.controllers");
+    AUTO_FREE char *list = xasprintf(" %.*s ", (int)strcspn(offered, "\n"), offered);
+
+    for (size_t i = 0; i < ARRAY_LEN(controllers); i++) {
+        AUTO_FREE char *word = xasprintf(" %s ", controllers[i]);
+        AUTO_FREE char *door =
+            xasprintf(CGROUP_MOUNT "/%s/cgroup.procs", unified ? "." : controllers[i]);
+        if (unified ? !strstr(list, word) : access(door, F_OK) < 0)
+            return found(HEALTH_FAIL,
+                         "mount cgroups at " CGROUP_MOUNT ", boot without cgroup_disable, and give "
+                         "a container `--cgroupns=host`",
+                         "the %s controller is missing", controllers[i]);
+        if (geteuid() == 0 && access(door, W_OK) < 0)
+            return found(HEALTH_FAIL, "mount it read-write; give a container `--privileged`",
+                         CGROUP_MOUNT " cannot be written: %s", strerror(errno));
+    }
+    return found(HEALTH_OK, NULL, "v%d, with cpu, memory and pids", unified ? 2 : 1);
+}
+
+static struct finding check_limit(uint64_t limit, uint64_t per_sandbox, const char *remedy)
+{
+    uint64_t sandboxes = limit / per_sandbox;
+    return found(sandboxes < SANDBOXES_WANTED ? HEALTH_WARN : HEALTH_OK, remedy,
+                 "up to %ju, enough for about %ju running sandboxes", limit, sandboxes);
+}
+
+/* The server raises its soft limit itself. */
+static struct finding check_descriptors(const struct config *config)
+{
+    struct rlimit limit = { 0 };
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return check_limit(
+        limit.rlim_max, DESCRIPTORS_PER_SANDBOX,
+        "raise the hard limit: `ulimit -Hn 524288`, or LimitNOFILE=524288 in a unit");
+}
+
+static struct finding check_threads(const struct config *config)
+{
+    uint64_t pids = read_number("/proc/sys/kernel/pid_max");
+    uint64_t threads = read_number("/proc/sys/kernel/threads-max");
+    return check_limit(MIN(pids, threads), THREADS_PER_SANDBOX,
+                       "run `sysctl kernel.pid_max=4194304 kernel.threads-max=131072`");
+}
+
+static struct finding check_assets(const struct config *config)
+{
+    static const char remedy[] = "run `make all assets` in the checkout, or `sudo make install`";
+    AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
+    if (!program)
+        return found(HEALTH_FAIL, "mount /proc", "this program cannot find itself");
+    AUTO_FREE char *agent = node_find_companion(program, "ramet-agent");
+    AUTO_FREE char *companion = node_find_companion(program, "assets");
+    const char *assets = config->runtime.assets ?: companion;
+
+    AUTO_STRINGS struct strings paths = { 0 };
+    for (const char *const *name = base_asset_files; *name; name++)
+        strings_addf(&paths, "%s/%s", assets, *name);
+    strings_add(&paths, agent);
+    if (config->runtime.qemu)
+        strings_add(&paths, config->runtime.qemu);
+    else
+        strings_addf(&paths, "%s/" BUNDLED_QEMU, assets);
+    for (size_t i = 0; i < paths.count; i++) {
+        if (access(paths.items[i], F_OK) < 0)
+            return found(HEALTH_FAIL, remedy, "%s: %s", paths.items[i], strerror(errno));
+    }
+    return found(HEALTH_OK, NULL, "%s", assets);
+}
+
+/* The data folder may not be there yet; it would be made on the disk of its nearest parent. */
+static struct finding check_disk(const struct config *config)
+{
+    static const char remedy[] = "free some space, or choose another folder with --data";
+    AUTO_FREE char *copy = xstrdup(config->server.data);
+    struct statfs disk;
+    for (char *path = copy; statfs(path, &disk) < 0; path = dirname(path)) {
+        if ((errno != ENOENT && errno != EACCES) || text_equal(path, ".") || text_equal(path, "/"))
+            return found(HEALTH_FAIL, "choose another folder with --data", "%s: %s", path,
+                         strerror(errno));
+    }
+    uint64_t available = disk.f_bavail * disk.f_bsize;
+    enum health health = available < DISK_NEEDED   ? HEALTH_FAIL
+                         : available < DISK_WANTED ? HEALTH_WARN
+                                                   : HEALTH_OK;
+    return found(health, remedy, "%.1f GiB free for %s", (double)available / GiB,
+                 config->server.data);
+}
+
+const struct check host_checks[] = {
+    { "user", check_user },       { "kernel", check_kernel },
+    { "KVM", check_kvm },         { "FUSE", check_fuse },
+    { "tun", check_tun },         { "firewall", check_firewall },
+    { "cgroups", check_cgroups }, { "open files", check_descriptors },
+    { "threads", check_threads }, { "assets", check_assets },
+    { "disk", check_disk },       { 0 },
+};

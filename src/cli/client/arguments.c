@@ -1,0 +1,161 @@
+#include "cli/client/arguments.h"
+
+#include <getopt.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "cli/settings.h"
+
+/* What getopt_long() gives for an operand, and for the first row of the table by its long name. */
+#define OPERAND 1
+#define FIRST_ROW 256
+
+static const struct flag_name {
+    enum flag flag;
+    const char *name;
+    char letter; /* may be 0 */
+    bool has_value;
+} flag_names[] = {
+    { FLAG_COUNT, "count", 'n', true },
+    { FLAG_CWD, "cwd", 'w', true },
+    { FLAG_DATA, "data", 0, true },
+    { FLAG_DETACH, "detach", 'd' },
+    { FLAG_DISK_ONLY, "disk-only" },
+    { FLAG_ENV, "env", 'e', true },
+    { FLAG_FOLLOW, "follow", 'f' },
+    { FLAG_HELP, "help", 'h' },
+    { FLAG_JSON, "json" },
+    { FLAG_METADATA, "metadata", 'm', true },
+    { FLAG_NO_STDIN, "no-stdin", 'n' },
+    { FLAG_QUIET, "quiet", 'q' },
+    { FLAG_REMOVE, "rm" },
+    { FLAG_SNAPSHOTS, "snapshots" },
+    { FLAG_STATE, "state", 0, true },
+    { FLAG_TEMPLATE, "template", 0, true },
+    { FLAG_TIMEOUT, "timeout", 0, true },
+    { FLAG_TTY, "tty", 't' },
+    { FLAG_USER, "user", 'u', true },
+};
+
+int argument_check_utf8(const char *text, struct error *err)
+{
+    AUTO_JSON json_t *checked = json_string(text);
+    return checked ? 0 : error_set(err, ERROR_INVALID, "\"%.200s\" is not UTF-8", text);
+}
+
+int argument_to_seconds(const char *text, uint64_t *out, struct error *err)
+{
+    uint64_t duration;
+    if (text_to_u64(text, INT32_MAX, out))
+        return 0;
+    if (!setting_parse(&setting_duration, text, &duration) || duration > INT32_MAX * SECOND)
+        return error_set(err, ERROR_INVALID, "\"%.200s\" is not a duration like 90s, 10m or 2h",
+                         text);
+    *out = (duration + SECOND - 1) / SECOND;
+    return 0;
+}
+
+/* With may_inherit, a name alone takes its value from this process's environment. */
+static int add_pair(json_t *pairs, const char *text, bool may_inherit, struct error *err)
+{
+    const char *equals = strchrnul(text, '=');
+    AUTO_FREE char *name = xstrndup(text, equals - text);
+    const char *value = *equals ? equals + 1 : may_inherit ? getenv(name) : NULL;
+    if (!*name || !value)
+        return error_set(err, ERROR_INVALID, "\"%.200s\" is not NAME=VALUE%s", text,
+                         may_inherit ? ", nor a variable that is set" : "");
+    if (json_object_set_new(pairs, name, json_string(value)) < 0)
+        return error_set(err, ERROR_INVALID, "the value of %.200s is not UTF-8", name);
+    return 0;
+}
+
+static int take_value(struct arguments *out, enum flag flag, const char *value, struct error *err)
+{
+    if (flag == FLAG_DATA)
+        out->data = value;
+    else if (argument_check_utf8(value, err) < 0)
+        return -1;
+    else if (flag == FLAG_CWD)
+        out->cwd = value;
+    else if (flag == FLAG_STATE)
+        out->state = value;
+    else if (flag == FLAG_TEMPLATE)
+        out->template = value;
+    else if (flag == FLAG_USER)
+        out->user = value;
+    else if (flag == FLAG_TIMEOUT)
+        return argument_to_seconds(value, &out->timeout, err);
+    else if (flag == FLAG_ENV || flag == FLAG_METADATA)
+        return add_pair(flag == FLAG_ENV ? out->env : out->metadata, value, flag == FLAG_ENV, err);
+    else if (!text_to_u64(value, INT32_MAX, &out->count))
+        return error_set(err, ERROR_INVALID, "\"%.200s\" is not a whole number", value);
+    return 0;
+}
+
+static void describe_flags(unsigned flags, struct option *options, struct buffer *letters)
+{
+    /* Operands come in their order, and a missing value is told from an unknown flag. */
+    buffer_append_text(letters, "-:");
+    for (size_t row = 0; row < ARRAY_LEN(flag_names); row++) {
+        const struct flag_name *known = &flag_names[row];
+        if (!(flags & known->flag))
+            continue;
+        *options++ = (struct option){ known->name, known->has_value, NULL, FIRST_ROW + (int)row };
+        if (known->letter)
+            buffer_printf(letters, "%c%s", known->letter, known->has_value ? ":" : "");
+    }
+}
+
+static int take_flag(struct arguments *out, unsigned flags, int code, const char *word,
+                     struct error *err)
+{
+    for (size_t row = 0; row < ARRAY_LEN(flag_names); row++) {
+        const struct flag_name *known = &flag_names[row];
+        if (!(flags & known->flag) || (code != known->letter && code != FIRST_ROW + (int)row))
+            continue;
+        out->given |= known->flag;
+        if (known->has_value && take_value(out, known->flag, optarg, err) < 0)
+            return error_wrap(err, "--%s", known->name);
+        return 0;
+    }
+    return error_set(err, ERROR_INVALID, "%.200s %s", word,
+                     code == ':' ? "needs a value" : "is not a flag");
+}
+
+int arguments_read(struct arguments *out, const struct syntax *syntax, int argc, char **argv,
+                   struct error *err)
+{
+    *out = (struct arguments){ .env = json_object(), .metadata = json_object() };
+    unsigned flags = syntax->flags | FLAG_DATA | FLAG_HELP;
+    struct option options[ARRAY_LEN(flag_names) + 1] = { 0 };
+    AUTO_BUFFER struct buffer letters = { 0 };
+    describe_flags(flags, options, &letters);
+
+    struct strings *operands = &out->operands;
+    while (!syntax->ends_with_command || operands->count < 2) {
+        const char *word = argv[optind];
+        int code = getopt_long(argc, argv, buffer_text(&letters), options, NULL);
+        if (code == -1)
+            break;
+        if (code == OPERAND)
+            strings_add(operands, optarg);
+        else if (take_flag(out, flags, code, word, err) < 0)
+            return -1;
+    }
+    for (int i = optind; i < argc; i++)
+        strings_add(operands, argv[i]);
+
+    if (operands->count > syntax->most)
+        return error_set(err, ERROR_INVALID, "\"%.200s\" is one argument too many",
+                         operands->items[syntax->most]);
+    if (operands->count < syntax->least && !(out->given & FLAG_HELP))
+        return error_set(err, ERROR_INVALID, "an argument is missing");
+    return 0;
+}
+
+void arguments_free(struct arguments *arguments)
+{
+    strings_free(&arguments->operands);
+    json_decref(arguments->env);
+    json_decref(arguments->metadata);
+}

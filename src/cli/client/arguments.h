@@ -1,0 +1,62 @@
+/* The command line of a client command. A flag means the same wherever it is taken. */
+#pragma once
+
+#include "base/json.h"
+#include "base/text.h"
+
+enum flag {
+    FLAG_COUNT = 1 << 0,
+    FLAG_CWD = 1 << 1,
+    FLAG_DATA = 1 << 2, /* every command takes these two */
+    FLAG_HELP = 1 << 3,
+    FLAG_DETACH = 1 << 4,
+    FLAG_DISK_ONLY = 1 << 5,
+    FLAG_ENV = 1 << 6,
+    FLAG_FOLLOW = 1 << 7,
+    FLAG_JSON = 1 << 8,
+    FLAG_METADATA = 1 << 9,
+    FLAG_NO_STDIN = 1 << 10,
+    FLAG_QUIET = 1 << 11,
+    FLAG_REMOVE = 1 << 12,
+    FLAG_SNAPSHOTS = 1 << 13,
+    FLAG_STATE = 1 << 14,
+    FLAG_TEMPLATE = 1 << 15,
+    FLAG_TIMEOUT = 1 << 16,
+    FLAG_TTY = 1 << 17,
+    FLAG_USER = 1 << 18,
+};
+
+#define ANY_NUMBER SIZE_MAX
+
+struct syntax {
+    unsigned flags;
+    size_t least; /* operands */
+    size_t most;
+    bool ends_with_command; /* from the second operand on, nothing is a flag */
+};
+
+/* Text that was not given is NULL. */
+struct arguments {
+    unsigned given; /* flags */
+    struct strings operands;
+    const char *data;
+    const char *cwd;
+    const char *state;
+    const char *template;
+    const char *user;
+    uint64_t count;
+    uint64_t timeout; /* seconds */
+    json_t *env;      /* objects of strings */
+    json_t *metadata;
+};
+
+/* argv[0] is the command's name. arguments_free() is due even after a failure. */
+int arguments_read(struct arguments *out, const struct syntax *syntax, int argc, char **argv,
+                   struct error *err);
+void arguments_free(struct arguments *arguments);
+
+/* Reads seconds, or a duration with its unit, which is rounded up. */
+int argument_to_seconds(const char *text, uint64_t *out, struct error *err);
+
+/* The API is JSON, which cannot carry other bytes. */
+int argument_check_utf8(const char *text, struct error *err);

@@ -1,0 +1,35 @@
+/* The commands that use a server, through its public API alone. */
+#pragma once
+
+#include "cli/client/arguments.h"
+#include "cli/client/remote.h"
+#include "cli/command.h"
+#include "cli/print.h"
+
+#define EXIT_USAGE 2
+
+/* A failure of Ramet's own, where the lower statuses are those of a command in the sandbox. */
+#define EXIT_NOT_RUN 125
+
+struct client_action {
+    struct syntax syntax;
+    /* Gives the exit status, or -1 with err filled. */
+    int (*act)(struct remote *remote, const struct arguments *arguments, struct error *err);
+    bool passes_status_on;
+};
+
+/* Reads the arguments, finds the server, acts, tells of a failure, and gives the exit status. */
+int client_run(const struct command *command, int argc, char **argv);
+
+/* Adds --timeout to a request's body if it was given, and gives the body back. */
+json_t *with_timeout(json_t *body, const struct arguments *arguments);
+
+#define JSON_HELP "  --json                   print JSON\n"
+#define USER_HELP "  -u, --user NAME          act as this user (default: user)\n"
+#define CWD_HELP "  -w, --cwd DIR            start in this folder (default: the user's home)\n"
+#define ENV_HELP "  -e, --env NAME[=VALUE]   set a variable, or pass one on; may be repeated\n"
+#define DATA_HELP "  --data DIR               use this data folder's server, not E2B_API_URL's\n"
+
+extern const struct command start_command, shell_command, exec_command, cp_command, ls_command,
+    pause_command, resume_command, timeout_command, rm_command, fork_command, snapshot_command,
+    rollback_command, logs_command, env_command;

@@ -1,0 +1,6 @@
+# What the commands share.
+sources += files('arguments.c', 'attach.c', 'client.c', 'copy.c', 'endpoint.c', 'job.c', 'pack.c',
+  'remote.c', 'unpack.c')
+libraries += dependency('libarchive')
+
+sources += files('capture.c', 'change.c', 'cp.c', 'env.c', 'exec.c', 'logs.c', 'ls.c', 'start.c')

@@ -35,13 +35,18 @@ static int unexpected_end(struct error *err)
     return error_set(err, ERROR_INTERNAL, "the sandbox's agent broke off its answer");
 }
 
+/* By the agent, as opposed to a client that has hung up. */
+static bool was_dropped(const struct error *err)
+{
+    return err->kind == ERROR_DISCONNECTED && err->errnum != ECANCELED;
+}
+
 static ssize_t fill(struct errand *errand, int64_t deadline, struct error *err)
 {
     ssize_t len = channel_read(errand->stream, buffer_reserve(&errand->in, READ_SIZE), READ_SIZE,
                                errand->client_fd, deadline, err);
     if (len < 0)
-        return err->kind == ERROR_DISCONNECTED && err->errnum != ECANCELED ? unexpected_end(err)
-                                                                           : -1;
+        return was_dropped(err) ? unexpected_end(err) : -1;
     buffer_commit(&errand->in, len);
     return len;
 }
@@ -80,10 +85,10 @@ static int flush(struct errand *errand, bool end, struct error *err)
         if (!errand->stream)
             return -1;
     }
-    int result =
-        channel_write(errand->stream, errand->out.data, errand->out.len, end, deadline, err);
+    int result = channel_write(errand->stream, errand->out.data, errand->out.len, end,
+                               errand->client_fd, deadline, err);
     buffer_clear(&errand->out);
-    if (result == 0 || err->kind != ERROR_DISCONNECTED)
+    if (result == 0 || !was_dropped(err))
         return result;
 
     struct message reason;

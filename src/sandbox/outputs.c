@@ -450,7 +450,8 @@ struct output_reader *outputs_start(struct outputs *outputs, const struct output
     struct output_reader *reader = enlist(outputs, request, &unused, err);
     if (unused)
         return reader;
-    if (channel_write(stream, request->spawn->data, request->spawn->len, true, deadline, err) < 0) {
+    if (channel_write(stream, request->spawn->data, request->spawn->len, true, -1, deadline, err) <
+        0) {
         channel_close(retire(reader->command));
         output_reader_close(reader);
         return NULL;

@@ -1,6 +1,6 @@
 #include "sandbox/ports.h"
 
-/* Nothing else ends a send that the guest does not read, not even the client's hang-up. */
+/* For a guest that reads nothing. The client's hang-up may be stuck behind what it has sent. */
 #define SEND_TIMEOUT (60 * SECOND)
 
 static struct errand *errand_of(struct transport *transport)
@@ -22,14 +22,16 @@ static ssize_t port_receive(struct transport *transport, void *out, size_t size,
 
 static int port_send(struct transport *transport, const void *data, size_t len, struct error *err)
 {
-    return channel_write(errand_of(transport)->stream, data, len, false, deadline_in(SEND_TIMEOUT),
-                         err);
+    struct errand *errand = errand_of(transport);
+    return channel_write(errand->stream, data, len, false, errand->client_fd,
+                         deadline_in(SEND_TIMEOUT), err);
 }
 
 static void port_finish(struct transport *transport)
 {
     struct error ignored;
-    channel_write(errand_of(transport)->stream, "", 0, true, deadline_in(SEND_TIMEOUT), &ignored);
+    channel_write(errand_of(transport)->stream, "", 0, true, -1, deadline_in(SEND_TIMEOUT),
+                  &ignored);
 }
 
 int port_dial(const struct visit *visit, uint16_t number, struct port *out, struct error *err)

@@ -7,7 +7,7 @@
 
 /* Zeroed means closed. */
 struct port {
-    struct transport transport; /* its receive fails when the visit's client hangs up */
+    struct transport transport; /* its waits fail when the visit's client hangs up */
     struct errand errand;
 };
 

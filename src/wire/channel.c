@@ -31,6 +31,7 @@ struct channel_stream {
     LIST_ENTRY(channel_stream) link;
     pthread_cond_t changed;
     int reader_wake_fd; /* an eventfd while a reader waits in poll(), else -1 */
+    int writer_wake_fd; /* likewise */
 
     const struct channel_sink *sink; /* NULL again once it has finished */
     void *sink_context;
@@ -119,6 +120,8 @@ static void notify(struct channel_stream *stream)
     pthread_cond_broadcast(&stream->changed);
     if (stream->reader_wake_fd >= 0)
         eventfd_write(stream->reader_wake_fd, 1);
+    if (stream->writer_wake_fd >= 0)
+        eventfd_write(stream->writer_wake_fd, 1);
     if (stream->sink && !stream->due) {
         stream->due = true;
         TAILQ_INSERT_TAIL(&stream->channel->due, stream, due_link);
@@ -414,7 +417,12 @@ static struct channel_stream *wrap_stream(struct channel *channel, struct wire_s
     if (!wire)
         return NULL;
     struct channel_stream *stream = xmalloc(sizeof(*stream));
-    *stream = (struct channel_stream){ .channel = channel, .wire = wire, .reader_wake_fd = -1 };
+    *stream = (struct channel_stream){
+        .channel = channel,
+        .wire = wire,
+        .reader_wake_fd = -1,
+        .writer_wake_fd = -1,
+    };
     wire_stream_set_owner(wire, stream);
     LIST_INSERT_HEAD(&channel->streams, stream, link);
     return stream;
@@ -449,8 +457,42 @@ uint64_t channel_stream_id(const struct channel_stream *stream)
     return wire_stream_id(stream->wire);
 }
 
+/* A condition cannot be waited for beside a descriptor, so an eventfd stands in for it. */
+static int await_change_or_abort(struct channel_stream *stream, int *wake_fd, int abort_fd,
+                                 int64_t deadline, struct error *err)
+{
+    *wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (*wake_fd < 0)
+        return error_system(err, errno, "create an eventfd");
+    struct pollfd wanted[] = {
+        { .fd = *wake_fd, .events = POLLIN },
+        { .fd = abort_fd, .events = POLLRDHUP },
+    };
+    pthread_mutex_unlock(&stream->channel->lock);
+    poll(wanted, ARRAY_LEN(wanted), deadline_poll_timeout(deadline));
+    pthread_mutex_lock(&stream->channel->lock);
+    close_fd(wake_fd);
+
+    if (!wanted[1].revents)
+        return 0;
+    error_fill(err, ERROR_DISCONNECTED, "the client has hung up");
+    err->errnum = ECANCELED;
+    return -1;
+}
+
+static int await_change(struct channel_stream *stream, int *wake_fd, int abort_fd, int64_t deadline,
+                        struct error *err)
+{
+    if (clock_now() >= deadline)
+        return fail_late(err);
+    if (abort_fd >= 0)
+        return await_change_or_abort(stream, wake_fd, abort_fd, deadline, err);
+    condition_wait(&stream->changed, &stream->channel->lock, deadline);
+    return 0;
+}
+
 int channel_write(struct channel_stream *stream, const void *data, size_t len, bool end,
-                  int64_t deadline, struct error *err)
+                  int abort_fd, int64_t deadline, struct error *err)
 {
     struct channel *channel = stream->channel;
     const uint8_t *bytes = data;
@@ -469,43 +511,9 @@ int channel_write(struct channel_stream *stream, const void *data, size_t len, b
         if (len == 0)
             return 0;
         bytes += step;
-        if (!condition_wait(&stream->changed, &channel->lock, deadline))
-            return fail_late(err);
+        if (await_change(stream, &stream->writer_wake_fd, abort_fd, deadline, err) < 0)
+            return -1;
     }
-}
-
-/* A condition cannot be waited for beside a descriptor, so an eventfd stands in for it. */
-static int await_change_or_abort(struct channel_stream *stream, int abort_fd, int64_t deadline,
-                                 struct error *err)
-{
-    stream->reader_wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (stream->reader_wake_fd < 0)
-        return error_system(err, errno, "create an eventfd");
-    struct pollfd wanted[] = {
-        { .fd = stream->reader_wake_fd, .events = POLLIN },
-        { .fd = abort_fd, .events = POLLRDHUP },
-    };
-    pthread_mutex_unlock(&stream->channel->lock);
-    poll(wanted, ARRAY_LEN(wanted), deadline_poll_timeout(deadline));
-    pthread_mutex_lock(&stream->channel->lock);
-    close_fd(&stream->reader_wake_fd);
-
-    if (!wanted[1].revents)
-        return 0;
-    error_fill(err, ERROR_DISCONNECTED, "the client has hung up");
-    err->errnum = ECANCELED;
-    return -1;
-}
-
-static int await_change(struct channel_stream *stream, int abort_fd, int64_t deadline,
-                        struct error *err)
-{
-    if (clock_now() >= deadline)
-        return fail_late(err);
-    if (abort_fd >= 0)
-        return await_change_or_abort(stream, abort_fd, deadline, err);
-    condition_wait(&stream->changed, &stream->channel->lock, deadline);
-    return 0;
 }
 
 ssize_t channel_read(struct channel_stream *stream, void *data, size_t len, int abort_fd,
@@ -518,7 +526,7 @@ ssize_t channel_read(struct channel_stream *stream, void *data, size_t len, int 
         int state = input_state(stream, err);
         if (state <= 0)
             return state;
-        if (await_change(stream, abort_fd, deadline, err) < 0)
+        if (await_change(stream, &stream->reader_wake_fd, abort_fd, deadline, err) < 0)
             return -1;
     }
     len = MIN(len, available);

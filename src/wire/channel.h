@@ -53,9 +53,10 @@ uint64_t channel_stream_id(const struct channel_stream *stream);
 /*
  * Queues all of data, waiting while the agent is a window behind. With end set it also ends this
  * direction, in the same write. After ERROR_DISCONNECTED, what the agent replied can still be read.
+ * abort_fd is as for channel_read().
  */
 int channel_write(struct channel_stream *stream, const void *data, size_t len, bool end,
-                  int64_t deadline, struct error *err);
+                  int abort_fd, int64_t deadline, struct error *err);
 
 /*
  * Gives 1 to len bytes, or 0 at the end. Unless abort_fd is -1, a wait also ends, with

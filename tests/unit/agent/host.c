@@ -88,14 +88,14 @@ struct channel_stream *host_ask(uint16_t type, bool end, const struct field *fie
     struct error err;
     struct channel_stream *stream = channel_open(host.channel, PATIENCE, &err);
     assert_non_null(stream);
-    assert_ok(channel_write(stream, request.data, request.len, end, PATIENCE, &err));
+    assert_ok(channel_write(stream, request.data, request.len, end, -1, PATIENCE, &err));
     return stream;
 }
 
 struct channel_stream *send_text(struct channel_stream *stream, const char *text)
 {
     struct error err;
-    assert_ok(channel_write(stream, text, strlen(text), true, PATIENCE, &err));
+    assert_ok(channel_write(stream, text, strlen(text), true, -1, PATIENCE, &err));
     return stream;
 }
 

@@ -146,7 +146,7 @@ static struct channel_stream *open_with(struct rig *rig, const char *text, bool 
     struct error err;
     struct channel_stream *stream = channel_open(rig->channel, PATIENCE, &err);
     assert_non_null(stream);
-    assert_ok(channel_write(stream, text, strlen(text), end, PATIENCE, &err));
+    assert_ok(channel_write(stream, text, strlen(text), end, -1, PATIENCE, &err));
     return stream;
 }
 
@@ -217,7 +217,7 @@ static void write_transfer(void *argument)
 {
     struct transfer *transfer = argument;
     struct error err;
-    channel_write(transfer->stream, transfer->sent, TRANSFER_LEN, true, PATIENCE, &err);
+    channel_write(transfer->stream, transfer->sent, TRANSFER_LEN, true, -1, PATIENCE, &err);
 }
 
 static void read_transfer(void *argument)
@@ -262,7 +262,7 @@ static void test_a_writer_waits_for_the_window(void **state)
     struct error err;
     AUTO_STREAM struct channel_stream *stream = open_with(*state, "", false);
     AUTO_FREE uint8_t *data = xcalloc(3, WIRE_WINDOW);
-    assert_fails(channel_write(stream, data, 3 * WIRE_WINDOW, true, BRIEFLY, &err), "in time");
+    assert_fails(channel_write(stream, data, 3 * WIRE_WINDOW, true, -1, BRIEFLY, &err), "in time");
 }
 
 static void test_a_dropped_stream_fails_both_ways(void **state)
@@ -270,7 +270,7 @@ static void test_a_dropped_stream_fails_both_ways(void **state)
     struct error err;
     AUTO_STREAM struct channel_stream *stream = open_with(*state, "drop", false);
     assert_int_equal(read_failure(stream, -1, PATIENCE), ERROR_DISCONNECTED);
-    assert_fails(channel_write(stream, "x", 1, false, PATIENCE, &err), "dropped");
+    assert_fails(channel_write(stream, "x", 1, false, -1, PATIENCE, &err), "dropped");
 }
 
 static void test_a_hang_up_aborts_a_read(void **state)
@@ -286,6 +286,19 @@ static void test_a_hang_up_aborts_a_read(void **state)
     assert_int_equal(read_failure(stream, client[0], BRIEFLY), ERROR_TIMEOUT);
     close(client[1]);
     assert_int_equal(read_failure(stream, client[0], PATIENCE), ERROR_DISCONNECTED);
+    close(client[0]);
+}
+
+static void test_a_hang_up_aborts_a_write(void **state)
+{
+    struct error err;
+    int client[2];
+    assert_return_code(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, client), errno);
+    close(client[1]);
+    AUTO_STREAM struct channel_stream *stream = open_with(*state, "", false);
+    AUTO_FREE uint8_t *data = xcalloc(3, WIRE_WINDOW);
+    assert_fails(channel_write(stream, data, 3 * WIRE_WINDOW, true, client[0], PATIENCE, &err),
+                 "hung up");
     close(client[0]);
 }
 
@@ -433,7 +446,7 @@ static void test_the_end_reaches_readers_and_sinks(void **state)
 
     assert_int_equal(collector.failure, ERROR_SANDBOX_GONE);
     assert_false(channel_set_sink(stream, &collecting, &collector));
-    assert_fails(channel_write(stream, "x", 1, false, PATIENCE, &err), "ended");
+    assert_fails(channel_write(stream, "x", 1, false, -1, PATIENCE, &err), "ended");
     assert_null(channel_open(rig->channel, PATIENCE, &err));
 }
 
@@ -448,6 +461,7 @@ int main(void)
         RIG_TEST(test_a_writer_waits_for_the_window),
         RIG_TEST(test_a_dropped_stream_fails_both_ways),
         RIG_TEST(test_a_hang_up_aborts_a_read),
+        RIG_TEST(test_a_hang_up_aborts_a_write),
         RIG_TEST(test_a_closed_socket_is_reported_once),
         RIG_TEST(test_garbage_is_reported),
         RIG_TEST(test_a_silent_agent_is_given_up),

@@ -8,6 +8,7 @@
 
 struct guest {
     atomic_uint references;
+    atomic_uint port_connections;
     struct channel *channel;
     struct outputs *outputs;
 };
@@ -73,6 +74,21 @@ struct channel *guest_channel(struct guest *guest)
 struct outputs *guest_outputs(struct guest *guest)
 {
     return guest->outputs;
+}
+
+int guest_admit_connection(struct guest *guest, struct error *err)
+{
+    if (++guest->port_connections <= GUEST_CONNECTION_LIMIT)
+        return 0;
+    guest->port_connections--;
+    return error_set(err, ERROR_EXHAUSTED,
+                     "the sandbox's ports have %d connections, which is the limit",
+                     GUEST_CONNECTION_LIMIT);
+}
+
+void guest_end_connection(struct guest *guest)
+{
+    guest->port_connections--;
 }
 
 /* What the agent answers does not matter: an image need have neither the file nor a shell. */

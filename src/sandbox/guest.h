@@ -46,6 +46,14 @@ void guest_end(struct guest *guest);
 struct channel *guest_channel(struct guest *guest);
 struct outputs *guest_outputs(struct guest *guest);
 
+/* Anyone may reach a public port, so its visitors must leave streams for commands and files. */
+#define GUEST_CONNECTION_LIMIT 768
+
+/* Counts a connection to one of its ports, until that ends. Past the limit it is ERROR_EXHAUSTED.
+ */
+int guest_admit_connection(struct guest *guest, struct error *err);
+void guest_end_connection(struct guest *guest);
+
 /* Does what clients do first (file reads, `/bin/bash -l -c script` unless NULL), with no trace. */
 int guest_exercise(struct guest *guest, const char *script, int64_t deadline, struct error *err);
 

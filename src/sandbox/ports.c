@@ -41,6 +41,8 @@ int port_dial(const struct visit *visit, uint16_t number, struct port *out, stru
         .send = port_send,
         .finish = port_finish,
     };
+    if (guest_admit_connection(visit->guest, err) < 0)
+        return -1;
     struct errand *errand = &out->errand;
     out->transport.ops = &ops;
     message_add_number(errand_begin(errand, visit->guest, visit->client_fd, REQUEST_DIAL),
@@ -54,5 +56,7 @@ int port_dial(const struct visit *visit, uint16_t number, struct port *out, stru
 
 void port_close(struct port *port)
 {
+    if (port->errand.guest)
+        guest_end_connection(port->errand.guest);
     errand_end(&port->errand);
 }

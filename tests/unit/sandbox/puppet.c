@@ -34,7 +34,7 @@ static void take_requests(struct puppet *puppet)
     for (struct wire_stream *stream; (stream = session_next_changed(puppet->session));) {
         const uint8_t *data;
         wire_stream_consume(stream, wire_stream_peek(stream, &data));
-        if (wire_stream_owner(stream) || !wire_stream_ended(stream))
+        if (wire_stream_owner(stream) || !(puppet->hasty || wire_stream_ended(stream)))
             continue;
         wire_stream_set_owner(stream, puppet);
         puppet->parts = xreallocarray(puppet->parts, puppet->part_count + 1, sizeof(struct part));

@@ -15,6 +15,7 @@ struct script {
 struct puppet {
     struct script *_Atomic script; /* for the requests that come from now on */
     atomic_size_t requests;
+    atomic_bool hasty; /* it answers before a request has ended, as a dial needs */
 
     struct session *session; /* outlives its thread, as a guest outlives its VMM */
     struct part *parts;

@@ -5,6 +5,7 @@
 #include "puppet.h"
 #include "sandbox/commands.h"
 #include "sandbox/files.h"
+#include "sandbox/ports.h"
 #include "scratch.h"
 
 #define PATIENCE deadline_in(60 * SECOND)
@@ -450,6 +451,27 @@ static void a_list_skips_unknown_replies_and_is_bounded(void **state)
     assert_fails(files_list(&rig->visit, "folder", 1, counter, &err), "ask for less");
 }
 
+static void visitors_to_ports_leave_room_for_other_requests(void **state)
+{
+    struct rig *rig = *state;
+    struct error err;
+    rig->puppet.hasty = true;
+    message_begin(&next_script(rig)->replies, REPLY_DONE);
+    AUTO_FREE struct port *ports = xcalloc(GUEST_CONNECTION_LIMIT, sizeof(*ports));
+    for (size_t i = 0; i < GUEST_CONNECTION_LIMIT; i++)
+        assert_ok(port_dial(&rig->visit, 80, &ports[i], &err));
+
+    struct port surplus = { 0 };
+    assert_fails(port_dial(&rig->visit, 80, &surplus, &err), "the limit");
+    port_close(&surplus);
+    assert_ok(files_remove(&rig->visit, "file", &err));
+
+    port_close(&ports[0]);
+    assert_ok(port_dial(&rig->visit, 80, &ports[0], &err));
+    for (size_t i = 0; i < GUEST_CONNECTION_LIMIT; i++)
+        port_close(&ports[i]);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -469,6 +491,7 @@ int main(void)
         TEST(a_wait_ends_at_its_deadline_with_its_client_and_with_the_sandbox),
         TEST(a_download_must_have_the_size_that_was_announced),
         TEST(a_list_skips_unknown_replies_and_is_bounded),
+        TEST(visitors_to_ports_leave_room_for_other_requests),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

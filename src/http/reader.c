@@ -31,7 +31,7 @@ struct http_reader {
     enum http_message kind;
     _Atomic enum stage stage;
     size_t overhead;      /* bytes parsed since the last one of the body */
-    uint8_t last_of_head; /* the byte before the next, for check_lines() */
+    uint8_t last_of_head; /* the byte before the next, for http_check_lines() */
 
     struct buffer text; /* the target, then each name and value, all ended by NULs */
     struct http_head head;
@@ -154,16 +154,13 @@ static int parse(struct http_reader *reader, size_t len, struct error *err)
     return 0;
 }
 
-/* Older versions of llhttp let these two through. */
-static int check_lines(struct http_reader *reader, size_t from, struct error *err)
+int http_check_lines(const uint8_t *text, size_t len, uint8_t *last, struct error *err)
 {
-    for (size_t i = from; i < reader->start; i++) {
-        uint8_t byte = reader->input[i];
-        if ((byte == '\n') != (reader->last_of_head == '\r'))
+    for (size_t i = 0; i < len; *last = text[i++]) {
+        if ((text[i] == '\n') != (*last == '\r'))
             return error_set(err, ERROR_INVALID, "malformed HTTP: a line must end with CR LF");
-        if (reader->last_of_head == '\n' && (byte == ' ' || byte == '\t'))
+        if (*last == '\n' && (text[i] == ' ' || text[i] == '\t'))
             return error_set(err, ERROR_INVALID, "malformed HTTP: a header is folded");
-        reader->last_of_head = byte;
     }
     return 0;
 }
@@ -273,7 +270,9 @@ int http_reader_head(struct http_reader *reader, enum http_message kind, struct 
         if (http_reader_await(reader, deadline, err) < 0)
             return -1;
         size_t from = reader->start;
-        if (parse(reader, reader->end - from, err) < 0 || check_lines(reader, from, err) < 0)
+        if (parse(reader, reader->end - from, err) < 0 ||
+            http_check_lines(reader->input + from, reader->start - from, &reader->last_of_head,
+                             err) < 0)
             return -1;
     }
     collect_head(reader);

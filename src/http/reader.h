@@ -49,5 +49,11 @@ bool http_reader_is_complete(const struct http_reader *reader);
 ssize_t http_reader_raw(struct http_reader *reader, const uint8_t **data, int64_t deadline,
                         struct error *err);
 
+/*
+ * Refuses a bare CR or LF and a folded header in a piece of a head, which older versions of llhttp
+ * let through. *last is the byte before the piece, 0 at first.
+ */
+int http_check_lines(const uint8_t *text, size_t len, uint8_t *last, struct error *err);
+
 /* The first value under a name in any letter case, or NULL. */
 const char *http_headers_find(const struct http_header *headers, size_t count, const char *name);

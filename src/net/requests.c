@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "http/reader.h"
 #include "net/address.h"
 
 struct requests {
@@ -69,6 +70,8 @@ static int on_value(llhttp_t *parser, const char *at, size_t len)
 static int on_value_end(llhttp_t *parser)
 {
     struct requests *requests = parser->data;
+    if (strpbrk(buffer_text(&requests->field), " \t"))
+        return -1; /* a server may trim the name, and find a second Host */
     requests->host_count += field_is_host(requests);
     buffer_clear(&requests->field);
     return 0;
@@ -93,7 +96,7 @@ static int on_head_end(llhttp_t *parser)
         return -1;
     TEXT_COPY(requests->host, name);
     requests->in_head = false;
-    return 0;
+    return HPE_PAUSED; /* for check_head() */
 }
 
 static const llhttp_settings_t callbacks = {
@@ -122,13 +125,31 @@ void requests_free(struct requests *requests)
     free(requests);
 }
 
-static int parse(llhttp_t *parser, const char *from, const char *end, struct error *err)
+/* A server that frames the request otherwise would take part of its body for the next one. */
+static int check_head(const struct requests *requests, const char *end, struct error *err)
 {
-    /* The server may ignore an offer to upgrade, so what follows one is screened as HTTP too. */
+    const llhttp_t *parser = &requests->parser;
+    if (parser->flags & F_TRANSFER_ENCODING && (parser->http_major != 1 || parser->http_minor != 1))
+        return error_set(err, ERROR_INVALID, "only HTTP/1.1 has Transfer-Encoding");
+    const uint8_t *start = requests->held.data + requests->head_start;
+    return http_check_lines(start, (const uint8_t *)end - start, &(uint8_t){ 0 }, err);
+}
+
+static int parse(struct requests *requests, const char *from, const char *end, struct error *err)
+{
+    llhttp_t *parser = &requests->parser;
     llhttp_errno_t result;
-    while ((result = llhttp_execute(parser, from, end - from)) == HPE_PAUSED_UPGRADE) {
+    while ((result = llhttp_execute(parser, from, end - from)) == HPE_PAUSED ||
+           result == HPE_PAUSED_UPGRADE) {
         from = llhttp_get_error_pos(parser);
-        llhttp_resume_after_upgrade(parser);
+        /* The server may ignore an offer to upgrade, so what follows one is screened as HTTP too.
+         */
+        if (result == HPE_PAUSED_UPGRADE)
+            llhttp_resume_after_upgrade(parser);
+        else if (check_head(requests, from, err) == 0)
+            llhttp_resume(parser);
+        else
+            return -1;
     }
     if (result == HPE_CB_HEADERS_COMPLETE)
         return error_set(err, ERROR_INVALID, "its requests do not name one host");
@@ -143,7 +164,7 @@ int requests_screen(struct requests *requests, const void *data, size_t len, str
     struct buffer *held = &requests->held;
     buffer_append(held, data, len);
     const char *end = buffer_text(held) + held->len;
-    if (parse(&requests->parser, end - len, end, err) < 0)
+    if (parse(requests, end - len, end, err) < 0)
         return -1;
 
     size_t passed = requests->in_head ? requests->head_start : held->len;

@@ -166,6 +166,11 @@ static void no_byte_of_another_host_passes(void **state)
         "GET / HTTP/1.1\r\nHost:\r\nHost: good.test\r\nX: evil\r\n\r\n",
         "GET / HTTP/1.1\r\nHost: good.test:80@evil.test\r\n\r\n",
         "GET /evil HTTP/1.0\r\n\r\n",
+        "GET / HTTP/1.1\r\nX: a\r\n Host: evil.test\r\nHost: good.test\r\n\r\n",
+        "GET / HTTP/1.1\r\nHost : evil.test\r\nHost: good.test\r\n\r\n",
+        "GET /evil HTTP/1.1\nHost: good.test\r\n\r\n",
+        "GET /evil HTTP/1.1\r\nHost: good.test\r\nX:\rContent-Length: 1\r\n\r\n",
+        "PUT /evil HTTP/1.0\r\nHost: good.test\r\nTransfer-Encoding: chunked\r\n\r\n",
         ("PUT / HTTP/1.1\r\nHost: good.test\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n"
          "Host: evil.test\r\n\r\n"),
         ("PUT /evil HTTP/1.1\r\nHost: good.test\r\nTransfer-Encoding: chunked\r\n"

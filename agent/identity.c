@@ -97,11 +97,11 @@ static void append_line(struct buffer *out, const char *prefix, const char *name
     buffer_append_text(out, "\n");
 }
 
-static int write_hostname(const char *name)
+static int write_line(int fd, const char *line)
 {
     AUTO_BUFFER struct buffer text = { 0 };
-    append_line(&text, "", name);
-    return overwrite(hostname_fd, &text);
+    append_line(&text, "", line);
+    return overwrite(fd, &text);
 }
 
 /* Replaces the line of the old name, and keeps what users have added. */
@@ -133,14 +133,9 @@ static int write_hosts(const char *name)
 /* The nonce is random, of the right size and no secret. */
 static int write_machine_id(const struct greeting *greeting)
 {
-    static const char digits[] = "0123456789abcdef";
-    AUTO_BUFFER struct buffer text = { 0 };
-    for (size_t i = 0; i < sizeof(greeting->nonce); i++) {
-        uint8_t byte = greeting->nonce[i];
-        buffer_append(&text, (char[]){ digits[byte >> 4], digits[byte & 15] }, 2);
-    }
-    buffer_append_text(&text, "\n");
-    return overwrite(machine_id_fd, &text);
+    char digits[2 * sizeof(greeting->nonce) + 1];
+    text_hex(digits, greeting->nonce, sizeof(greeting->nonce));
+    return write_line(machine_id_fd, digits);
 }
 
 static void check(int result, const char *what)
@@ -159,7 +154,7 @@ void identity_take(const struct greeting *greeting)
     if (text_equal(id, current_id))
         return;
     check(sethostname(id, strlen(id)), "the hostname");
-    check(write_hostname(id), "/etc/hostname");
+    check(write_line(hostname_fd, id), "/etc/hostname");
     check(write_hosts(id), "/etc/hosts");
     check(write_machine_id(greeting), "/etc/machine-id");
     memcpy(current_id, id, sizeof(current_id));

@@ -96,7 +96,6 @@ int files_download(const struct visit *visit, const char *path, struct file_rang
 
     out->errand = errand;
     out->path = message_text(&reply, FIELD_PATH, path);
-    out->modified = (int64_t)message_number(&reply, FIELD_MODIFIED, 0);
     out->size = message_number(&reply, FIELD_SIZE, SIZE_UNKNOWN);
     if (out->size > INT64_MAX)
         out->size = out->remaining = SIZE_UNKNOWN;

@@ -47,7 +47,6 @@ struct file_range {
 struct download {
     struct errand *errand;
     const char *path;   /* absolute; lasts until the first read */
-    int64_t modified;   /* since 1970 */
     uint64_t size;      /* of the whole file, or SIZE_UNKNOWN */
     uint64_t remaining; /* of the range, or SIZE_UNKNOWN */
 };

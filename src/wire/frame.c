@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/text.h"
+
 void frame_append(struct buffer *out, const struct frame *frame, const uint8_t *payload)
 {
     uint8_t *room = buffer_reserve(out, frame_size(frame));
@@ -33,13 +35,7 @@ size_t frame_safe_len(const uint8_t *payload, size_t len)
 
 static void hex_append(struct buffer *out, const void *data, size_t len)
 {
-    static const char digits[] = "0123456789abcdef";
-    const uint8_t *bytes = data;
-    uint8_t *hex = buffer_reserve(out, 2 * len);
-    for (size_t i = 0; i < len; i++) {
-        hex[2 * i] = digits[bytes[i] >> 4];
-        hex[2 * i + 1] = digits[bytes[i] & 15];
-    }
+    text_hex((char *)buffer_reserve(out, 2 * len), data, len);
     buffer_commit(out, 2 * len);
 }
 

@@ -1,11 +1,14 @@
 #include "service/signatures.h"
 
+#include <limits.h>
 #include <openssl/sha.h>
 
 #include "base/base64.h"
 #include "base/clock.h"
 #include "base/memory.h"
 #include "service/internal.h"
+
+#define EXPIRATION_LIMIT 20
 
 struct search {
     const struct file_signature *signature;
@@ -53,10 +56,20 @@ static int check_expiration(const char *expiration, struct error *err)
     return 0;
 }
 
+/* Whoever sends these has shown no credential yet, and they are hashed once for each sandbox. */
+static int check_lengths(const struct file_signature *signature, struct error *err)
+{
+    if (strlen(signature->path ?: "") >= PATH_MAX ||
+        strlen(signature->user ?: "") > LOGIN_NAME_MAX ||
+        strlen(signature->expiration ?: "") > EXPIRATION_LIMIT)
+        return error_set(err, ERROR_INVALID, "a signed URL's path, user or expiration is too long");
+    return 0;
+}
+
 int service_redeem(struct service *service, const char *sandbox_id,
                    const struct file_signature *signature, struct pass *out, struct error *err)
 {
-    if (check_expiration(signature->expiration, err) < 0)
+    if (check_lengths(signature, err) < 0 || check_expiration(signature->expiration, err) < 0)
         return -1;
     *out = (struct pass){ 0 };
     struct search search = { signature, out };

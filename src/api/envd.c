@@ -39,8 +39,16 @@ void envd_list_add(struct buffer *list, json_t *item)
 
 int envd_reply_list(struct envd_call *call, const char *name, const struct buffer *list)
 {
-    AUTO_FREE char *body = xasprintf("{\"%s\":[%s]}", name, buffer_text(list));
-    http_reply(call->request, 200, JSON_TYPE, body, strlen(body));
+    /* In three writes, because the guest decides how long the list is and a copy would double it.
+     */
+    AUTO_FREE char *opening = xasprintf("{\"%s\":[", name);
+    static const char closing[] = "]}";
+    struct error gone;
+    http_begin(call->request, 200, JSON_TYPE,
+               (int64_t)(strlen(opening) + list->len + strlen(closing)));
+    http_write(call->request, opening, strlen(opening), &gone);
+    http_write(call->request, list->data, list->len, &gone);
+    http_end(call->request, closing, strlen(closing));
     return 0;
 }
 

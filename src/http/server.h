@@ -78,7 +78,6 @@ bool http_reply_has_begun(const struct http_request *request);
 
 /* For poll(POLLRDHUP) alone, which fires when the client hangs up or the server stops. */
 int http_descriptor(const struct http_request *request);
-bool http_client_is_gone(const struct http_request *request);
 
 struct http_server;
 struct tls;

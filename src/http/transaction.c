@@ -256,8 +256,3 @@ int http_descriptor(const struct http_request *request)
 {
     return transaction_of(request)->socket->fd;
 }
-
-bool http_client_is_gone(const struct http_request *request)
-{
-    return fd_wait(http_descriptor(request), POLLRDHUP, 0) != 0;
-}

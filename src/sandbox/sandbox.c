@@ -112,11 +112,12 @@ static int wake(struct sandbox *sandbox, bool reboot, struct error *err)
 }
 
 static struct snapshot *capture(struct sandbox *sandbox, enum capture_flags flags,
-                                struct error *err)
+                                struct sandbox_record *record, struct error *err)
 {
     AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
     if (!turn)
         return NULL;
+    sandbox_describe(sandbox, record);
 
     bool disk_only = flags & CAPTURE_DISK_ONLY;
     if (sandbox->record.residency != RESIDENCY_RUNNING && (!disk_only || sandbox->record.disk_only))
@@ -145,9 +146,9 @@ static int flush_if_asked(struct sandbox *sandbox, struct error *err)
 }
 
 struct snapshot *sandbox_capture(struct sandbox *sandbox, enum capture_flags flags,
-                                 struct error *err)
+                                 struct sandbox_record *record, struct error *err)
 {
-    AUTO_SNAPSHOT struct snapshot *snapshot = capture(sandbox, flags, err);
+    AUTO_SNAPSHOT struct snapshot *snapshot = capture(sandbox, flags, record, err);
     if (snapshot && flags & CAPTURE_LASTING && flush_if_asked(sandbox, err) < 0)
         return NULL;
     if (snapshot)

@@ -44,9 +44,9 @@ enum capture_flags {
     CAPTURE_LASTING = 2, /* it becomes the sandbox's newest capture, and so gets flushed */
 };
 
-/* Gives a hold on a snapshot of its present state. A running sandbox runs on. */
+/* Gives a hold on a snapshot of its present state, and its record as of then. It runs on. */
 struct snapshot *sandbox_capture(struct sandbox *sandbox, enum capture_flags flags,
-                                 struct error *err);
+                                 struct sandbox_record *record, struct error *err);
 
 int sandbox_pause(struct sandbox *sandbox, bool disk_only, struct error *err);
 

@@ -104,14 +104,6 @@ static void start_fork(void *context, size_t index)
         sandbox_describe(child, &result->record);
 }
 
-/* Captures a sandbox, and copies the record that its children inherit from. */
-static struct snapshot *capture(struct sandbox *sandbox, enum capture_flags flags,
-                                struct sandbox_record *parent, struct error *err)
-{
-    sandbox_describe(sandbox, parent);
-    return sandbox_capture(sandbox, flags, err);
-}
-
 int service_fork(struct service *service, const struct caller *caller, const char *id, size_t count,
                  int64_t timeout, struct fork_result *results, struct error *err)
 {
@@ -119,7 +111,7 @@ int service_fork(struct service *service, const struct caller *caller, const cha
     if (!sandbox)
         return -1;
     AUTO_RECORD struct sandbox_record parent = { 0 };
-    AUTO_SNAPSHOT struct snapshot *snapshot = capture(sandbox, 0, &parent, err);
+    AUTO_SNAPSHOT struct snapshot *snapshot = sandbox_capture(sandbox, 0, &parent, err);
     if (!snapshot)
         return -1;
 
@@ -143,8 +135,8 @@ int service_snapshot(struct service *service, const struct caller *caller, const
         return -1;
 
     AUTO_RECORD struct sandbox_record source = { 0 };
-    AUTO_SNAPSHOT struct snapshot *snapshot =
-        capture(sandbox, CAPTURE_LASTING | (disk_only ? CAPTURE_DISK_ONLY : 0), &source, err);
+    AUTO_SNAPSHOT struct snapshot *snapshot = sandbox_capture(
+        sandbox, CAPTURE_LASTING | (disk_only ? CAPTURE_DISK_ONLY : 0), &source, err);
     TEXT_COPY(record.sandbox_id, source.id);
     record.env = source.options.env;
     if (!snapshot || templates_put(service->templates, &record, snapshot, err) < 0)

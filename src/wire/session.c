@@ -38,7 +38,7 @@ struct session {
     uint64_t peer_version;
     struct buffer input, output;
 
-    struct agenda agenda;
+    struct backlog backlog;
     struct wire_stream **streams; /* sorted by id */
     size_t count, capacity;
     size_t own_count; /* of those, how many this side opened */
@@ -52,8 +52,8 @@ struct session *session_new(enum session_side side)
     session->side = side;
     session->next_id = side == SESSION_HOST ? 1 : 2;
     session->accept_limit = side == SESSION_HOST ? 0 : SIZE_MAX;
-    TAILQ_INIT(&session->agenda.to_send);
-    TAILQ_INIT(&session->agenda.changed);
+    TAILQ_INIT(&session->backlog.to_send);
+    TAILQ_INIT(&session->backlog.changed);
     return session;
 }
 
@@ -74,7 +74,7 @@ void session_accept_streams(struct session *session)
 
 static struct session *session_of(const struct wire_stream *stream)
 {
-    return CONTAINER_OF(stream->agenda, struct session, agenda);
+    return CONTAINER_OF(stream->backlog, struct session, backlog);
 }
 
 static bool is_own(const struct session *session, uint64_t id)
@@ -112,7 +112,7 @@ static struct wire_stream *add_stream(struct session *session, uint64_t id)
     struct wire_stream **slot = &session->streams[at];
     memmove(slot + 1, slot, (session->count++ - at) * sizeof(void *));
     session->own_count += is_own(session, id);
-    *slot = stream_new(&session->agenda, id);
+    *slot = stream_new(&session->backlog, id);
     return *slot;
 }
 
@@ -131,7 +131,7 @@ static void send_reset(struct session *session, uint64_t id, bool urgent)
     if (session->phase != PHASE_ESTABLISHED || session->output.len >= OUTPUT_LIMIT)
         return;
     frame_append(&session->output, &(struct frame){ .stream = id, .flags = FRAME_RESET }, NULL);
-    session->agenda.urgent |= urgent;
+    session->backlog.urgent |= urgent;
 }
 
 /* Epochs */
@@ -161,7 +161,7 @@ void session_greet(struct session *session, const struct greeting *greeting)
     begin_greeting(session);
     session->greeting = *greeting;
     greeting_append(&session->output, greeting);
-    session->agenda.urgent = true;
+    session->backlog.urgent = true;
 }
 
 const struct greeting *session_greeting(const struct session *session)
@@ -174,7 +174,7 @@ void session_answer(struct session *session)
     struct answer answer = { .version = WIRE_VERSION, .highest_stream = session->highest_peer_id };
     memcpy(answer.nonce, session->greeting.nonce, sizeof(answer.nonce));
     buffer_append(&session->output, &answer, sizeof(answer));
-    session->agenda.urgent = true;
+    session->backlog.urgent = true;
     establish(session, session->greeting.version);
 }
 
@@ -329,13 +329,13 @@ int session_received(struct session *session, size_t len, struct error *err)
 
 size_t session_output(struct session *session, const uint8_t **data)
 {
-    struct agenda *agenda = &session->agenda;
-    if (!agenda->urgent)
+    struct backlog *backlog = &session->backlog;
+    if (!backlog->urgent)
         return 0;
     while (session->phase == PHASE_ESTABLISHED && session->output.len < OUTPUT_AHEAD &&
-           !TAILQ_EMPTY(&agenda->to_send))
-        stream_send(TAILQ_FIRST(&agenda->to_send), session->side, &session->output);
-    agenda->urgent = session->output.len > 0;
+           !TAILQ_EMPTY(&backlog->to_send))
+        stream_send(TAILQ_FIRST(&backlog->to_send), session->side, &session->output);
+    backlog->urgent = session->output.len > 0;
     *data = session->output.data;
     return session->output.len;
 }
@@ -345,13 +345,13 @@ void session_sent(struct session *session, size_t len)
     buffer_consume(&session->output, len);
     if (session->output.len == 0) {
         buffer_clear(&session->output);
-        session->agenda.urgent = !TAILQ_EMPTY(&session->agenda.to_send);
+        session->backlog.urgent = !TAILQ_EMPTY(&session->backlog.to_send);
     }
 }
 
 void session_hurry(struct session *session)
 {
-    session->agenda.urgent = true;
+    session->backlog.urgent = true;
 }
 
 /* Streams */
@@ -396,7 +396,7 @@ struct wire_stream *session_adopt(struct session *session, uint64_t id, uint64_t
 
 struct wire_stream *session_next_changed(struct session *session)
 {
-    struct wire_stream *stream = TAILQ_FIRST(&session->agenda.changed);
+    struct wire_stream *stream = TAILQ_FIRST(&session->backlog.changed);
     if (stream)
         stream_unmark_changed(stream);
     return stream;

@@ -11,10 +11,10 @@
 /* Consuming this much is acknowledged at once; less waits for a frame that goes anyway. */
 #define ACK_THRESHOLD (WIRE_WINDOW / 4)
 
-struct wire_stream *stream_new(struct agenda *agenda, uint64_t id)
+struct wire_stream *stream_new(struct backlog *backlog, uint64_t id)
 {
     struct wire_stream *stream = xmalloc(sizeof(*stream));
-    *stream = (struct wire_stream){ .id = id, .agenda = agenda };
+    *stream = (struct wire_stream){ .id = id, .backlog = backlog };
     return stream;
 }
 
@@ -32,15 +32,15 @@ void stream_schedule(struct wire_stream *stream, bool urgent)
     if (stream->reset)
         return;
     if (!stream->queued)
-        TAILQ_INSERT_TAIL(&stream->agenda->to_send, stream, send_link);
+        TAILQ_INSERT_TAIL(&stream->backlog->to_send, stream, send_link);
     stream->queued = true;
-    stream->agenda->urgent |= urgent;
+    stream->backlog->urgent |= urgent;
 }
 
 void stream_unschedule(struct wire_stream *stream)
 {
     if (stream->queued)
-        TAILQ_REMOVE(&stream->agenda->to_send, stream, send_link);
+        TAILQ_REMOVE(&stream->backlog->to_send, stream, send_link);
     stream->queued = false;
 }
 
@@ -48,14 +48,14 @@ void stream_mark_changed(struct wire_stream *stream)
 {
     if (stream->changed || stream->closed)
         return;
-    TAILQ_INSERT_TAIL(&stream->agenda->changed, stream, change_link);
+    TAILQ_INSERT_TAIL(&stream->backlog->changed, stream, change_link);
     stream->changed = true;
 }
 
 void stream_unmark_changed(struct wire_stream *stream)
 {
     if (stream->changed)
-        TAILQ_REMOVE(&stream->agenda->changed, stream, change_link);
+        TAILQ_REMOVE(&stream->backlog->changed, stream, change_link);
     stream->changed = false;
 }
 

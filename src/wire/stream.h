@@ -6,7 +6,7 @@
 #include "wire/frame.h"
 
 /* The streams of a session that need something done. */
-struct agenda {
+struct backlog {
     TAILQ_HEAD(, wire_stream) to_send; /* served in turn, a frame each */
     TAILQ_HEAD(, wire_stream) changed;
     bool urgent; /* the peer waits for something that is still to be sent */
@@ -15,7 +15,7 @@ struct agenda {
 struct wire_stream {
     uint64_t id;
     void *owner;
-    struct agenda *agenda;
+    struct backlog *backlog;
     TAILQ_ENTRY(wire_stream) send_link, change_link;
     bool queued, changed; /* whether it is on those lists */
 
@@ -36,7 +36,7 @@ enum stream_verdict {
     STREAM_OVERRUN,     /* the peer ignored the window */
 };
 
-struct wire_stream *stream_new(struct agenda *agenda, uint64_t id);
+struct wire_stream *stream_new(struct backlog *backlog, uint64_t id);
 void stream_free(struct wire_stream *stream);
 
 /* Has a frame sent for it: soon if urgent, else with the next that is. */

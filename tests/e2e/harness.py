@@ -122,12 +122,12 @@ class Server:
             arguments += ["--set", f"{key}={text}"]
         return arguments
 
-    def start(self):
+    def start(self, program=(BINARY,)):
         """Returns once `GET /health` is 200."""
         assert not self.process, "the server is already running"
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(
-                [BINARY, *self.serve_arguments()],
+                [*program, *self.serve_arguments()],
                 env=self.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import API_KEY, PATIENCE, wait_until
-from under_test import BINARY
+from under_test import BINARY, CHECKOUT
 from workloads import catalog, fork, proc, run, store_pid
 
 
@@ -216,6 +216,24 @@ def test_a_host_without_disk_space_is_told(unstarted):
     line = refusal(unstarted, setup=f"mount -t tmpfs -o size=50m none {unstarted.data}")
     assert "of disk space free" in line
     assert "--data" in line
+
+
+def test_an_installed_ramet_serves_with_the_checkout_and_the_cache_hidden(fresh_server, tmp_path):
+    server = fresh_server(empty=True, start=False, pool_size=0, pool_spares=0)
+    staged = tmp_path / "checkout"
+    shutil.copytree(CHECKOUT / "scripts", staged / "scripts")
+    (staged / "build").symlink_to(BINARY.resolve().parent)
+    prefix = server.folder / "prefix"
+    subprocess.run([staged / "scripts/install", prefix], check=True, timeout=PATIENCE)
+
+    cache = (BINARY.parent / "assets/vmlinux").resolve().parents[1]
+    hide = f'mount -t tmpfs none "{CHECKOUT}"; mount -t tmpfs none "{cache}"; cd /; exec "$@"'
+    server.start(program=["unshare", "--mount", "sh", "-ec", hide, "sh", prefix / "bin/ramet"])
+    with server.create() as sandbox:
+        assert run(sandbox, "echo installed") == "installed\n"
+    inside = ["nsenter", f"--mount=/proc/{server.process.pid}/ns/mnt", prefix / "bin/ramet"]
+    down = [*inside, "down", "--data", server.data]
+    subprocess.run(down, env=server.environment, check=True, timeout=PATIENCE)
 
 
 def test_a_second_server_on_one_folder_is_refused(server):

@@ -64,8 +64,7 @@ static void handle(void *context, struct http_request *request)
     } else if (text_equal(request->path, "/hang")) {
         http_begin(request, 200, NULL, HTTP_CHUNKED);
         http_write(request, "waiting", 7, &err);
-        fd_wait(http_descriptor(request), POLLRDHUP, deadline_in(20 * SECOND));
-        if (http_client_is_gone(request))
+        if (fd_wait(http_descriptor(request), POLLRDHUP, deadline_in(20 * SECOND)))
             sem_post(&hung_up);
     } else {
         AUTO_FREE char *text = xasprintf("<%s|%s|%s>", request->path, request->query,

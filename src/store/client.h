@@ -44,11 +44,11 @@ struct memory_range {
 struct memory_changes {
     const struct memory_range *ranges;
     size_t count;
-    bool since_bind; /* and not just since the last capture, whose layers they then replace */
     /* Packs at most IOV_MAX ranges into out. May be called from several threads at once. */
     int (*read)(void *context, const struct memory_range *ranges, size_t count, void *out,
                 struct error *err);
     void *context;
+    bool since_bind; /* and not just since the last capture, whose layers they then replace */
 };
 
 /* Attaches to the store of a data folder, first starting `program store --data DIR` if none runs.

@@ -8,6 +8,12 @@ from typing import Protocol
 PATIENCE = 120
 # What a "first file read" reads. Not the file with which Ramet exercises its pool.
 PROBE_FILE = "/etc/hostname"
+# What is uploaded and downloaded.
+LARGE_FILE = "/home/user/large"
+LARGE_SIZE = 32 << 20
+# Where guest_server.py listens, and the size of the body with which it answers.
+GUEST_PORT = 8080
+PAGE_SIZE = 1024
 
 
 class Guest(Protocol):
@@ -17,6 +23,15 @@ class Guest(Protocol):
 
     def ask_run(self, script: str) -> None:
         """Starts `/bin/bash -l -c script` as the default user, as `commands.run` does."""
+
+    def ask_upload(self) -> None:
+        """Writes LARGE_SIZE random bytes to LARGE_FILE. The first call makes them up."""
+
+    def ask_download(self) -> None:
+        """Reads LARGE_FILE, and keeps none of it."""
+
+    def ask_page(self) -> None:
+        """Sends a GET to GUEST_PORT."""
 
     def wait(self) -> None:
         """Returns once what was asked has finished, and raises unless it went well."""

@@ -5,12 +5,20 @@
  * the disk of `base` and the arguments with which the runtime would boot it.
  *
  * `driver talk FD FOLDER` talks to the agent on a socket. Each line of its input is an order, and
- * is answered with "done" or with what went wrong.
+ * is answered with "done" or with what went wrong:
+ *
+ *     connect NAME       starts an epoch
+ *     run SCRIPT         runs it in a login shell
+ *     read SIZE PATH     reads a whole file, which must have at least SIZE bytes
+ *     write SIZE PATH    writes SIZE random bytes
+ *     get SIZE PORT      sends a GET, and reads the response, which must have at least SIZE bytes
+ *     nothing
  */
 #include <limits.h>
 #include <stdio.h>
 
 #include "base/memory.h"
+#include "base/random.h"
 #include "cli/config.h"
 #include "runtime/initramfs.h"
 #include "runtime/qemu_command.h"
@@ -44,24 +52,71 @@ static int describe(const char *assets, const char *agent, const char *initramfs
     return json_dumpf(description, stdout, 0);
 }
 
-static int read_file(struct guest *guest, const char *path, struct error *err)
+static void begin_at(struct errand *errand, struct guest *guest, enum request_type type,
+                     const char *path)
 {
-    AUTO_ERRAND struct errand errand;
-    struct message_writer request = errand_begin(&errand, guest, -1, REQUEST_READ);
+    struct message_writer request = errand_begin(errand, guest, -1, type);
     message_add_text(request, FIELD_USER, DEFAULT_USER);
     message_add_text(request, FIELD_PATH, path);
-    struct message reply;
-    if (errand_ask(&errand, REPLY_CONTENT, &reply, err) < 0)
-        return -1;
+}
 
+static int read_to_end(struct errand *errand, size_t least, struct error *err)
+{
     const uint8_t *data;
     size_t total = 0;
     ssize_t len;
-    while ((len = errand_read(&errand, &data, err)) > 0)
+    while ((len = errand_read(errand, &data, err)) > 0)
         total += len;
-    if (len == 0 && total == 0)
-        return error_set(err, ERROR_INTERNAL, "%s came back empty", path);
+    if (len == 0 && total < least)
+        return error_set(err, ERROR_INTERNAL, "only %zu of %zu bytes came", total, least);
     return (int)len;
+}
+
+static int read_file(struct guest *guest, size_t size, const char *path, struct error *err)
+{
+    AUTO_ERRAND struct errand errand;
+    begin_at(&errand, guest, REQUEST_READ, path);
+    struct message reply;
+    if (errand_ask(&errand, REPLY_CONTENT, &reply, err) < 0)
+        return -1;
+    return read_to_end(&errand, size, err);
+}
+
+/* They are kept, so only the first order of a size pays for them. */
+static const uint8_t *noise(size_t size)
+{
+    static struct buffer kept;
+    if (kept.len < size) {
+        random_bytes(buffer_reserve(&kept, size), size);
+        buffer_commit(&kept, size);
+    }
+    return kept.data;
+}
+
+/* The contents go to the channel in one call, without the copy that errand_write() would make. */
+static int write_file(struct guest *guest, size_t size, const char *path, struct error *err)
+{
+    AUTO_ERRAND struct errand errand;
+    begin_at(&errand, guest, REQUEST_WRITE, path);
+    const struct buffer *request = &errand.out;
+    int64_t deadline = deadline_in(PATIENCE);
+    struct message reply;
+    errand.stream = channel_open(guest_channel(guest), deadline, err);
+    if (!errand.stream ||
+        channel_write(errand.stream, request->data, request->len, false, -1, deadline, err) < 0 ||
+        channel_write(errand.stream, noise(size), size, true, -1, deadline, err) < 0)
+        return -1;
+    return errand_next(&errand, REPLY_ENTRY, &reply, err) < 0 ? -1 : 0;
+}
+
+/* The dial, the request and its end are one write, which is the least that the channel allows. */
+static int get_page(struct guest *guest, size_t size, const char *port, struct error *err)
+{
+    AUTO_ERRAND struct errand errand;
+    message_add_number(errand_begin(&errand, guest, -1, REQUEST_DIAL), FIELD_PORT,
+                       strtoul(port, NULL, 10));
+    buffer_append_text(&errand.out, "GET / HTTP/1.1\r\nHost: guest\r\nConnection: close\r\n\r\n");
+    return errand_run(&errand, err) < 0 ? -1 : read_to_end(&errand, size, err);
 }
 
 static int run_script(struct guest *guest, const char *script, struct error *err)
@@ -84,12 +139,22 @@ static int obey(struct guest *guest, int fd, const char *order, struct error *er
     const char *rest;
     if ((rest = text_after(order, "connect ")))
         return guest_connect(guest, fd, rest, NULL, NULL, deadline_in(PATIENCE), err);
-    if ((rest = text_after(order, "read ")))
-        return read_file(guest, rest, err);
     if ((rest = text_after(order, "run ")))
         return run_script(guest, rest, err);
     if (text_equal(order, "nothing"))
         return 0;
+
+    static const struct {
+        const char *verb;
+        int (*move)(struct guest *guest, size_t size, const char *where, struct error *err);
+    } transfers[] = { { "read ", read_file }, { "write ", write_file }, { "get ", get_page } };
+    for (size_t i = 0; i < ARRAY_LEN(transfers); i++) {
+        if (!(rest = text_after(order, transfers[i].verb)))
+            continue;
+        char *where;
+        size_t size = strtoul(rest, &where, 10);
+        return transfers[i].move(guest, size, where + strspn(where, " "), err);
+    }
     return error_set(err, ERROR_INVALID, "no such order: %s", order);
 }
 

@@ -1,34 +1,67 @@
 """Ramet, through HTTP on connections that are kept alive, with the requests that the SDK sends."""
 
 import json
+import os
 import struct
+import time
 from collections.abc import Callable, Sequence
-from http.client import HTTPConnection
+from functools import cache, partial
+from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
 from typing import Any
 
-from contender import PATIENCE, PROBE_FILE
+from contender import GUEST_PORT, LARGE_FILE, LARGE_SIZE, PAGE_SIZE, PATIENCE, PROBE_FILE
 from harness import API_KEY, Server, wait_until
 
 LIFETIME = 3600
 ENVELOPE = struct.Struct(">BI")
+BOUNDARY = os.urandom(16).hex()
+# Bodies that nobody needs end here. Collecting a large one would time the client's page faults.
+SCRAP = bytearray(1 << 20)
 
 
-def read_reply(connection: HTTPConnection) -> bytes:
-    response = connection.getresponse()
-    body = response.read()
-    if response.status >= 300:
-        raise RuntimeError(f"Ramet answered {response.status}: {body!r}")
-    return body
+class Connection(HTTPConnection):
+    """The server closes one that sends no first request, as happens during the baseline's turn."""
+
+    STALE_AFTER = 10  # seconds
+
+    def __init__(self, address: str) -> None:
+        super().__init__(address, timeout=PATIENCE)
+        self._used = time.monotonic()
+
+    def renew(self) -> None:
+        self.close()
+        self.connect()
+        self._used = time.monotonic()
+
+    def ask(self, method: str, path: str, body: bytes | None, headers: dict[str, str]) -> None:
+        if time.monotonic() - self._used > self.STALE_AFTER:
+            self.renew()
+        self.request(method, path, body, headers)
+
+    def await_reply(self) -> HTTPResponse:
+        response = self.getresponse()
+        self._used = time.monotonic()
+        if response.status >= 300:
+            raise RuntimeError(f"Ramet answered {response.status}: {response.read()!r}")
+        return response
 
 
-def check_content(body: bytes) -> None:
-    if not body:
-        raise RuntimeError(f"{PROBE_FILE} came back empty")
+@cache
+def large_form() -> bytes:
+    head = f'--{BOUNDARY}\r\nContent-Disposition: form-data; name="file"; filename="large"\r\n\r\n'
+    return head.encode() + os.urandom(LARGE_SIZE) + f"\r\n--{BOUNDARY}--\r\n".encode()
 
 
-def check_exit(body: bytes) -> None:
+def check_content(response: HTTPResponse, least: int = 1) -> None:
+    total = sum(iter(partial(response.readinto, SCRAP), 0))
+    if total < least:
+        raise RuntimeError(f"only {total} of {least} bytes came")
+
+
+def check_exit(response: HTTPResponse) -> None:
     """Looks for a clean exit among the events of a Connect stream."""
+    body = response.read()
     offset = 0
     while offset < len(body):
         _, size = ENVELOPE.unpack_from(body, offset)
@@ -42,8 +75,9 @@ def check_exit(body: bytes) -> None:
 class Ramet:
     def __init__(self) -> None:
         self._server = Server()
-        self._control = HTTPConnection(self._server.address, timeout=PATIENCE)
-        self._connections: list[HTTPConnection] = []
+        self._defaults = self._server.settings
+        self._control = Connection(self._server.address)
+        self._connections: list[Connection] = []
         self._resting_vmms = 0
         self.running: set[Sandbox] = set()
 
@@ -53,6 +87,7 @@ class Ramet:
 
     def configure(self, settings: dict[str, str], settle: Callable[[], object]) -> None:
         """Has the server run with these settings, and learns how many VMMs its pools hold."""
+        settings = self._defaults | settings
         if self._server.process:
             if settings == self._server.settings:
                 return
@@ -69,18 +104,14 @@ class Ramet:
     def call(self, method: str, path: str, body: object = None) -> Any:
         headers = {"X-API-Key": API_KEY, "Content-Type": "application/json"}
         payload = b"" if body is None else json.dumps(body).encode()
-        self._control.request(method, path, payload, headers)
-        return json.loads(read_reply(self._control) or "null")
+        self._control.ask(method, path, payload, headers)
+        return json.loads(self._control.await_reply().read() or "null")
 
     def prepare(self, count: int) -> None:
-        # The server closes a connection that has been idle for long, so all are made anew.
-        self._connections = [
-            HTTPConnection(self._server.address, timeout=PATIENCE) for _ in range(count)
-        ]
+        self._connections = [Connection(self._server.address) for _ in range(count)]
         kept = [sandbox.connection for sandbox in self.running]
         for connection in [self._control, *self._connections, *kept]:
-            connection.close()
-            connection.connect()
+            connection.renew()
 
     def adopt(self, view: dict[str, str]) -> "Sandbox":
         return Sandbox(self, view, self._connections.pop())
@@ -105,7 +136,7 @@ class Ramet:
 
 
 class Sandbox:
-    def __init__(self, ramet: Ramet, view: dict[str, str], connection: HTTPConnection) -> None:
+    def __init__(self, ramet: Ramet, view: dict[str, str], connection: Connection) -> None:
         self.connection = connection
         self.stored = False
         self._ramet = ramet
@@ -115,12 +146,12 @@ class Sandbox:
             "E2b-Sandbox-Port": "49983",
             "X-Access-Token": view["envdAccessToken"],
         }
-        self._check = check_content
+        self._check: Callable[[HTTPResponse], None] = check_content
         self._snapshot_id = ""
         ramet.running.add(self)
 
     def ask_read(self) -> None:
-        self.connection.request("GET", f"/files?path={PROBE_FILE}", headers=self._headers)
+        self.connection.ask("GET", f"/files?path={PROBE_FILE}", None, self._headers)
         self._check = check_content
 
     def ask_run(self, script: str) -> None:
@@ -128,11 +159,25 @@ class Sandbox:
         message = json.dumps({"process": process, "stdin": False}).encode()
         protocol = {"Content-Type": "application/connect+json", "Connect-Protocol-Version": "1"}
         body = ENVELOPE.pack(0, len(message)) + message
-        self.connection.request("POST", "/process.Process/Start", body, self._headers | protocol)
+        self.connection.ask("POST", "/process.Process/Start", body, self._headers | protocol)
         self._check = check_exit
 
+    def ask_upload(self) -> None:
+        headers = self._headers | {"Content-Type": f"multipart/form-data; boundary={BOUNDARY}"}
+        self.connection.ask("POST", f"/files?path={LARGE_FILE}", large_form(), headers)
+        self._check = check_content
+
+    def ask_download(self) -> None:
+        self.connection.ask("GET", f"/files?path={LARGE_FILE}", None, self._headers)
+        self._check = partial(check_content, least=LARGE_SIZE)
+
+    def ask_page(self) -> None:
+        headers = self._headers | {"E2b-Sandbox-Port": str(GUEST_PORT)}
+        self.connection.ask("GET", "/", None, headers)
+        self._check = partial(check_content, least=PAGE_SIZE)
+
     def wait(self) -> None:
-        self._check(read_reply(self.connection))
+        self._check(self.connection.await_reply())
 
     def expect_capture(self) -> None:
         pass

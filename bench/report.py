@@ -44,15 +44,24 @@ def with_command(result: Result) -> Comparison | None:
     return Comparison(ramet, baseline) if ramet else None
 
 
+def figure_text(figure: float) -> str:
+    return f"{figure:.{2 if figure < 10 else 1}f}"
+
+
+def goal_text(goal: float, ratio: float) -> str:
+    least = f"{goal:g}" if goal >= 1 else f"1/{1 / goal:g} = {goal:.2f}"
+    return f"{least} {'met' if ratio >= goal else 'MISSED'}"
+
+
 def cells(result: Result) -> list[str]:
     row, main, command = result.row, headline(result), with_command(result)
     figures = [median(main.ramet), p99(main.ramet), median(main.baseline), p99(main.baseline)]
-    line = [row.name, row.unit, str(len(main.ramet)), *(f"{figure:.1f}" for figure in figures)]
+    line = [row.name, row.unit, str(len(main.ramet)), *map(figure_text, figures)]
     line.append(f"{main.ratio:.2f}")
-    line.append(f"{row.goal:g} {'met' if main.ratio >= row.goal else 'MISSED'}" if row.goal else "")
+    line.append(goal_text(row.goal, main.ratio) if row.goal else "")
     if not command:
         return [*line, "", "", ""]
-    medians = (f"{median(values):.1f}" for values in (command.ramet, command.baseline))
+    medians = (figure_text(median(values)) for values in (command.ramet, command.baseline))
     return [*line, *medians, f"{command.ratio:.2f}"]
 
 

@@ -56,6 +56,9 @@ def measure(scenario: Scenario, ramet: Stage, baseline: Stage, count: int | None
         contextlib.closing(scenario.rounds(ramet)) as ours,
         contextlib.closing(scenario.rounds(baseline)) as theirs,
     ):
+        if scenario.warm:
+            next(ours)
+            next(theirs)
         for _ in range(count) if count else rounds_within(scenario.seconds):
             for result, our, their in zip(results, next(ours), next(theirs), strict=False):
                 result.ramet.append(our)
@@ -64,25 +67,32 @@ def measure(scenario: Scenario, ramet: Stage, baseline: Stage, count: int | None
     return results
 
 
+def conclude(results: Sequence[Result], accelerator: str, quiet: Quiet) -> None:
+    report.show(results, accelerator)
+    report.write_json(results, CHECKOUT / "build/bench.json")
+    if quiet.abandoned:
+        print(f"\nThe machine was not idle at {quiet.abandoned} of {quiet.waits} starts, so these")
+        print("figures are disturbed. Run it again when nothing else is running.")
+    sys.stdout.flush()
+
+
 def run(names: Sequence[str], count: int | None) -> None:
-    results = []
+    results: list[Result] = []
     with contextlib.closing(Ramet()) as ramet, contextlib.closing(Stock(BINARY.parent)) as stock:
         quiet = Quiet(ramet.is_replenished)
         stages = [Stage(each, quiet, BINARY.parent / "assets") for each in (ramet, stock)]
         print("Booting the templates", flush=True)
         stock.boot_template()
-        for scenario in SCENARIOS:
-            if wanted := [row.name for row in scenario.rows if row.name in names]:
-                ramet.configure(scenario.settings, quiet)
-                print(f"Measuring {' and '.join(wanted)}", flush=True)
-                results += measure(scenario, stages[0], stages[1], count)
-
-    results = [result for result in results if result.row.name in names]
-    report.show(results, stock.accelerator)
-    report.write_json(results, CHECKOUT / "build/bench.json")
-    if quiet.abandoned:
-        print(f"\nThe machine was not idle at {quiet.abandoned} of {quiet.waits} starts, so these")
-        print("figures are disturbed. Run it again when nothing else is running.")
+        try:
+            for scenario in SCENARIOS:
+                if wanted := [row.name for row in scenario.rows if row.name in names]:
+                    ramet.configure(scenario.settings, quiet)
+                    print(f"Measuring {' and '.join(wanted)}", flush=True)
+                    measured = measure(scenario, stages[0], stages[1], count)
+                    results += [result for result in measured if result.row.name in wanted]
+        finally:  # a failure or an interruption does not cost the rows before it
+            if results:
+                conclude(results, stock.accelerator, quiet)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """What is measured. Each scenario is written once, and is run on Ramet and on the baseline."""
 
 import contextlib
+import shlex
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,11 +9,13 @@ from functools import partial
 from pathlib import Path
 
 import memory
-from contender import Contender, Guest
+from contender import GUEST_PORT, LARGE_FILE, LARGE_SIZE, PAGE_SIZE, Contender, Guest
 from harness import wait_until
 
 FORKS = 16
 MIB = 1 << 20
+# Where the baseline is the bare channel, Ramet may cost 1.5 times as much.
+NEAR_FLOOR = 1 / 1.5
 
 # Rewrites 50 MiB in place. The seed's odd length makes every page differ from every other.
 DIRTY = (
@@ -52,6 +55,7 @@ class Scenario:
     rounds: Callable[[Stage], Rounds]
     seconds: float  # its share of a full run
     settings: dict[str, str] = field(default_factory=dict)
+    warm: bool = False  # whether a round that counts for nothing comes first
 
 
 def milliseconds_since(start: float) -> float:
@@ -148,6 +152,37 @@ def fork(stage: Stage) -> Rounds:
             yield [sample]
 
 
+def time_each(stage: Stage, guest: Guest, ask: Callable[[], None], count: int = 1) -> Sample:
+    """The mean of that many requests, one after the other."""
+    start = get_set(stage, 0)
+    for _ in range(count):
+        ask()
+        guest.wait()
+    return Sample(milliseconds_since(start) / count)
+
+
+def execute(stage: Stage) -> Rounds:
+    with keeper(stage) as guest:
+        while True:
+            yield [time_each(stage, guest, partial(guest.ask_run, "true"), 10)]
+
+
+def transfer(stage: Stage) -> Rounds:
+    with keeper(stage) as guest:
+        while True:
+            yield [time_each(stage, guest, ask) for ask in (guest.ask_upload, guest.ask_download)]
+            run_in([guest], f"test $(stat -c %s {LARGE_FILE}) = {LARGE_SIZE} && rm {LARGE_FILE}")
+
+
+def proxy(stage: Stage) -> Rounds:
+    source = Path(__file__).with_name("guest_server.py").read_text()
+    one_line = shlex.quote(f"exec({source!r})")
+    with keeper(stage) as guest:
+        run_in([guest], f"python3 -S -c {one_line} {GUEST_PORT} {PAGE_SIZE} &>/dev/null")
+        while True:
+            yield [time_each(stage, guest, guest.ask_page, 50)]
+
+
 def weigh_forks(stage: Stage, guest: Guest) -> Sample:
     """The children's VMMs are known by being the ones that end when the children are killed."""
     contender = stage.contender
@@ -189,6 +224,11 @@ SCENARIOS = [
         45,
     ),
     Scenario([Row("snapshot", bar=100)], snapshot, 15),
+    Scenario([Row("exec", goal=NEAR_FLOOR)], execute, 7, warm=True),
+    Scenario(
+        [Row("upload", goal=NEAR_FLOOR), Row("download", goal=NEAR_FLOOR)], transfer, 14, warm=True
+    ),
+    Scenario([Row("proxy", goal=NEAR_FLOOR)], proxy, 7, warm=True),
     Scenario([Row("fork16", goal=2)], fork, 65),
     Scenario([Row("fork16_memory", "MiB", goal=5)], fork_memory, 0),
 ]

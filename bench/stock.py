@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from contender import PATIENCE, PROBE_FILE
+from contender import GUEST_PORT, LARGE_FILE, LARGE_SIZE, PAGE_SIZE, PATIENCE, PROBE_FILE
 
 MACHINE_OPTIONS = {"-accel", "-M", "-cpu", "-smp", "-m", "-global", "-device"}
 # Without the run state in a save, a restore starts by itself and needs no monitor.
@@ -261,10 +261,19 @@ class Vm:
         self._qemu.driver.ask(f"connect {self._name}")
 
     def ask_read(self) -> None:
-        self._qemu.driver.ask(f"read {PROBE_FILE}")
+        self._qemu.driver.ask(f"read 1 {PROBE_FILE}")
 
     def ask_run(self, script: str) -> None:
         self._qemu.driver.ask(f"run {script}")
+
+    def ask_upload(self) -> None:
+        self._qemu.driver.ask(f"write {LARGE_SIZE} {LARGE_FILE}")
+
+    def ask_download(self) -> None:
+        self._qemu.driver.ask(f"read {LARGE_SIZE} {LARGE_FILE}")
+
+    def ask_page(self) -> None:
+        self._qemu.driver.ask(f"get {PAGE_SIZE} {GUEST_PORT}")
 
     def wait(self) -> None:
         self._qemu.driver.wait()

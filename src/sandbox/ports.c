@@ -3,15 +3,27 @@
 /* For a guest that reads nothing. The client's hang-up may be stuck behind what it has sent. */
 #define SEND_TIMEOUT (60 * SECOND)
 
-static struct errand *errand_of(struct transport *transport)
+static struct port *port_of(struct transport *transport)
 {
-    return &CONTAINER_OF(transport, struct port, transport)->errand;
+    return CONTAINER_OF(transport, struct port, transport);
+}
+
+static int await_connection(struct port *port, int64_t deadline, struct error *err)
+{
+    port->errand.deadline = MAX(deadline, 1); /* to an errand, 0 is none */
+    struct message done;
+    port->connected = errand_next(&port->errand, REPLY_DONE, &done, err) >= 0;
+    return port->connected ? 0 : -1;
 }
 
 static ssize_t port_receive(struct transport *transport, void *out, size_t size, int64_t deadline,
                             struct error *err)
 {
-    struct errand *errand = errand_of(transport);
+    struct port *port = port_of(transport);
+    if (!port->connected && await_connection(port, deadline, err) < 0)
+        return -1;
+
+    struct errand *errand = &port->errand;
     size_t early = MIN(errand->in.len, size); /* it came with the answer to the dial */
     if (early == 0)
         return channel_read(errand->stream, out, size, errand->client_fd, deadline, err);
@@ -20,18 +32,29 @@ static ssize_t port_receive(struct transport *transport, void *out, size_t size,
     return (ssize_t)early;
 }
 
+static int write_after_dial(struct errand *errand, const void *data, size_t len, bool end,
+                            struct error *err)
+{
+    AUTO_BUFFER struct buffer first = errand->out;
+    errand->out = (struct buffer){ 0 };
+    if (first.len > 0) {
+        buffer_append(&first, data, len);
+        data = first.data;
+        len = first.len;
+    }
+    return channel_write(errand->stream, data, len, end, errand->client_fd,
+                         deadline_in(SEND_TIMEOUT), err);
+}
+
 static int port_send(struct transport *transport, const void *data, size_t len, struct error *err)
 {
-    struct errand *errand = errand_of(transport);
-    return channel_write(errand->stream, data, len, false, errand->client_fd,
-                         deadline_in(SEND_TIMEOUT), err);
+    return write_after_dial(&port_of(transport)->errand, data, len, false, err);
 }
 
 static void port_finish(struct transport *transport)
 {
     struct error ignored;
-    channel_write(errand_of(transport)->stream, "", 0, true, -1, deadline_in(SEND_TIMEOUT),
-                  &ignored);
+    write_after_dial(&port_of(transport)->errand, "", 0, true, &ignored);
 }
 
 int port_dial(const struct visit *visit, uint16_t number, struct port *out, struct error *err)
@@ -48,10 +71,7 @@ int port_dial(const struct visit *visit, uint16_t number, struct port *out, stru
     message_add_number(errand_begin(errand, visit->guest, visit->client_fd, REQUEST_DIAL),
                        FIELD_PORT, number);
     errand->stream = channel_open(guest_channel(visit->guest), deadline_in(SEND_TIMEOUT), err);
-    struct message done;
-    if (!errand->stream || port_send(&out->transport, errand->out.data, errand->out.len, err) < 0)
-        return -1;
-    return errand_next(errand, REPLY_DONE, &done, err) < 0 ? -1 : 0;
+    return errand->stream ? 0 : -1;
 }
 
 void port_close(struct port *port)

@@ -9,9 +9,14 @@
 struct port {
     struct transport transport; /* its waits fail when the visit's client hangs up */
     struct errand errand;
+    bool connected;
 };
 
-/* Nothing listening there is ERROR_PORT_CLOSED. The visit must outlast the port. */
+/*
+ * The dial travels with the first send, which saves a round trip, so the caller must speak first.
+ * If nothing listens there, receiving fails with ERROR_PORT_CLOSED. The visit must outlast the
+ * port.
+ */
 int port_dial(const struct visit *visit, uint16_t number, struct port *out, struct error *err);
 
 /* Also due after a dial that failed. */

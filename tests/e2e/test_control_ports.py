@@ -114,8 +114,9 @@ def test_the_guest_sees_a_client_hang_up(server, public):
     wait_until(lambda: public.files.exists("/tmp/hung-up"), "the guest to see the hang-up")
 
 
-def test_a_closed_port_says_so(server, public):
-    assert through(server, public, port=9).json() == {
+@pytest.mark.parametrize("size", [0, 10, 1 << 20])
+def test_a_closed_port_says_so(server, public, size):
+    assert through(server, public, "POST", port=9, body=bytes(size)).json() == {
         "code": 502,
         "message": "The sandbox is running but port is not open",
         "sandboxId": public.sandbox_id,

@@ -44,7 +44,7 @@ static int run(const struct command *command, int argc, char **argv)
     int status = command->run(argc, argv, &err);
     if (status >= 0)
         return status;
-    print_error(&err);
+    print_failure(&err);
     return 1;
 }
 

@@ -17,7 +17,7 @@ void print_line(FILE *out, const char *format, ...)
     fprintf(out, "%s\n", buffer_text(&visible));
 }
 
-void print_error(const struct error *err)
+void print_failure(const struct error *err)
 {
     print_line(stderr, "ramet: %s", err->message);
 }

@@ -10,7 +10,7 @@
 void print_line(FILE *out, const char *format, ...) PRINTF_LIKE(2);
 
 /* "ramet: " and the message, to standard error. */
-void print_error(const struct error *err);
+void print_failure(const struct error *err);
 
 /* One line of ASCII, or several with indents on a terminal. */
 void print_json(const json_t *value);

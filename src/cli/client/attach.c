@@ -276,7 +276,7 @@ int attach_command(struct remote *remote, const char *const *argv,
     int status = attach(remote, argv, arguments, options, &refusal, err);
     if (!refusal)
         return status;
-    print_error(err);
+    print_failure(err);
     return refusal;
 }
 

@@ -41,7 +41,7 @@ static int apply_to_each(struct remote *remote, const struct arguments *argument
             results, json_pack("{so so*}", change.of_snapshots ? "snapshotID" : "sandboxID",
                                json_text(id), "error", done ? NULL : json_text(err.message)));
         if (!done) {
-            print_error(&err);
+            print_failure(&err);
             status = EXIT_FAILURE;
         } else if (!(arguments->given & FLAG_JSON)) {
             print_line(stdout, "%s", id);

@@ -51,7 +51,7 @@ int client_run(const struct command *command, int argc, char **argv)
     int status = act(command->client, &arguments, &err);
     if (status >= 0)
         return status;
-    print_error(&err);
+    print_failure(&err);
     if (command->client->passes_status_on)
         return EXIT_NOT_RUN;
     return err.kind == ERROR_INVALID ? EXIT_USAGE : EXIT_FAILURE;

@@ -27,7 +27,7 @@ static int visit(struct remote *remote, const struct arguments *arguments, struc
     } else if (arguments->given & FLAG_REMOVE &&
                remote_tell(remote, "DELETE", "/sandboxes/{}", NULL, &failure) < 0 &&
                failure.kind != ERROR_NOT_FOUND) {
-        print_error(&failure);
+        print_failure(&failure);
     }
     return status;
 }

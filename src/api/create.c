@@ -33,6 +33,7 @@ const struct field create_fields[] = {
     { "autoPauseMemory", KIND_FLAG },
     { "autoResume", KIND_OBJECT, .members = auto_resume_fields },
     { "network", KIND_OBJECT, .members = network_fields },
+    { "mcp", KIND_OPAQUE }, /* the SDK starts the gateway itself, as a command */
     { "iam", KIND_OBJECT },
     { 0 },
 };

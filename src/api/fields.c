@@ -89,11 +89,14 @@ static int check_value(json_t *value, const struct field *field, const char *nam
         if (json_is_string(value) || json_is_integer(value))
             return 0;
         return error_set(err, ERROR_INVALID, "\"%s\" must be a name or a number", name);
+    case KIND_OPAQUE:
     case KIND_OBJECT:
         break;
     }
     if (!json_is_object(value))
         return error_set(err, ERROR_INVALID, "\"%s\" must be an object", name);
+    if (field->kind == KIND_OPAQUE)
+        return 0;
     AUTO_FREE char *prefix = xasprintf("%s.", name);
     return check_object(value, field->members, prefix, err);
 }

@@ -76,7 +76,7 @@ def test_bad_creates_name_their_cause_and_start_nothing(server):
         ),
         ({"network": {"egressProxy": {"address": "proxy.test:1"}}}, 400, '"network.egressProxy"'),
         ({"network": {"maskRequestHost": "a\r\nb"}}, 400, '"network.maskRequestHost"'),
-        ({"mcp": {"search": {}}}, 400, '"mcp"'),
+        ({"mcp": "search"}, 400, '"mcp" must be an object'),
         ({"iam": {"tokens": {"a": {}}}}, 400, '"iam.tokens"'),
         ({"colour": "green"}, 400, '"colour"'),
     ]:
@@ -94,6 +94,16 @@ def test_bad_creates_name_their_cause_and_start_nothing(server):
     with pytest.raises(SandboxException, match="400.*volumeMounts"):
         server.create(volume_mounts={"/mnt": "volume"})
     assert set(listed()) <= set(before)
+
+
+def test_the_sdk_starts_a_templates_mcp_gateway(server, sandbox):
+    gateway = "/usr/local/bin/mcp-gateway"
+    sandbox.files.write(gateway, '#!/bin/sh\necho "$2" >/tmp/config')
+    sandbox.commands.run(f"chmod +x {gateway}")
+    snapshot = sandbox.create_snapshot().snapshot_id
+    with server.create(snapshot, mcp={"search": {}}) as started:
+        sandbox.delete_snapshot(snapshot)
+        assert started.files.read("/tmp/config") == '{"search": {}}\n'
 
 
 def test_other_bad_requests_name_their_cause(server, trio):

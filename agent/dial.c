@@ -4,8 +4,17 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
+#include "machine.h"
 #include "network.h"
+
+/*
+ * A busy guest may be starting the server that is asked for, so its closed port is tried again.
+ * The wait stays under the 5 s that common HTTP clients give a request.
+ */
+#define STARTUP_PATIENCE (3 * SECOND)
+#define RETRY_INTERVAL (100 * MILLISECOND)
 
 union address {
     struct sockaddr any;
@@ -18,6 +27,8 @@ struct dial {
     union address candidates[3];
     size_t count;
     size_t current;
+    int64_t give_up_at;
+    bool last_round;
     bool connected;
     bool sending_ended;
 };
@@ -61,7 +72,13 @@ static int establish(struct request *request, struct error *err)
             return reply_done(request);
         }
     }
-    return error_set(err, ERROR_PORT_CLOSED, "nothing listens on port %u", dial->port);
+    if (dial->last_round)
+        return error_set(err, ERROR_PORT_CLOSED, "nothing listens on port %u", dial->port);
+    /* An idle guest gets one more round, as its server may have begun to listen just now. */
+    dial->last_round = clock_now() >= dial->give_up_at || !machine_is_busy();
+    dial->current = 0;
+    request_wake_at(request, dial->last_round ? 0 : deadline_in(RETRY_INTERVAL));
+    return PROGRESS_WAIT;
 }
 
 /*
@@ -139,6 +156,7 @@ int dial_port(struct request *request, const struct message *message, struct err
                         { .ipv6 = { AF_INET6, wire_port, .sin6_addr = IN6ADDR_LOOPBACK_INIT } },
                         { .ipv4 = { AF_INET, wire_port, own } } },
         .count = own.s_addr == INADDR_ANY ? 2 : 3,
+        .give_up_at = deadline_in(STARTUP_PATIENCE),
     };
     return request_continue(request, &job, dial);
 }

@@ -54,6 +54,20 @@ int machine_sync(struct request *request, const struct message *message, struct 
     return request_continue(request, &job, NULL);
 }
 
+static uint64_t figure(const struct buffer *text, const char *label)
+{
+    const char *line = strstr(buffer_text(text), label);
+    return line ? strtoull(line + strlen(label), NULL, 10) : 0;
+}
+
+bool machine_is_busy(void)
+{
+    struct error ignored;
+    AUTO_BUFFER struct buffer text = { 0 };
+    return file_read(AT_FDCWD, "/proc/stat", PROC_FILE_LIMIT, &text, &ignored) >= 0 &&
+           figure(&text, "\nprocs_running") + figure(&text, "\nprocs_blocked") > 1;
+}
+
 static int add_cpu(struct message_writer reply, struct error *err)
 {
     AUTO_BUFFER struct buffer text = { 0 };
@@ -82,22 +96,16 @@ static int add_cpu(struct message_writer reply, struct error *err)
     return 0;
 }
 
-static uint64_t memory_figure(const struct buffer *text, const char *label)
-{
-    const char *line = strstr(buffer_text(text), label);
-    return line ? strtoull(line + strlen(label), NULL, 10) * KiB : 0;
-}
-
 static int add_memory(struct message_writer reply, struct error *err)
 {
     AUTO_BUFFER struct buffer text = { 0 };
     if (file_read(AT_FDCWD, "/proc/meminfo", PROC_FILE_LIMIT, &text, err) < 0)
         return -1;
-    uint64_t total = memory_figure(&text, "MemTotal:");
-    uint64_t available = memory_figure(&text, "\nMemAvailable:");
+    uint64_t total = figure(&text, "MemTotal:") * KiB;
+    uint64_t available = figure(&text, "\nMemAvailable:") * KiB;
     message_add_number(reply, FIELD_MEMORY_TOTAL, total);
     message_add_number(reply, FIELD_MEMORY_USED, total - MIN(available, total));
-    message_add_number(reply, FIELD_MEMORY_CACHE, memory_figure(&text, "\nCached:"));
+    message_add_number(reply, FIELD_MEMORY_CACHE, figure(&text, "\nCached:") * KiB);
     return 0;
 }
 

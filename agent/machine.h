@@ -5,3 +5,6 @@
 
 request_handler machine_sync;
 request_handler machine_metrics;
+
+/* Whether anything but the agent is computing, or waiting for the disk. */
+bool machine_is_busy(void);

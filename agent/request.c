@@ -115,7 +115,12 @@ static void step_on_timer(struct timer *timer)
 
 void request_wake(struct request *request)
 {
-    timer_set(&request->wake, 0);
+    request_wake_at(request, 0);
+}
+
+void request_wake_at(struct request *request, int64_t when)
+{
+    timer_set(&request->wake, when);
 }
 
 int request_continue(struct request *request, const struct job *job, void *state)

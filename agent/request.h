@@ -51,8 +51,9 @@ void request_serve(struct wire_stream *stream, request_handler *dispatch);
 /* For a handler to return: the job takes its first step as soon as the handler is done. */
 int request_continue(struct request *request, const struct job *job, void *state);
 
-/* Asks for a step. */
+/* Asks for a step, now or later. The last call counts. */
 void request_wake(struct request *request);
+void request_wake_at(struct request *request, int64_t when);
 
 /* Ends the agent's direction before the request is done. */
 void request_end_output(struct request *request);

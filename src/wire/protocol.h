@@ -94,8 +94,8 @@ enum request_type {
 
     /*
      * PORT -> DONE, then raw bytes both ways; the end of a direction is a half-close, and a broken
-     * connection a reset. Tries 127.0.0.1, ::1, then the guest's own address: ERROR_PORT_CLOSED.
-     * The host need not wait for DONE before it sends.
+     * connection a reset. Tries 127.0.0.1, ::1, then the guest's own address, for up to 3 s if the
+     * guest is busy: ERROR_PORT_CLOSED. The host need not wait for DONE before it sends.
      */
     REQUEST_DIAL = 48,
     /* -> DONE, once the disk holds everything that was written before the request. */

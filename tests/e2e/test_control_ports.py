@@ -2,15 +2,19 @@
 
 import contextlib
 import hashlib
+import io
 import json
 import os
 import signal
 import ssl
 import subprocess
+import tarfile
 
 import pytest
+import websockets
+from websockets.sync.client import connect
 
-from harness import wait_until
+from harness import PATIENCE, wait_until
 
 PORT = 8080
 
@@ -47,16 +51,34 @@ print("ready", flush=True)
 server.serve_forever()
 """
 
+WEBSOCKET_SERVER = f"""
+from websockets.sync.server import serve
+
+def reverse(connection):
+    for message in connection:
+        connection.send(message[::-1])
+        if message == "bye":
+            connection.close(4000, "as asked")
+
+with serve(reverse, "127.0.0.1", {PORT + 1}, subprotocols=["reverse"]) as server:
+    print("ready", flush=True)
+    server.serve_forever()
+"""
+
 
 @pytest.fixture(scope="module")
 def public(server):
     """A sandbox whose web server listens on loopback alone."""
     with server.create() as sandbox:
-        sandbox.files.write("server.py", GUEST_SERVER)
-        started = sandbox.commands.run("python3 server.py", background=True, timeout=0)
-        assert "ready" in next(iter(started))[0]
-        started.disconnect()
+        start_script(sandbox, GUEST_SERVER)
         yield sandbox
+
+
+def start_script(sandbox, script):
+    sandbox.files.write("server.py", script)
+    started = sandbox.commands.run("python3 server.py", background=True, timeout=0)
+    assert "ready" in next(iter(started))[0]
+    started.disconnect()
 
 
 def through(server, sandbox, method="GET", path="/", port=PORT, headers=None, **options):
@@ -107,6 +129,26 @@ def test_a_websocket_outlives_a_pause(server, public):
         assert stream.readline() == b"TWO\n"
 
 
+def test_a_websocket_library_talks_to_itself_through_the_proxy(server, public):
+    library = io.BytesIO()
+    with tarfile.open(fileobj=library, mode="w") as archive:
+        archive.add(websockets.__path__[0], "websockets")
+    public.files.write("library.tar", library.getvalue())
+    public.commands.run("tar -xf library.tar")
+    start_script(public, WEBSOCKET_SERVER)
+
+    url = f"ws://{public.get_host(PORT + 1)}"
+    options = {"subprotocols": ["reverse"], "open_timeout": PATIENCE, "ping_interval": None}
+    with connect(url, sock=server.connect(), **options) as client:
+        assert client.subprotocol == "reverse"
+        assert client.ping().wait(PATIENCE)
+        for message in ["grüße", os.urandom(300_000), "bye"]:
+            client.send([message[:2], message[2:]])
+            assert client.recv(PATIENCE) == message[::-1]
+        with pytest.raises(websockets.ConnectionClosed, match="received 4000 .* as asked"):
+            client.recv(PATIENCE)
+
+
 def test_the_guest_sees_a_client_hang_up(server, public):
     with opened(server, public, "/wait") as (_, stream):
         assert stream.readline() + stream.readline() == b"7\r\nwaiting\r\n"
@@ -122,6 +164,28 @@ def test_a_closed_port_says_so(server, public, size):
         "sandboxId": public.sandbox_id,
         "port": 9,
     }
+
+
+def test_a_request_waits_for_a_server_that_is_starting(server, public):
+    # It computes until it sees that the guest has refused a connection, and only then listens.
+    script = f"""
+import socket
+def refusals():
+    names, values = [line.split() for line in open("/proc/net/snmp") if line.startswith("Tcp:")]
+    return values[names.index("AttemptFails")]
+listener = socket.socket()
+listener.bind(("127.0.0.1", {PORT + 2}))
+before = refusals()
+print("ready", flush=True)
+while refusals() == before:
+    pass
+listener.listen()
+connection, _ = listener.accept()
+connection.recv(65536)
+connection.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\nlate")
+"""
+    start_script(public, script)
+    assert through(server, public, port=PORT + 2).body == b"late"
 
 
 def test_a_private_sandbox_wants_its_own_token(server, public):

@@ -18,7 +18,7 @@ define compile
 	@ln -sfn ../assets build/$1/assets
 endef
 
-.PHONY: all assets venv install demo test bench lint format clean
+.PHONY: all assets venv clients install demo test bench lint format clean
 .NOTPARALLEL:
 
 all:
@@ -31,7 +31,11 @@ assets:
 
 venv:
 	@scripts/setup python
-	@scripts/venv build/venv
+	@scripts/venv build/venv scripts/requirements.txt
+
+clients: venv
+	@scripts/venv build/venv-old-sdk tests/clients/requirements.txt
+	@scripts/node build/node
 
 install: all assets
 	@scripts/install "$(DESTDIR)$(PREFIX)"
@@ -39,7 +43,7 @@ install: all assets
 demo: all assets venv
 	@scripts/isolated scripts/demo build/ramet $(PYTHON) examples/rollouts.py
 
-test: assets venv
+test: assets clients
 	$(call compile,asan,all meson-test-prereq)
 	@scripts/isolated $(PYTHON) -m pytest $(T)
 
@@ -49,12 +53,12 @@ bench: assets venv
 	@scripts/isolated env PYTHONPATH=tests:tests/e2e RAMET_TEST_BINARY=build/release/ramet \
 		$(PYTHON) bench/run.py $(T)
 
-lint: venv
+lint: clients
 	$(call compile,lint,all meson-test-prereq bench/driver)
 	@scripts/setup lint
 	@scripts/lint
 
-format: venv
+format: clients
 	@scripts/setup lint
 	@scripts/lint --format
 

@@ -67,8 +67,10 @@ static struct item *await_due(struct agenda *agenda)
     LOCK(&agenda->lock);
     while (!agenda->stopping) {
         int64_t next = agenda->items.count ? agenda->heap[0]->deadline : NEVER;
-        if (next <= clock_now())
+        if (next <= clock_now()) {
+            pthread_cond_signal(&agenda->changed); /* for another to watch the rest */
             return take(agenda, agenda->heap[0]->key);
+        }
         condition_wait(&agenda->changed, &agenda->lock, next);
     }
     return NULL;
@@ -117,7 +119,7 @@ void agenda_add(struct agenda *agenda, const char *key, agenda_fn *run, int64_t 
     item->deadline = deadline;
     settle(agenda, item, item->place);
     if (item->place == 0)
-        pthread_cond_broadcast(&agenda->changed);
+        pthread_cond_signal(&agenda->changed);
 }
 
 void agenda_cancel(struct agenda *agenda, const char *key)

@@ -5,13 +5,20 @@
  */
 #include "catalog/catalog.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <sqlite3.h>
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/thread.h"
 
 #define APPLICATION_ID 0x52616d74 /* "Ramt" */
+#define CHECKPOINT_SIZE (1 * MiB)
 
 static const char *const migrations[] = {
     "CREATE TABLE sandboxes ("
@@ -134,6 +141,7 @@ struct catalog {
     /* Waits for the disk on a connection of its own, so that it holds up no write. */
     pthread_mutex_t sync_lock;
     sqlite3 *sync_db;
+    int log; /* SQLite's write-ahead log, on which it takes no lock */
 };
 
 static int failed(sqlite3 *db, struct error *err)
@@ -314,7 +322,13 @@ int catalog_each_template(struct catalog *catalog, catalog_template_fn *visit, v
 int catalog_sync(struct catalog *catalog, struct error *err)
 {
     LOCK(&catalog->sync_lock);
-    /* A checkpoint syncs the log before it copies it. */
+    struct stat log;
+    if (fdatasync(catalog->log) < 0 || fstat(catalog->log, &log) < 0)
+        return error_system(err, errno, "sync the catalog");
+    /* Seldom, because the first write after a checkpoint starts a new log and waits for the disk.
+     */
+    if ((uint64_t)log.st_size < CHECKPOINT_SIZE)
+        return 0;
     if (sqlite3_wal_checkpoint_v2(catalog->sync_db, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL) !=
         SQLITE_OK)
         return failed(catalog->sync_db, err);
@@ -394,6 +408,9 @@ static int set_up(struct catalog *catalog, const char *path, struct error *err)
         if (prepare(catalog, query, err) < 0)
             return -1;
     }
+    AUTO_FREE char *log = xasprintf("%s-wal", path);
+    if ((catalog->log = open(log, O_RDONLY | O_CLOEXEC)) < 0)
+        return error_system(err, errno, "open its log");
     return connect_to(path, &catalog->sync_db, err);
 }
 
@@ -401,6 +418,7 @@ struct catalog *catalog_open(const char *data_dir, struct error *err)
 {
     AUTO_FREE char *path = xasprintf("%s/catalog.db", data_dir);
     struct catalog *catalog = xcalloc(1, sizeof(*catalog));
+    catalog->log = -1;
     if (set_up(catalog, path, err) < 0) {
         error_wrap(err, "open %s", path);
         catalog_close(catalog);
@@ -415,6 +433,7 @@ void catalog_close(struct catalog *catalog)
         return;
     for (enum query query = 0; query < QUERY_COUNT; query++)
         sqlite3_finalize(catalog->statements[query]);
+    close_fd(&catalog->log);
     sqlite3_close(catalog->sync_db);
     sqlite3_close(catalog->db);
     free(catalog);

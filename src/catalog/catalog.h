@@ -1,6 +1,6 @@
 /*
  * The records, in SQLite. A write survives the death of any process once it returns, and power
- * loss after the next catalog_sync(); no write waits for the disk. Safe from any thread.
+ * loss after the next catalog_sync(). Safe from any thread.
  */
 #pragma once
 

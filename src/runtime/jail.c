@@ -240,6 +240,12 @@ void jail_detach(struct jail *jail)
 
 struct jails *jails_open(const char *run_dir, struct error *err)
 {
+    /*
+     * Half-used huge pages cost each VMM 3 MiB and more, and a restored guest's RAM never has any.
+     * It is set here, to be inherited, because a child that shares our memory cannot have its own.
+     */
+    prctl(PR_SET_THP_DISABLE, 1L, 0L, 0L, 0L);
+
     AUTO_FREE char *stage = xasprintf("%s/jail", run_dir);
     if (make_folders(stage, 0700, err) < 0)
         return NULL;

@@ -274,6 +274,8 @@ static int boot(struct sandbox *sandbox, const struct shape *shape, struct error
 static int restore(struct sandbox *sandbox, struct error *err)
 {
     struct fleet *fleet = sandbox->fleet;
+    if (!sandbox->latest)
+        return error_set(err, ERROR_INTERNAL, "a guest of the pool has died, and has no capture");
     AUTO_CONTENTS struct snapshot_contents contents = { 0 };
     if (snapshot_read(sandbox->latest, &contents, err) < 0)
         return -1;

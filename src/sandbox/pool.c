@@ -71,6 +71,7 @@ static void *make_warm(struct pool *pool, struct error *err)
             return NULL;
         }
     }
+    lifecycle_remember(sandbox, NULL, false); /* its slot has the layers; now, not at create */
     sandbox->background = false;
     sandbox->vm->machine->ops->set_background(sandbox->vm->machine, false);
     return sandbox;

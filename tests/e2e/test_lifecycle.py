@@ -88,6 +88,18 @@ def test_a_parked_sandbox_whose_vmm_dies_resumes_from_its_capture(server, sandbo
     counter.expect(4, 4)
 
 
+def test_create_does_without_a_pool_whose_vmms_have_died(fresh_server):
+    server = fresh_server(pool_size=1, pool_spares=2)
+
+    def vmms():
+        return [p.pid for p in server.processes() if "qemu" in p.arguments[0]]
+
+    wait_until(lambda: len(vmms()) == 3, "the pool to fill")
+    for pid in vmms():
+        os.kill(pid, signal.SIGKILL)
+    assert run(server.create(), "echo fine") == "fine\n"
+
+
 def test_the_deadline_kills_unless_it_is_moved_or_paused(server):
     with server.create(timeout=3600) as paused, server.create(timeout=3600) as extended:
         for spared in (paused, extended):

@@ -41,10 +41,11 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def rounds_within(seconds: float) -> Iterator[int]:
-    """Counts on while another round is likely to fit, and at least once."""
+    """Counts on while another round is likely to fit. A row with no share gets one round."""
     start = time.monotonic()
     done = 0
-    while done == 0 or (time.monotonic() - start) * (done + 1) / done <= seconds:
+    least = 3 if seconds else 1  # a first round is often slow, and must not move the median
+    while done < least or (time.monotonic() - start) * (done + 1) / done <= seconds:
         yield done
         done += 1
 

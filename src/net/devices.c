@@ -137,6 +137,13 @@ int devices_apply_in(int namespace, struct batch *batch, struct error *err)
     return home < 0 ? -1 : devices_apply(batch, err);
 }
 
+int devices_await_peer(int index, struct error *err)
+{
+    AUTO_BATCH struct batch batch = { 0 };
+    add_device_request(&batch, RTM_GETLINK, 0, (struct ifinfomsg){ .ifi_index = index });
+    return devices_apply(&batch, err);
+}
+
 struct listing {
     device_visitor *visit;
     void *context;

@@ -36,6 +36,12 @@ void devices_set_route(struct batch *batch, int index, uint32_t destination, uns
 int devices_apply(struct batch *batch, struct error *err);
 int devices_apply_in(int namespace, struct batch *batch, struct error *err);
 
+/*
+ * The end of a veth that came up first drops what it sends until a kernel worker has noticed its
+ * peer. Since Linux 6.8, asking about the device does that work at once.
+ */
+int devices_await_peer(int index, struct error *err);
+
 /* Calls visit, once or more, for each Ethernet device of the namespace that this thread is in. */
 typedef void device_visitor(void *context, const struct veth_end *device);
 int devices_list(device_visitor *visit, void *context, struct error *err);

@@ -155,6 +155,12 @@ static int configure_host(const struct uplink *uplink, const char *guard, unsign
     return devices_apply(&batch, err);
 }
 
+static int await_host(int hub, struct error *err)
+{
+    AUTO_RETURN int home = namespace_enter(hub, err);
+    return home < 0 ? -1 : devices_await_peer((int)if_nametoindex(HUB_UPLINK_NAME), err);
+}
+
 int hub_open(const struct hub_options *options, struct error *err)
 {
     AUTO_BUFFER struct buffer guard = { 0 };
@@ -171,7 +177,8 @@ int hub_open(const struct hub_options *options, struct error *err)
     if (hub >= 0 && find_uplink(hub, &uplink, err) == 0 &&
         (uplink.index || create_uplink(hub, &uplink, err) == 0) &&
         configure_hub(hub, &uplink, buffer_text(&guard), options, err) == 0 &&
-        configure_host(&uplink, buffer_text(&guard), options->mtu, err) == 0)
+        configure_host(&uplink, buffer_text(&guard), options->mtu, err) == 0 &&
+        await_host(hub, err) == 0)
         return take_fd(&hub);
 
     if (is_new)

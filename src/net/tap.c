@@ -68,9 +68,9 @@ int tap_create(int hub, unsigned link, unsigned mtu, struct tap *out, struct err
     if (home < 0 || namespace_make_router(err) < 0 || (out->fd = open_tap(err)) < 0 ||
         (out->netfilter = netlink_open(NETLINK_NETFILTER, err)) < 0 ||
         nftables_masquerade_all(out->netfilter, err) < 0 ||
-        configure_own_side(hub, link, mtu, err) < 0)
+        configure_own_side(hub, link, mtu, err) < 0 || configure_hub_side(hub, link, mtu, err) < 0)
         return -1;
-    return configure_hub_side(hub, link, mtu, err);
+    return devices_await_peer(VETH_INDEX, err);
 }
 
 void tap_close(struct tap *tap)

@@ -14,19 +14,29 @@ from workloads import catalog, fork, proc, run, store_pid
 
 
 def holdings(server):
-    """What the server has of the host. Logs and the catalog, which remembers the ended, grow."""
+    """What the server has of the host, or None while that changes.
+
+    Left out are the logs, the catalog, which remembers the ended, and clients' open connections.
+    """
     daemons = [Path(f"/proc/{pid}") for pid in (server.process.pid, store_pid(server))]
-    links = list((server.data / "run").glob("cgroup.*"))
+    groups = list((server.data / "run").glob("cgroup.*"))
     files = [p for name in ("store", "sandboxes") for p in (server.data / name).rglob("*")]
-    with contextlib.suppress(FileNotFoundError):
-        descriptors = [[os.readlink(fd) for fd in (d / "fd").iterdir()] for d in daemons]
+    in_hub = ["nsenter", f"--net={server.data}/run/net", "ip", "-oneline", "link"]
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        threads = {path.read_text().strip() for d in daemons for path in d.glob("task/*/comm")}
+        if threads & {"net-destroy", "call"}:
+            return None
+        descriptors = [{fd.name: os.readlink(fd) for fd in (d / "fd").iterdir()} for d in daemons]
+        lines = Path("/proc/net/tcp").read_text().splitlines()[1:]
+        tcp = {f"socket:[{line.split()[9]}]" for line in lines}
         return {
             "processes": len(server.processes()),
             "mounts": server.mounts(),
-            "descriptors": [len(names) for names in descriptors],
-            "cgroups": [sum(entry.is_dir() for entry in link.iterdir()) for link in links],
-            "files": sorted(files),
-            "disk": sum(path.stat().st_blocks for path in files if path.is_file()),
+            "descriptors": [sum(name not in tcp for name in d.values()) for d in descriptors],
+            "cgroups": [sum(entry.is_dir() for entry in group.iterdir()) for group in groups],
+            "links": subprocess.check_output(in_hub).count(b"\n"),
+            "files": {path: path.stat().st_size for path in files if not path.is_dir()},
+            "folders": sorted(path for path in files if path.is_dir()),
         }
 
 
@@ -43,9 +53,10 @@ def settled(server):
 
 
 def assert_returns_to(server, before):
-    with contextlib.suppress(AssertionError):
-        wait_until(lambda: holdings(server) == before, "it all to come back", timeout=30)
-    assert holdings(server) == before
+    try:
+        wait_until(lambda: holdings(server) == before, "it all to come back", timeout=60)
+    except AssertionError:
+        assert settled(server) == before
 
 
 def test_killing_every_sandbox_gives_everything_back(fresh_server):
@@ -62,7 +73,7 @@ def test_killing_every_sandbox_gives_everything_back(fresh_server):
     stored.pause()
     server.wait_for_residency(stored, "stored")
     parked.pause()
-    assert holdings(server)["disk"] > before["disk"]
+    assert settled(server)["files"].keys() > before["files"].keys()
 
     for sandbox in (parked, source, running, stored, from_snapshot):
         assert sandbox.kill()

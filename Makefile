@@ -18,7 +18,7 @@ define compile
 	@ln -sfn ../assets build/$1/assets
 endef
 
-.PHONY: all assets venv clients install demo test bench lint format clean
+.PHONY: all assets venv clients install demo test test-slow bench lint format clean
 .NOTPARALLEL:
 
 all:
@@ -46,6 +46,11 @@ demo: all assets venv
 test: assets clients
 	$(call compile,asan,all meson-test-prereq)
 	@scripts/isolated $(PYTHON) -m pytest $(T)
+
+# The release build, because these cases are about size and number.
+test-slow: all assets clients
+	@scripts/isolated env RAMET_TEST_BINARY=build/release/ramet \
+		$(PYTHON) -m pytest -m slow --timeout 3600 $(T)
 
 # It starts its server with the tests' harness.
 bench: assets venv

@@ -33,6 +33,11 @@ static const char *const migrations[] = {
     "CREATE TABLE templates ("
     " id TEXT, tag TEXT, name TEXT, snapshot TEXT, sandbox_id TEXT, recipe TEXT, env TEXT,"
     " created_at INTEGER, PRIMARY KEY (id, tag)) STRICT;",
+
+    "ALTER TABLE sandboxes ADD defaults TEXT;"
+    "ALTER TABLE templates ADD defaults TEXT;"
+    "CREATE TABLE products ("
+    " key TEXT PRIMARY KEY, used_at INTEGER, kind INTEGER, snapshot TEXT, facts TEXT) STRICT;",
 };
 
 enum field_type {
@@ -59,6 +64,7 @@ struct column {
     }
 #define SANDBOX(name, type, field) COLUMN(struct sandbox_record, name, type, field)
 #define TEMPLATE(name, type, field) COLUMN(struct template_record, name, type, field)
+#define PRODUCT(name, type, field) COLUMN(struct product_record, name, type, field)
 
 static const struct column sandbox_columns[] = {
     SANDBOX("id", CHARS, id),
@@ -72,6 +78,7 @@ static const struct column sandbox_columns[] = {
     SANDBOX("disk", INT64, shape.disk),
     SANDBOX("metadata", JSON, options.metadata),
     SANDBOX("env", JSON, options.env),
+    SANDBOX("defaults", JSON, options.defaults),
     SANDBOX("internet", BOOL, options.internet),
     SANDBOX("allow_out", JSON, options.allow_out),
     SANDBOX("deny_out", JSON, options.deny_out),
@@ -103,8 +110,15 @@ static const struct column template_columns[] = {
     TEMPLATE("sandbox_id", CHARS, sandbox_id),
     TEMPLATE("recipe", CHARS, recipe),
     TEMPLATE("env", JSON, env),
+    TEMPLATE("defaults", JSON, defaults),
     TEMPLATE("created_at", INT64, created_at),
     { NULL },
+};
+
+static const struct column product_columns[] = {
+    PRODUCT("key", CHARS, key),      PRODUCT("used_at", INT64, used_at),
+    PRODUCT("kind", UNSIGNED, kind), PRODUCT("snapshot", CHARS, snapshot),
+    PRODUCT("facts", JSON, facts),   { NULL },
 };
 
 enum query {
@@ -115,6 +129,10 @@ enum query {
     PUT_TEMPLATE,
     DELETE_TEMPLATE,
     ALL_TEMPLATES,
+    PUT_PRODUCT,
+    USE_PRODUCT,
+    DELETE_PRODUCT,
+    ALL_PRODUCTS,
     QUERY_COUNT,
 };
 
@@ -131,6 +149,10 @@ static const struct {
     [PUT_TEMPLATE] = { template_columns, "REPLACE INTO templates (*) VALUES (#)" },
     [DELETE_TEMPLATE] = { template_columns, "DELETE FROM templates WHERE id = ? AND tag = ?" },
     [ALL_TEMPLATES] = { template_columns, "SELECT * FROM templates" },
+    [PUT_PRODUCT] = { product_columns, "REPLACE INTO products (*) VALUES (#)" },
+    [USE_PRODUCT] = { product_columns, "UPDATE products SET used_at = ?2 WHERE key = ?1" },
+    [DELETE_PRODUCT] = { product_columns, "DELETE FROM products WHERE key = ?" },
+    [ALL_PRODUCTS] = { product_columns, "SELECT * FROM products" },
 };
 
 struct catalog {
@@ -316,6 +338,39 @@ int catalog_each_template(struct catalog *catalog, catalog_template_fn *visit, v
         if (found <= 0)
             return found;
         visit(context, &record);
+    }
+}
+
+int catalog_put_product(struct catalog *catalog, const struct product_record *record,
+                        struct error *err)
+{
+    return write_record(catalog, PUT_PRODUCT, record, err);
+}
+
+int catalog_use_product(struct catalog *catalog, const struct product_record *record,
+                        struct error *err)
+{
+    return write_record(catalog, USE_PRODUCT, record, err);
+}
+
+int catalog_delete_product(struct catalog *catalog, const char *key, struct error *err)
+{
+    LOCK(&catalog->lock);
+    bind_field(catalog->statements[DELETE_PRODUCT], 1, CHARS, key);
+    return step(catalog, DELETE_PRODUCT, NULL, err);
+}
+
+int catalog_each_product(struct catalog *catalog, catalog_product_fn *visit, void *context,
+                         struct error *err)
+{
+    LOCK(&catalog->lock);
+    for (;;) {
+        struct product_record record = { 0 };
+        int found = step(catalog, ALL_PRODUCTS, &record, err);
+        if (found <= 0)
+            return found;
+        visit(context, &record);
+        json_decref(record.facts);
     }
 }
 

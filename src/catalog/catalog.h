@@ -15,6 +15,7 @@ int catalog_sync(struct catalog *catalog, struct error *err);
 /* The record is valid only during the call, which must not use the catalog. */
 typedef void catalog_sandbox_fn(void *context, const struct sandbox_record *record);
 typedef void catalog_template_fn(void *context, const struct template_record *record);
+typedef void catalog_product_fn(void *context, const struct product_record *record);
 
 int catalog_put_sandbox(struct catalog *catalog, const struct sandbox_record *record,
                         struct error *err);
@@ -32,3 +33,12 @@ int catalog_delete_template(struct catalog *catalog, const struct template_recor
                             struct error *err);
 int catalog_each_template(struct catalog *catalog, catalog_template_fn *visit, void *context,
                           struct error *err);
+
+int catalog_put_product(struct catalog *catalog, const struct product_record *record,
+                        struct error *err);
+/* Writes its time of use alone, if it is there. */
+int catalog_use_product(struct catalog *catalog, const struct product_record *record,
+                        struct error *err);
+int catalog_delete_product(struct catalog *catalog, const char *key, struct error *err);
+int catalog_each_product(struct catalog *catalog, catalog_product_fn *visit, void *context,
+                         struct error *err);

@@ -41,6 +41,7 @@ void sandbox_options_copy(struct sandbox_options *to, const struct sandbox_optio
     *to = *from;
     json_incref(to->metadata);
     json_incref(to->env);
+    json_incref(to->defaults);
     json_incref(to->allow_out);
     json_incref(to->deny_out);
 }
@@ -49,6 +50,7 @@ void sandbox_options_free(struct sandbox_options *options)
 {
     json_decref(options->metadata);
     json_decref(options->env);
+    json_decref(options->defaults);
     json_decref(options->allow_out);
     json_decref(options->deny_out);
     *options = (struct sandbox_options){ 0 };
@@ -80,9 +82,11 @@ void template_record_copy(struct template_record *to, const struct template_reco
 {
     *to = *from;
     json_incref(to->env);
+    json_incref(to->defaults);
 }
 
 void template_record_free(struct template_record *record)
 {
     json_decref(take_pointer(&record->env));
+    json_decref(take_pointer(&record->defaults));
 }

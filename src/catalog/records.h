@@ -52,6 +52,7 @@ static inline bool shape_equal(const struct shape *a, const struct shape *b)
 struct sandbox_options {
     json_t *metadata; /* an object of strings, or NULL */
     json_t *env;      /* likewise */
+    json_t *defaults; /* likewise: the "user" and "workdir" of a request that names none */
     bool internet;
     json_t *allow_out; /* an array of strings, or NULL */
     json_t *deny_out;  /* likewise */
@@ -106,6 +107,7 @@ struct template_record {
     char sandbox_id[ID_SIZE]; /* whose snapshot it is; empty for a template built from an image */
     char recipe[65];          /* a digest of what it was built from, or empty */
     json_t *env;              /* the variables that its sandboxes start with, or NULL */
+    json_t *defaults;         /* those of its sandboxes' options, or NULL */
     int64_t created_at;
 };
 
@@ -113,3 +115,18 @@ void template_record_copy(struct template_record *to, const struct template_reco
 void template_record_free(struct template_record *record);
 
 #define AUTO_TEMPLATE __attribute__((cleanup(template_record_free)))
+
+/* The numbers are stored. */
+enum product_kind {
+    PRODUCT_IMAGE = 1,
+    PRODUCT_BUILD = 2,
+};
+
+/* See template/products.h. */
+struct product_record {
+    char key[65];
+    int64_t used_at;
+    enum product_kind kind;
+    char snapshot[ID_SIZE]; /* or empty */
+    json_t *facts;
+};

@@ -131,7 +131,8 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         .pool_spares = config->pool.spares,
     };
     if (!(node->fleet = fleet_open(&fleet, err)) ||
-        !(node->templates = templates_open(node->catalog, node->snapshots, node->fleet, err)))
+        !(node->templates = templates_open(node->catalog, node->snapshots, node->fleet, err)) ||
+        !(node->products = products_open(node->catalog, node->snapshots, node->fleet, err)))
         return -1;
     snapshots_sweep(node->snapshots);
     return 0;
@@ -141,6 +142,7 @@ static void close_parts(struct node *node)
 {
     fleet_close(take_pointer(&node->fleet));
     network_close(take_pointer(&node->network));
+    products_close(take_pointer(&node->products));
     templates_close(take_pointer(&node->templates));
     snapshots_close(take_pointer(&node->snapshots));
     if (node->store)

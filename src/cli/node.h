@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/config.h"
+#include "template/products.h"
 #include "template/templates.h"
 
 struct node {
@@ -22,6 +23,7 @@ struct node {
     struct snapshots *snapshots;
     struct fleet *fleet;
     struct templates *templates;
+    struct products *products;
 };
 
 enum node_purpose {

@@ -58,6 +58,8 @@ struct output_reader *commands_start(const struct visit *visit, const struct com
     AUTO_BUFFER struct buffer spawn = { 0 };
     struct message_writer writer = message_begin(&spawn, REQUEST_SPAWN);
     message_add_text(writer, FIELD_USER, visit->user);
+    if (visit->workdir)
+        message_add_text(writer, FIELD_WORKDIR, visit->workdir);
     add_launch(writer, launch);
     struct output_request request = {
         .spawn = &spawn,

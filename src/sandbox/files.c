@@ -7,6 +7,8 @@ static struct message_writer begin_at(struct errand *errand, const struct visit 
 {
     struct message_writer request = errand_begin(errand, visit->guest, visit->client_fd, type);
     message_add_text(request, FIELD_USER, visit->user);
+    if (visit->workdir)
+        message_add_text(request, FIELD_WORKDIR, visit->workdir);
     message_add_text(request, FIELD_PATH, path);
     return request;
 }

@@ -251,12 +251,14 @@ static json_t *environment(const struct sandbox *sandbox)
 /* Needs the lock. */
 static void enter(struct sandbox *sandbox, struct visit *out)
 {
+    const json_t *defaults = sandbox->record.options.defaults; /* set before anyone can visit */
     sandbox->visits++;
     *out = (struct visit){
         .sandbox = sandbox_hold(sandbox),
         .guest = guest_hold(sandbox->guest),
         .env = environment(sandbox),
-        .user = DEFAULT_USER,
+        .user = json_get_text(defaults, "user", DEFAULT_USER),
+        .workdir = json_get_text(defaults, "workdir", NULL),
         .client_fd = -1,
     };
 }

@@ -40,6 +40,11 @@ struct snapshot *snapshot_import(struct snapshots *all, const char *disk_image,
                                  const char *tools_image, const struct shape *shape,
                                  struct error *err);
 
+/* Makes one of this shape from one snapshot's disk and another's tools; see store_derive(). */
+struct snapshot *snapshot_derive(struct snapshots *all, const struct snapshot *disk_of,
+                                 const struct snapshot *tools_of, const struct shape *shape,
+                                 struct error *err);
+
 /* Both take NULL. */
 struct snapshot *snapshot_hold(struct snapshot *snapshot);
 void snapshot_release(struct snapshot *snapshot);

@@ -26,6 +26,7 @@ int service_create(struct service *service, const struct caller *caller, const c
     json_object_update(env, options->env);
     struct sandbox_options merged = *options;
     merged.env = json_object_size(env) ? env : NULL;
+    merged.defaults = from.defaults;
 
     struct sandbox_origin origin = { from.id, from.name, "", &merged, timeout };
     AUTO_SANDBOX struct sandbox *sandbox = sandbox_create(service->fleet, snapshot, &origin, err);
@@ -139,6 +140,7 @@ int service_snapshot(struct service *service, const struct caller *caller, const
         sandbox, CAPTURE_LASTING | (disk_only ? CAPTURE_DISK_ONLY : 0), &source, err);
     TEXT_COPY(record.sandbox_id, source.id);
     record.env = source.options.env;
+    record.defaults = source.options.defaults;
     if (!snapshot || templates_put(service->templates, &record, snapshot, err) < 0)
         return -1;
     template_record_copy(out, &record);

@@ -48,6 +48,38 @@ static int import(struct call *call, struct error *err)
     return root_create(call->state->snapshots, call->request.snapshot, chains, &parts, err);
 }
 
+/* With an empty name it leaves the chain empty. */
+static int copy_chain(struct call *call, const char *name, enum role role, struct chain *out,
+                      struct error *err)
+{
+    if (!*name)
+        return 0;
+    AUTO_ROOT struct root *snapshot = root_get(call->state->snapshots, name, err);
+    if (!snapshot)
+        return -1;
+    *out = chain_copy(root_chain(snapshot, role));
+    return 0;
+}
+
+static int derive(struct call *call, struct error *err)
+{
+    const struct request *request = &call->request;
+    AUTO_PARTS struct snapshot_parts parts = { 0 };
+    if (request->disk_of[STORE_NAME_SIZE - 1] || request->tools_of[STORE_NAME_SIZE - 1] ||
+        !parts_decode(call->body.data, call->body.len, &parts))
+        return malformed(err);
+    AUTO_CHAIN struct chain disk = { 0 };
+    AUTO_CHAIN struct chain tools = { 0 };
+    if (protocol_check_size("disk", request->size, err) < 0 ||
+        copy_chain(call, request->disk_of, ROLE_DISK, &disk, err) < 0 ||
+        copy_chain(call, request->tools_of, ROLE_TOOLS, &tools, err) < 0)
+        return -1;
+    disk.size = request->size;
+    tools.size = STORE_TOOLS_SIZE;
+    struct chain chains[ROLE_COUNT] = { [ROLE_DISK] = disk, [ROLE_TOOLS] = tools };
+    return root_create(call->state->snapshots, request->snapshot, chains, &parts, err);
+}
+
 static int read_parts(struct call *call, struct error *err)
 {
     AUTO_ROOT struct root *snapshot = root_get(call->state->snapshots, call->request.snapshot, err);
@@ -136,6 +168,7 @@ static const struct handler {
     [OPERATION_SLOT_CAPTURE] = { capture_slot, .names_slot = true, .names_snapshot = true },
     [OPERATION_SLOT_CLOSE] = { close_slot, .names_slot = true },
     [OPERATION_LIST_SLOTS] = { list },
+    [OPERATION_DERIVE] = { derive, .names_snapshot = true },
 };
 
 static int dispatch(struct call *call, struct error *err)

@@ -140,6 +140,16 @@ int store_import(struct store *store, const char *snapshot, const char *disk_ima
     return commit(connection, &request, parts, err);
 }
 
+int store_derive(struct store *store, const char *snapshot, const char *disk_of, uint64_t disk_size,
+                 const char *tools_of, const struct snapshot_parts *parts, struct error *err)
+{
+    struct request request = { .operation = OPERATION_DERIVE, .size = disk_size };
+    TEXT_COPY(request.disk_of, disk_of ?: "");
+    TEXT_COPY(request.tools_of, tools_of ?: "");
+    AUTO_CLOSE int connection = begin(store, &request, NULL, snapshot, err);
+    return connection < 0 ? -1 : commit(connection, &request, parts, err);
+}
+
 int store_read_parts(struct store *store, const char *snapshot, struct snapshot_parts *out,
                      struct error *err)
 {

@@ -72,6 +72,13 @@ int store_import(struct store *store, const char *snapshot, const char *disk_ima
                  uint64_t disk_size, const char *tools_image, const struct snapshot_parts *parts,
                  struct error *err);
 
+/*
+ * Makes a snapshot with no memory from the disk of one snapshot and the tools of another; either
+ * may be NULL, for zeros. No data moves. The disk may shrink only by what was never written.
+ */
+int store_derive(struct store *store, const char *snapshot, const char *disk_of, uint64_t disk_size,
+                 const char *tools_of, const struct snapshot_parts *parts, struct error *err);
+
 /* ERROR_NOT_FOUND if it is absent. A damaged manifest is an error that says so. */
 int store_read_parts(struct store *store, const char *snapshot, struct snapshot_parts *out,
                      struct error *err);

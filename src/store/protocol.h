@@ -29,6 +29,7 @@ enum operation {
     OPERATION_SLOT_CAPTURE, /* slot, snapshot, with_memory, since_bind, size; body: the parts */
     OPERATION_SLOT_CLOSE,   /* slot */
     OPERATION_LIST_SLOTS,
+    OPERATION_DERIVE, /* snapshot, disk_of, size, tools_of; the body is the parts */
     OPERATION_COUNT,
 };
 
@@ -39,6 +40,8 @@ struct request {
     uint64_t size;
     char slot[STORE_NAME_SIZE];
     char snapshot[STORE_NAME_SIZE];
+    char disk_of[STORE_NAME_SIZE];
+    char tools_of[STORE_NAME_SIZE];
 };
 
 /* The body of a failure is its message. That of a list is names, each ended by a NUL. */

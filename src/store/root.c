@@ -201,6 +201,11 @@ int root_flush(struct root *snapshot, struct error *err)
     return 0;
 }
 
+const struct chain *root_chain(const struct root *snapshot, enum role role)
+{
+    return &snapshot->chains[role];
+}
+
 struct stack *root_open_stack(struct root *snapshot, enum role role, struct error *err)
 {
     LOCK(&snapshot->stack_lock);

@@ -36,6 +36,7 @@ void root_release(struct root **held);
 
 #define AUTO_ROOT __attribute__((cleanup(root_release)))
 
+const struct chain *root_chain(const struct root *snapshot, enum role role);
 int root_read_parts(struct root *snapshot, struct snapshot_parts *out, struct error *err);
 int root_flush(struct root *snapshot, struct error *err);
 

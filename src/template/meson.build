@@ -1,2 +1,2 @@
-sources += files('base.c', 'templates.c')
+sources += files('base.c', 'products.c', 'templates.c')
 libraries += dependency('libcrypto')

@@ -1,0 +1,209 @@
+#include "http/fetch.h"
+
+#include <strings.h>
+
+#include <curl/curl.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/thread.h"
+
+#define CONNECT_SECONDS 10L
+#define STALL_SECONDS 30L
+#define HEADER_COUNT_LIMIT 200
+#define COMPLAINT_LIMIT (16 * KiB)
+#define IDLE_LIMIT 32
+#define ATTEMPT_LIMIT 6
+#define FIRST_PAUSE (100 * MILLISECOND)
+
+/* A handle owns its connections, so keeping handles is what keeps them. */
+static struct {
+    pthread_mutex_t lock;
+    CURL *handles[IDLE_LIMIT];
+    size_t count;
+} idle;
+
+struct transfer {
+    CURL *curl;
+    const struct fetch_request *request;
+    struct fetch_reply *reply;
+    struct error *err;
+    bool refused; /* by a callback, which has filled in err */
+};
+
+static CURL *take_handle(void)
+{
+    LOCK(&idle.lock); /* also for libcurl's set-up, which the first handle does */
+    return idle.count > 0 ? idle.handles[--idle.count] : curl_easy_init();
+}
+
+static bool keep_handle(CURL *curl)
+{
+    curl_easy_reset(curl);
+    LOCK(&idle.lock);
+    if (idle.count == IDLE_LIMIT)
+        return false;
+    idle.handles[idle.count++] = curl;
+    return true;
+}
+
+static size_t on_header(char *line, size_t one, size_t len, void *pointer)
+{
+    struct transfer *transfer = pointer;
+    struct fetch_reply *reply = transfer->reply;
+    AUTO_FREE char *text = xstrndup(line, len);
+    text[strcspn(text, "\r\n")] = '\0';
+    if (text_after(text, "HTTP/")) /* after a 100, or a proxy's answer, the head starts anew */
+        strings_free(&reply->headers);
+    else if (*text && reply->headers.count < HEADER_COUNT_LIMIT)
+        strings_add(&reply->headers, text);
+    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &reply->status);
+    return len;
+}
+
+static int take_body(struct transfer *transfer, const char *data, size_t len)
+{
+    const struct fetch_request *request = transfer->request;
+    struct fetch_reply *reply = transfer->reply;
+    if (reply->status / 100 != 2)
+        len = MIN(len, COMPLAINT_LIMIT - reply->body.len);
+    else if (request->sink)
+        return request->sink(request->context, reply, data, len, transfer->err);
+    else if (len > request->body_limit - reply->body.len)
+        return error_set(transfer->err, ERROR_TOO_LARGE, "the reply is longer than %zu bytes",
+                         request->body_limit);
+    buffer_append(&reply->body, data, len);
+    return 0;
+}
+
+static size_t on_body(char *data, size_t one, size_t len, void *pointer)
+{
+    struct transfer *transfer = pointer;
+    transfer->refused = take_body(transfer, data, len) < 0;
+    return transfer->refused ? 0 : len;
+}
+
+static void configure(struct transfer *transfer, struct curl_slist *headers, char *complaint)
+{
+    const struct fetch_request *request = transfer->request;
+    CURL *curl = transfer->curl;
+    curl_easy_setopt(curl, CURLOPT_URL, request->url);
+    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "ramet/" RAMET_VERSION);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, complaint);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)(256 * KiB));
+    if (getenv("SSL_CERT_FILE"))
+        curl_easy_setopt(curl, CURLOPT_CAINFO, getenv("SSL_CERT_FILE"));
+
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, STALL_SECONDS);
+    if (request->deadline != NEVER)
+        curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS,
+                         (long)MAX(deadline_poll_timeout(request->deadline), 1));
+
+    if (request->body) {
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body);
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body_len);
+    }
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+    if (request->method && text_equal(request->method, "HEAD"))
+        curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
+}
+
+static int failed(const char *url, CURLcode code, const char *complaint, struct error *err)
+{
+    CURLU *parts = curl_url();
+    char *host = NULL;
+    curl_url_set(parts, CURLUPART_URL, url, 0);
+    curl_url_get(parts, CURLUPART_HOST, &host, 0);
+
+    enum error_kind kind = ERROR_DISCONNECTED;
+    if (code == CURLE_OPERATION_TIMEDOUT)
+        kind = ERROR_TIMEOUT;
+    else if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CONNECT_ERROR ||
+             code == CURLE_URL_MALFORMAT || code == CURLE_UNSUPPORTED_PROTOCOL)
+        kind = ERROR_INVALID; /* another try would end the same way */
+    error_set(err, kind, "%s: %s", host ?: "the URL",
+              *complaint ? complaint : curl_easy_strerror(code));
+    curl_free(host);
+    curl_url_cleanup(parts);
+    return -1;
+}
+
+int fetch(const struct fetch_request *request, struct fetch_reply *reply, struct error *err)
+{
+    fetch_reply_free(reply);
+    size_t header_count = request->headers ? request->headers->count : 0;
+    for (size_t i = 0; i < header_count; i++) {
+        if (strpbrk(request->headers->items[i], "\r\n"))
+            return error_set(err, ERROR_INVALID, "a header's value holds a line break");
+    }
+    struct transfer transfer = { take_handle(), request, reply, err };
+    if (!transfer.curl)
+        return error_set(err, ERROR_INTERNAL, "libcurl could not start");
+
+    struct curl_slist *headers = curl_slist_append(NULL, "Expect:");
+    for (size_t i = 0; i < header_count; i++)
+        headers = curl_slist_append(headers, request->headers->items[i]);
+    char complaint[CURL_ERROR_SIZE] = "";
+    configure(&transfer, headers, complaint);
+    CURLcode code = curl_easy_perform(transfer.curl);
+    if (!keep_handle(transfer.curl))
+        curl_easy_cleanup(transfer.curl);
+    curl_slist_free_all(headers);
+
+    if (transfer.refused)
+        return -1;
+    return code == CURLE_OK ? 0 : failed(request->url, code, complaint, err);
+}
+
+const char *fetch_header(const struct fetch_reply *reply, const char *name)
+{
+    size_t len = strlen(name);
+    for (size_t i = 0; i < reply->headers.count; i++) {
+        const char *line = reply->headers.items[i];
+        if (strncasecmp(line, name, len) == 0 && line[len] == ':')
+            return line + len + 1 + strspn(line + len + 1, " \t");
+    }
+    return NULL;
+}
+
+void fetch_reply_free(struct fetch_reply *reply)
+{
+    strings_free(&reply->headers);
+    buffer_free(&reply->body);
+    reply->status = 0;
+}
+
+static int64_t pause_asked(const struct fetch_reply *reply)
+{
+    const char *value = fetch_header(reply, "Retry-After") ?: "";
+    uint64_t seconds;
+    if (!text_to_u64(value, INT32_MAX, &seconds))
+        seconds = MIN(MAX(curl_getdate(value, NULL) - time(NULL), 0), INT32_MAX);
+    return (int64_t)seconds * SECOND;
+}
+
+bool fetch_should_retry(int result, const struct fetch_reply *reply, const struct error *err,
+                        unsigned attempt, int64_t deadline)
+{
+    bool passing = result < 0
+                       ? err->kind == ERROR_DISCONNECTED || err->kind == ERROR_TIMEOUT
+                       : reply->status == 408 || reply->status == 429 || reply->status / 100 == 5;
+    if (!passing || attempt + 1 >= ATTEMPT_LIMIT)
+        return false;
+    int64_t pause = MAX(pause_asked(reply), FIRST_PAUSE << attempt);
+    if (deadline_in(pause) >= deadline)
+        return false;
+    clock_sleep(pause);
+    return true;
+}

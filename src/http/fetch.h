@@ -1,0 +1,51 @@
+/*
+ * Requests to other people's servers, such as registries and S3, through libcurl. Connections are
+ * kept between requests, and the usual proxy and CA variables apply. Safe from any thread.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/text.h"
+
+struct fetch_reply {
+    long status;
+    struct strings headers; /* each "Name: value" */
+    struct buffer body;     /* unless the sink took it */
+};
+
+struct fetch_request {
+    const char *method; /* NULL for GET */
+    const char *url;    /* http or https. A redirect is a reply like any other */
+    const struct strings *headers;
+    const void *body;
+    size_t body_len;
+
+    /* Takes the body of a 2xx reply as it comes, in place of reply->body. */
+    int (*sink)(void *context, const struct fetch_reply *reply, const void *data, size_t len,
+                struct error *err);
+    void *context;
+    size_t body_limit; /* of a 2xx reply->body; past it is ERROR_TOO_LARGE. Others are cut short */
+    int64_t deadline;  /* a transfer that stalls for half a minute fails sooner */
+};
+
+/*
+ * One attempt. Any status is a success; no whole reply is ERROR_DISCONNECTED or ERROR_TIMEOUT,
+ * with a message that names the host and not the URL, which may hold a signature.
+ */
+int fetch(const struct fetch_request *request, struct fetch_reply *reply, struct error *err);
+
+/* The first value of a header, or NULL. */
+const char *fetch_header(const struct fetch_reply *reply, const char *name);
+
+/* Leaves it empty. */
+void fetch_reply_free(struct fetch_reply *reply);
+
+#define AUTO_FETCHED __attribute__((cleanup(fetch_reply_free)))
+
+/*
+ * Whether to try again after an attempt, counted from 0, that gave this result and reply: after a
+ * broken connection, 408, 429 or 5xx, while attempts and time remain. If so, it has already waited,
+ * for as long as Retry-After asks or else twice as long as the last time.
+ */
+bool fetch_should_retry(int result, const struct fetch_reply *reply, const struct error *err,
+                        unsigned attempt, int64_t deadline);

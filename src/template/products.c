@@ -1,0 +1,219 @@
+#include "template/products.h"
+
+#include <openssl/sha.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/map.h"
+#include "base/memory.h"
+#include "base/thread.h"
+
+/* A use is written down only this often, so that starting an image costs no write. */
+#define USE_RESOLUTION (60 * SECOND)
+
+struct entry {
+    struct product_record record;
+    struct snapshot *snapshot;
+};
+
+struct products {
+    struct catalog *catalog;
+    struct snapshots *snapshots;
+    struct fleet *fleet;
+
+    pthread_mutex_t lock; /* all below, and each entry's time of use */
+    pthread_cond_t released;
+    struct map entries;
+    struct map claims; /* the keys that a thread is making or forgetting */
+};
+
+void product_free(struct product *product)
+{
+    snapshot_release(take_pointer(&product->snapshot));
+    json_decref(take_pointer(&product->facts));
+}
+
+static void entry_free(struct entry *entry)
+{
+    if (!entry)
+        return;
+    snapshot_release(entry->snapshot);
+    json_decref(entry->record.facts);
+    free(entry);
+}
+
+static struct entry *withdraw(struct products *products, const char *key)
+{
+    LOCK(&products->lock);
+    return map_remove(&products->entries, key);
+}
+
+static void insert(struct products *products, const struct product_record *record,
+                   struct snapshot *snapshot)
+{
+    struct entry *entry = xmalloc(sizeof(*entry)), *old;
+    *entry = (struct entry){ *record, snapshot_hold(snapshot) };
+    json_incref(record->facts);
+    {
+        LOCK(&products->lock);
+        old = map_remove(&products->entries, record->key);
+        map_put(&products->entries, entry->record.key, entry);
+    }
+    entry_free(old);
+}
+
+/* One whose snapshot was torn by a power loss is left out, and so made again. */
+static void load(void *context, const struct product_record *record)
+{
+    struct products *products = context;
+    AUTO_SNAPSHOT struct snapshot *snapshot = snapshot_find(products->snapshots, record->snapshot);
+    if (snapshot || !*record->snapshot)
+        insert(products, record, snapshot);
+}
+
+struct products *products_open(struct catalog *catalog, struct snapshots *snapshots,
+                               struct fleet *fleet, struct error *err)
+{
+    struct products *products = xmalloc(sizeof(*products));
+    *products = (struct products){ catalog, snapshots, fleet };
+    if (catalog_each_product(catalog, load, products, err) < 0)
+        products_close(take_pointer(&products));
+    return products;
+}
+
+void products_close(struct products *products)
+{
+    if (!products)
+        return;
+    AUTO_FREE void **entries = map_values(&products->entries);
+    size_t count = products->entries.count;
+    map_free(&products->entries);
+    for (size_t i = 0; i < count; i++)
+        entry_free(entries[i]);
+    free(products);
+}
+
+static struct product_record record_for(enum product_kind kind, const char *recipe)
+{
+    struct product_record record = { .kind = kind };
+    AUTO_FREE char *text = xasprintf("%d %s", kind, recipe);
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    SHA256((uint8_t *)text, strlen(text), digest);
+    text_hex(record.key, digest, sizeof(digest));
+    return record;
+}
+
+static bool use(struct products *products, struct product_record *record, struct product *out)
+{
+    record->used_at = clock_wall();
+    {
+        LOCK(&products->lock);
+        struct entry *entry = map_get(&products->entries, record->key);
+        if (!entry)
+            return false;
+        *out = (struct product){ snapshot_hold(entry->snapshot), json_incref(entry->record.facts) };
+        if (record->used_at - entry->record.used_at < USE_RESOLUTION)
+            return true;
+        entry->record.used_at = record->used_at;
+    }
+    struct error err;
+    if (catalog_use_product(products->catalog, record, &err) < 0)
+        log_warn("%s", err.message);
+    return true;
+}
+
+bool products_find(struct products *products, enum product_kind kind, const char *recipe,
+                   struct product *out)
+{
+    struct product_record record = record_for(kind, recipe);
+    return use(products, &record, out);
+}
+
+/* The key is borrowed until it is released. */
+static void claim(struct products *products, char *key)
+{
+    LOCK(&products->lock);
+    while (map_get(&products->claims, key))
+        condition_wait(&products->released, &products->lock, NEVER);
+    map_put(&products->claims, key, key);
+}
+
+static void release(struct products *products, const char *key)
+{
+    LOCK(&products->lock);
+    map_remove(&products->claims, key);
+    pthread_cond_broadcast(&products->released);
+}
+
+static int make(struct products *products, const struct product_order *order,
+                struct product_record *record, struct product *out, struct error *err)
+{
+    if (order->make(order->context, out, err) < 0)
+        return -1;
+    TEXT_COPY(record->snapshot, out->snapshot ? out->snapshot->id : "");
+    record->facts = out->facts;
+    record->used_at = clock_wall();
+    if (catalog_put_product(products->catalog, record, err) < 0)
+        return -1;
+    insert(products, record, out->snapshot);
+    fleet_catalog_changed(products->fleet);
+    if (out->snapshot && fleet_flush(products->fleet, out->snapshot, false, err) < 0)
+        return -1;
+    return 1;
+}
+
+int products_obtain(struct products *products, const struct product_order *order,
+                    struct product *out, struct error *err)
+{
+    struct product_record record = record_for(order->kind, order->recipe);
+    if (!order->afresh && use(products, &record, out))
+        return 0;
+
+    claim(products, record.key);
+    int result = 0;
+    if (order->afresh || !use(products, &record, out))
+        result = make(products, order, &record, out, err);
+    release(products, record.key);
+    if (result < 0)
+        product_free(out);
+    return result;
+}
+
+/* With the lock held. */
+static bool is_stale(const struct entry *entry, enum product_kind kind, int64_t before)
+{
+    return entry && entry->record.kind == kind && entry->record.used_at < before;
+}
+
+static void forget_if_stale(struct products *products, char *key, enum product_kind kind,
+                            int64_t before)
+{
+    claim(products, key);
+    bool stale;
+    {
+        LOCK(&products->lock);
+        stale = is_stale(map_get(&products->entries, key), kind, before);
+    }
+    struct error err;
+    if (stale && catalog_delete_product(products->catalog, key, &err) < 0)
+        log_warn("%s", err.message);
+    else if (stale)
+        entry_free(withdraw(products, key));
+    release(products, key);
+}
+
+void products_prune(struct products *products, enum product_kind kind, int64_t before)
+{
+    AUTO_STRINGS struct strings keys = { 0 };
+    {
+        LOCK(&products->lock);
+        AUTO_FREE void **entries = map_values(&products->entries);
+        for (size_t i = 0; i < products->entries.count; i++) {
+            const struct entry *entry = entries[i];
+            if (is_stale(entry, kind, before) && !map_get(&products->claims, entry->record.key))
+                strings_add(&keys, entry->record.key);
+        }
+    }
+    for (size_t i = 0; i < keys.count; i++)
+        forget_if_stale(products, keys.items[i], kind, before);
+}

@@ -18,7 +18,7 @@ define compile
 	@ln -sfn ../assets build/$1/assets
 endef
 
-.PHONY: all assets venv clients install demo test test-slow bench lint format clean
+.PHONY: all assets venv clients install demo test lab test-lab test-slow bench lint format clean
 .NOTPARALLEL:
 
 all:
@@ -51,6 +51,13 @@ test: assets clients
 test-slow: all assets clients
 	@scripts/isolated env RAMET_TEST_BINARY=build/release/ramet \
 		$(PYTHON) -m pytest -m slow --timeout 3600 $(T)
+
+lab: assets venv
+	$(call compile,release,ramet agent/ramet-agent)
+	@scripts/assets/build.sh build/lab/parts lab
+
+test-lab: lab
+	@scripts/lab run $(PYTHON) -m pytest --verbose $(or $(T),@tests/lab/cases.txt)
 
 # It starts its server with the tests' harness.
 bench: assets venv

@@ -34,6 +34,7 @@ venv:
 	@scripts/venv build/venv scripts/requirements.txt
 
 clients: venv
+	@scripts/setup images
 	@scripts/venv build/venv-old-sdk tests/clients/requirements.txt
 	@scripts/node build/node
 

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+import oci
 from harness import Server, sdk_environment
 
 # The servers that a test uses, each with the size of its log when the test began.
@@ -97,3 +98,22 @@ def box(server):
     """A sandbox that a module's tests share, as its first command is the slow one."""
     with server.create(envs={"FROM_SANDBOX": "outer"}) as created:
         yield created
+
+
+@pytest.fixture(scope="session")
+def registry():
+    """A real registry that asks for no credentials. See `oci.Registry`."""
+    with contextlib.closing(oci.Registry()) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def basic_registry():
+    with contextlib.closing(oci.Registry("basic")) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def token_registry():
+    with contextlib.closing(oci.Registry("token")) as started:
+        yield started

@@ -2,3 +2,4 @@ sources += files('calls.c', 'client.c', 'daemon.c', 'disk.c', 'files.c', 'layer.
   'manifest.c', 'mount.c', 'pack.c', 'parts.c', 'prefetch.c', 'process.c', 'protocol.c', 'slot.c', 'root.c',
   'stack.c', 'top.c')
 libraries += [dependency('fuse3'), dependency('libxxhash')]
+sources += files('remote/registry.c', 'remote/registry_login.c')

@@ -1,0 +1,15 @@
+/* The half of the registry client that answers a 401. */
+#pragma once
+
+#include "base/json.h"
+#include "http/fetch.h"
+
+/* Gives a new Authorization header that answers a WWW-Authenticate header, which may be NULL. */
+char *registry_login(const json_t *description, const char *challenge, int64_t deadline,
+                     struct error *err);
+
+/* Turns a reply that is not a success into an error, with the registry's own words. */
+int registry_refusal(const json_t *description, const struct fetch_reply *reply, struct error *err);
+
+/* Whether a registry may send its client to a URL: never from TLS to plain HTTP. */
+bool registry_may_lead_to(const json_t *description, const char *url);

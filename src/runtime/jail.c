@@ -39,6 +39,7 @@ struct jails {
 struct entry {
     const struct jail_spec *spec;
     const char *stage;
+    dev_t disk; /* 0 unless the disk is a block device */
     int doors[CGROUP_HIERARCHY_LIMIT];
     pid_t pid; /* written by the kernel before the child runs */
     const char *failed_step;
@@ -88,6 +89,12 @@ IN_CHILD static void build_root(struct entry *entry)
     STEP("make /dev/urandom", SYS_mknodat, AT_FDCWD, "dev/urandom", S_IFCHR | 0444, DEVICE(1, 9));
     if (spec->kvm)
         STEP("make /dev/kvm", SYS_mknodat, AT_FDCWD, "dev/kvm", S_IFCHR | 0666, DEVICE(10, 232));
+    /* A node of the jail's own, so that the host's keeps its owner and mode. */
+    if (entry->disk)
+        STEP("make the disk's node", SYS_mknodat, AT_FDCWD, "." JAIL_DISK, S_IFBLK | 0666,
+             entry->disk);
+    else
+        admit(entry, spec->disk, "." JAIL_DISK, S_IFREG, MS_NOEXEC);
 
     STEP("change the root", SYS_pivot_root, ".", ".");
     STEP("drop the host's mounts", SYS_umount2, ".", MNT_DETACH);
@@ -161,13 +168,21 @@ static int launch(struct entry *entry, struct jail *jail, struct error *err)
     return 0;
 }
 
+dev_t block_device_at(const char *path)
+{
+    struct stat status;
+    return path && stat(path, &status) == 0 && S_ISBLK(status.st_mode) ? status.st_rdev : 0;
+}
+
 int jail_start(struct jails *jails, const struct jail_spec *spec, struct jail *out,
                struct error *err)
 {
     *out = (struct jail){ .jails = jails, .pidfd = -1 };
     TEXT_COPY(out->name, spec->name);
 
-    struct entry entry = { .spec = spec, .stage = jails->stage };
+    struct entry entry = { .spec = spec,
+                           .stage = jails->stage,
+                           .disk = block_device_at(spec->disk) };
     int result = cgroup_create(jails->cgroups, spec->name, &spec->limits, entry.doors, err);
     if (result == 0)
         result = launch(&entry, out, err);

@@ -1,7 +1,7 @@
 /*
  * Runs a VMM as an unprivileged uid of its own, in new mount, pid, net, ipc and uts namespaces and
- * in its own cgroup. Its root holds a read-only /usr, a few devices and its folder at /vm; there is
- * no /proc. It outlives the server. The system-call filter is the VMM's own.
+ * in its own cgroup. Its root holds a read-only /usr, a few devices, its disk and its folder at
+ * /vm; there is no /proc. It outlives the server. The system-call filter is the VMM's own.
  */
 #pragma once
 
@@ -11,13 +11,15 @@
 #include "runtime/cgroup.h"
 
 #define JAIL_FD_LIMIT 16
+#define JAIL_DISK "/disk"
 
 struct jails;
 
 struct jail_spec {
     const char *name;
     const char *usr;
-    const char *folder;    /* this and the next two may be NULL */
+    const char *folder;    /* this and the next three may be NULL */
+    const char *disk;      /* a file or a block device; appears as JAIL_DISK */
     const char *kernel;    /* appears as /kernel */
     const char *initramfs; /* appears as /initramfs */
     bool kvm;
@@ -34,6 +36,9 @@ struct jail {
     pid_t pid;
     int pidfd;
 };
+
+/* The number of the block device at a path, or 0 if something else is there. */
+dev_t block_device_at(const char *path);
 
 struct jails *jails_open(const char *run_dir, struct error *err);
 void jails_close(struct jails *jails);

@@ -1,6 +1,7 @@
 #include "runtime/qemu_command.h"
 
 #include "base/memory.h"
+#include "runtime/jail.h"
 
 #define OPTION(argv, name, ...) (strings_add(argv, name), strings_addf(argv, __VA_ARGS__))
 
@@ -35,15 +36,17 @@ static void add_machine(struct strings *argv, const struct host_cpu *cpu, const 
     strings_add(argv, "-no-reboot");
 }
 
-static void add_devices(struct strings *argv)
+static void add_devices(struct strings *argv, const char *disk)
 {
     OPTION(argv, "-global", "virtio-mmio.force-legacy=false");
 
-    /* A running disk is never durable, only its captures are, so flushes need not reach the store.
+    /*
+     * A running disk is never durable, only its captures are, so flushes need not reach the store.
+     * Writes must: a slot's file has no page cache, and a block device's is bypassed.
      */
     OPTION(argv, "-blockdev",
-           "driver=file,node-name=disk,filename=/vm/disk,locking=off,cache.no-flush=on,"
-           "discard=unmap");
+           "%s,node-name=disk,filename=" JAIL_DISK ",locking=off,cache.no-flush=on,discard=unmap",
+           block_device_at(disk) ? "driver=host_device,cache.direct=on" : "driver=file");
     OPTION(argv, "-device", "virtio-blk-device,drive=disk,serial=root,werror=report");
     OPTION(argv, "-blockdev",
            "driver=file,node-name=tools,filename=/vm/tools,locking=off,read-only=on");
@@ -83,7 +86,7 @@ void qemu_command_build(struct strings *argv, const char *program, const struct 
 {
     strings_add(argv, program);
     add_machine(argv, cpu, &spec->shape);
-    add_devices(argv);
+    add_devices(argv, spec->disk);
     if (spec->boot) {
         add_boot(argv, cpu);
     } else {

@@ -19,7 +19,8 @@ struct runtime_config {
 struct machine_spec {
     const char *name;
     struct shape shape;
-    const char *folder; /* a slot of the store: all that the VMM can open */
+    const char *folder; /* a slot of the store: with the disk, all that the VMM can open */
+    const char *disk;   /* the root disk: the slot's file, or a block device */
     int tap;            /* stays the caller's */
     bool boot;          /* to be booted from its disk, not restored */
     bool background;    /* nobody waits for it yet */

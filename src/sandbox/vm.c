@@ -30,10 +30,12 @@ static int start_machine(struct vm *vm, enum vm_flags flags, struct error *err)
     if (!(vm->link = link_create(config->network, err)))
         return -1;
 
+    AUTO_FREE char *disk = xasprintf("%s/disk", vm->folder);
     struct machine_spec spec = {
         .name = vm->name,
         .shape = vm->shape,
         .folder = vm->folder,
+        .disk = disk,
         .tap = link_tap(vm->link),
         .boot = flags & VM_BOOT,
         .background = flags & VM_BACKGROUND,

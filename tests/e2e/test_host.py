@@ -131,7 +131,7 @@ def test_each_vmm_is_jailed(server, sandbox):
         assert os.readlink(vmm / "ns" / kind) != os.readlink(f"/proc/self/ns/{kind}")
     assert "/ramet-" in (vmm / "cgroup").read_text()
     assert (vmm / "environ").read_bytes() == b""
-    assert sorted(os.listdir(vmm / "root")) == ["dev", "lib", "lib64", "usr", "vm"]
+    assert sorted(os.listdir(vmm / "root")) == ["dev", "disk", "lib", "lib64", "usr", "vm"]
     mounts = [line.split() for line in (vmm / "mounts").read_text().splitlines()]
     assert {m[1]: m[3][:2] for m in mounts} == {"/": "ro", "/usr": "ro", "/vm": "rw"}
 

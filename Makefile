@@ -18,7 +18,7 @@ define compile
 	@ln -sfn ../assets build/$1/assets
 endef
 
-.PHONY: all assets venv clients install demo test lab test-lab test-slow bench lint format clean
+.PHONY: all assets venv clients install demo test lab test-lab test-slow test-sleepy bench lint format clean
 .NOTPARALLEL:
 
 all:
@@ -47,6 +47,11 @@ demo: all assets venv
 test: assets clients
 	$(call compile,asan,all meson-test-prereq)
 	@scripts/isolated $(PYTHON) -m pytest $(T)
+
+# With both idle times at 0s, so that every step is a wake.
+test-sleepy: assets clients
+	$(call compile,asan,all)
+	@scripts/isolated env RAMET_TEST_SLEEPY=1 $(PYTHON) -m pytest $(or $(T),tests/e2e)
 
 # The release build, because these cases are about size and number.
 test-slow: all assets clients

@@ -1,6 +1,7 @@
 #include "loop.h"
 
 #include <errno.h>
+#include <poll.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -56,6 +57,16 @@ void loop_turn(void)
     batch_len = 0;
     if (!LIST_EMPTY(&waiting))
         fire_timers();
+}
+
+bool loop_has_work(void)
+{
+    return poll_timeout() == 0 || fd_wait(epoll_fd, POLLIN, 0);
+}
+
+bool loop_has_timer(void)
+{
+    return !LIST_EMPTY(&waiting);
 }
 
 static void drop_from_batch(const struct source *source)

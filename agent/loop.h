@@ -27,6 +27,10 @@ int loop_init(struct error *err);
 /* Waits, then calls the sources that are ready and the timers that are due, each at most once. */
 void loop_turn(void);
 
+/* Whether the next turn would not wait; and whether a timer would end its wait. */
+bool loop_has_work(void);
+bool loop_has_timer(void);
+
 /* Chooses the epoll events to wait for. With none, not even a hang-up is reported. */
 void source_wait_for(struct source *source, uint32_t events);
 

@@ -11,8 +11,6 @@
 #include "base/text.h"
 #include "base/thread.h"
 
-#define PROC_FILE_LIMIT (1 * MiB)
-
 /* The columns of the first line of /proc/stat; the later ones are already part of these. */
 enum {
     TICKS_IDLE = 3,
@@ -54,7 +52,7 @@ int machine_sync(struct request *request, const struct message *message, struct 
     return request_continue(request, &job, NULL);
 }
 
-static uint64_t figure(const struct buffer *text, const char *label)
+uint64_t machine_figure(const struct buffer *text, const char *label)
 {
     const char *line = strstr(buffer_text(text), label);
     return line ? strtoull(line + strlen(label), NULL, 10) : 0;
@@ -65,7 +63,7 @@ bool machine_is_busy(void)
     struct error ignored;
     AUTO_BUFFER struct buffer text = { 0 };
     return file_read(AT_FDCWD, "/proc/stat", PROC_FILE_LIMIT, &text, &ignored) >= 0 &&
-           figure(&text, "\nprocs_running") + figure(&text, "\nprocs_blocked") > 1;
+           machine_figure(&text, "\nprocs_running") + machine_figure(&text, "\nprocs_blocked") > 1;
 }
 
 static int add_cpu(struct message_writer reply, struct error *err)
@@ -101,11 +99,11 @@ static int add_memory(struct message_writer reply, struct error *err)
     AUTO_BUFFER struct buffer text = { 0 };
     if (file_read(AT_FDCWD, "/proc/meminfo", PROC_FILE_LIMIT, &text, err) < 0)
         return -1;
-    uint64_t total = figure(&text, "MemTotal:") * KiB;
-    uint64_t available = figure(&text, "\nMemAvailable:") * KiB;
+    uint64_t total = machine_figure(&text, "MemTotal:") * KiB;
+    uint64_t available = machine_figure(&text, "\nMemAvailable:") * KiB;
     message_add_number(reply, FIELD_MEMORY_TOTAL, total);
     message_add_number(reply, FIELD_MEMORY_USED, total - MIN(available, total));
-    message_add_number(reply, FIELD_MEMORY_CACHE, figure(&text, "\nCached:") * KiB);
+    message_add_number(reply, FIELD_MEMORY_CACHE, machine_figure(&text, "\nCached:") * KiB);
     return 0;
 }
 

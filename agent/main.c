@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "activity.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "boot.h"
@@ -48,6 +49,7 @@ static request_handler *const handlers[] = {
     [REQUEST_SYNC] = machine_sync,
     [REQUEST_METRICS] = machine_metrics,
     [REQUEST_NETWORK] = network_configure,
+    [REQUEST_ACTIVITY] = activity_report,
 };
 
 static bool owns_machine;
@@ -59,6 +61,8 @@ static int dispatch(struct request *request, const struct message *message, stru
                          message->type);
     if (message->type == REQUEST_NETWORK && !owns_machine)
         return error_set(err, ERROR_UNSUPPORTED, "this sandbox has no network of its own");
+    if (message->type == REQUEST_ACTIVITY && !owns_machine)
+        return error_set(err, ERROR_UNSUPPORTED, "this sandbox has no kernel of its own");
     return handlers[message->type](request, message, err);
 }
 

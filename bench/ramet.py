@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from contender import GUEST_PORT, LARGE_FILE, LARGE_SIZE, PAGE_SIZE, PATIENCE, PROBE_FILE
-from harness import API_KEY, Server, wait_until
+from harness import API_KEY, AWAKE, Server, wait_until
 
 LIFETIME = 3600
 ENVELOPE = struct.Struct(">BI")
@@ -117,7 +117,7 @@ class Ramet:
         return Sandbox(self, view, self._connections.pop())
 
     def create(self) -> "Sandbox":
-        request = {"templateID": "base", "timeout": LIFETIME}
+        request = {"templateID": "base", "timeout": LIFETIME, "metadata": AWAKE}
         return self.adopt(self.call("POST", "/v2/sandboxes", request))
 
     def create_keeper(self) -> "Sandbox":

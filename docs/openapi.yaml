@@ -139,6 +139,17 @@ components:
           description: >
             `parked` is captured, with its process stopped but kept; `stored` has no process and no
             RAM. Null once the sandbox has ended.
+        idle:
+          enum: [auto, always, never]
+          description: When it may sleep, as the metadata `ramet.idle` chose.
+        keptAwakeBy:
+          type: [object, "null"]
+          description: Why it is not asleep, as of the last look. Null unless its residency is `running`.
+          properties:
+            reason:
+              enum: [rule, client, process, disk, timer, connection, output, cpu, old_agent, fault]
+            pid: { type: [integer, "null"], description: "The process in the guest, if one is known." }
+            command: { type: [string, "null"], description: The short name of that process. }
         runtime: { type: string, examples: [qemu] }
         node: { type: string, description: The host's name. }
         parentID: { type: [string, "null"], description: The sandbox that this one is a fork of. }

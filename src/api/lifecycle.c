@@ -2,18 +2,18 @@
 #include "api/control.h"
 #include "api/views.h"
 #include "base/memory.h"
+#include "service/reports.h"
 #include "service/sandboxes.h"
 
-static int get_record(struct call *call, bool ended_too, struct sandbox_record *out,
-                      struct error *err)
+static int get_record(struct call *call, struct sandbox_record *out, struct error *err)
 {
-    return service_get(call->service, &call->caller, call->parameters[0], ended_too, out, err);
+    return service_get(call->service, &call->caller, call->parameters[0], false, out, err);
 }
 
 int control_get(struct call *call, struct error *err)
 {
     AUTO_RECORD struct sandbox_record record = { 0 };
-    if (get_record(call, false, &record, err) < 0)
+    if (get_record(call, &record, err) < 0)
         return -1;
     return call_reply(call, 200, view_detail(call, &record));
 }
@@ -21,9 +21,11 @@ int control_get(struct call *call, struct error *err)
 int control_inspect(struct call *call, struct error *err)
 {
     AUTO_RECORD struct sandbox_record record = { 0 };
-    if (get_record(call, true, &record, err) < 0)
+    struct vigil vigil;
+    if (service_inspect(call->service, &call->caller, call->parameters[0], &record, &vigil, err) <
+        0)
         return -1;
-    return call_reply(call, 200, view_inspection(&record));
+    return call_reply(call, 200, view_inspection(&record, &vigil));
 }
 
 const struct field connect_fields[] = {
@@ -58,7 +60,7 @@ const struct field resume_fields[] = {
 int control_resume(struct call *call, struct error *err)
 {
     AUTO_RECORD struct sandbox_record record = { 0 };
-    if (get_record(call, false, &record, err) < 0)
+    if (get_record(call, &record, err) < 0)
         return -1;
     if (!record.paused)
         return error_set(err, ERROR_CONFLICT, "sandbox %s is already running", record.id);
@@ -90,7 +92,7 @@ const struct field refresh_fields[] = {
 int control_refresh(struct call *call, struct error *err)
 {
     AUTO_RECORD struct sandbox_record record = { 0 };
-    if (get_record(call, false, &record, err) < 0)
+    if (get_record(call, &record, err) < 0)
         return -1;
     if (record.paused)
         return error_set(err, ERROR_CONFLICT, "sandbox %s is paused", record.id);

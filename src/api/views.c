@@ -86,7 +86,17 @@ json_t *view_detail(const struct call *call, const struct sandbox_record *record
     return view;
 }
 
-json_t *view_inspection(const struct sandbox_record *record)
+static json_t *view_vigil(const struct vigil *vigil)
+{
+    if (!vigil->reason)
+        return json_null();
+    json_t *view = json_pack("{ss so}", "reason", vigil_reason_name(vigil->reason), "pid",
+                             vigil->pid ? json_integer(vigil->pid) : json_null());
+    set_text(view, "command", vigil->command);
+    return view;
+}
+
+json_t *view_inspection(const struct sandbox_record *record, const struct vigil *vigil)
 {
     bool ended = record->residency == RESIDENCY_ENDED;
     enum durability durability = sandbox_record_durability(record);
@@ -97,6 +107,8 @@ json_t *view_inspection(const struct sandbox_record *record)
     set_text(view, "sandboxID", record->id);
     set_text(view, "state", ended ? "ended" : record->paused ? "paused" : "running");
     set_text(view, "residency", ended ? NULL : residency_name(record->residency));
+    set_text(view, "idle", idle_rule_name(idle_rule_of(record)));
+    json_object_set_new(view, "keptAwakeBy", view_vigil(vigil));
     set_text(view, "runtime", record->runtime);
     set_text(view, "node", host.nodename);
     set_text(view, "parentID", record->parent_id);

@@ -3,6 +3,7 @@
 
 #include "api/routes.h"
 #include "catalog/records.h"
+#include "sandbox/idle.h"
 
 /* What a client needs to talk to a sandbox: the reply to create, connect and fork. */
 json_t *view_connection(const struct call *call, const struct sandbox_record *record);
@@ -14,6 +15,6 @@ json_t *view_listed(const struct sandbox_record *record);
 json_t *view_detail(const struct call *call, const struct sandbox_record *record);
 
 /* What it does not tell: where and how the sandbox lives, or how it ended. */
-json_t *view_inspection(const struct sandbox_record *record);
+json_t *view_inspection(const struct sandbox_record *record, const struct vigil *vigil);
 
 json_t *view_snapshot(const struct template_record *record);

@@ -29,6 +29,7 @@ const struct setting config_settings[] = {
     { KEY(base.disk), &setting_mebibytes, "10GiB", .min = "1GiB", .max = "1TiB" },
     { KEY(pool.size), &setting_count, "4", .min = "0", .max = "1024" },
     { KEY(pool.spares), &setting_count, "16", .min = "0", .max = "1024" },
+    { KEY(idle.park_after), &setting_duration, "5s", .min = "0s", .max = "365d" },
     { KEY(idle.store_after), &setting_duration, "60s", .min = "0s", .max = "365d" },
     { KEY(store.sync), &setting_flag, "false" },
     { "net.default", offsetof(struct config, net.allow_by_default), &setting_verdict, "allow" },

@@ -29,6 +29,7 @@ struct config {
         unsigned spares; /* VMMs kept started and empty, for forks and resumes */
     } pool;
     struct {
+        int64_t park_after;
         int64_t store_after;
     } idle;
     struct {

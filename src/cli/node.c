@@ -125,6 +125,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         .network = node->network,
         .guest_env = node->guest_env,
         .ca_bundle = &node->ca_bundle,
+        .park_after = config->idle.park_after,
         .store_after = config->idle.store_after,
         .sync = config->store.sync,
         .pool_size = config->pool.size,

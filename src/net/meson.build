@@ -1,4 +1,5 @@
 sources += files('address.c', 'contacts.c', 'devices.c', 'diagnose.c', 'dns.c', 'filter.c', 'gateway.c',
   'guard.c', 'hello.c', 'hub.c', 'namespace.c', 'netlink.c', 'network.c', 'nftables.c', 'peer.c',
   'policy.c', 'requests.c', 'resolver.c', 'ruleset.c', 'tap.c', 'web.c')
+sources += files('doorbell.c')
 libraries += [dependency('libmnl'), dependency('libnftables')]

@@ -1,6 +1,10 @@
 #include "net/network.h"
 
 #include <errno.h>
+#include <net/ethernet.h>
+#include <netpacket/packet.h>
+
+#include <linux/filter.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -43,12 +47,13 @@ struct link {
     struct network *network;
     unsigned number;
     struct tap tap;
+    int echo;
 };
 
 static struct link *link_new(struct network *network, unsigned number)
 {
     struct link *link = xmalloc(sizeof(*link));
-    *link = (struct link){ network, number, { .fd = -1, .netfilter = -1 } };
+    *link = (struct link){ network, number, { .fd = -1, .netfilter = -1 }, -1 };
     return link;
 }
 
@@ -107,6 +112,31 @@ int link_tap(const struct link *link)
     return link->tap.fd;
 }
 
+/* In the hub, where an adopted link can be reached too, and the VMM cannot take a packet first. */
+int link_echo(struct link *link, struct error *err)
+{
+    if (link->echo >= 0)
+        return link->echo;
+    struct sock_filter towards_guest[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, SKF_AD_OFF + SKF_AD_PKTTYPE),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PACKET_OUTGOING, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, 1),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+    };
+    struct sock_fprog filter = { ARRAY_LEN(towards_guest), towards_guest };
+    struct sockaddr_ll device = { .sll_family = AF_PACKET,
+                                  .sll_protocol = htons(ETH_P_ALL),
+                                  .sll_ifindex = LINK_INDEX(link->number) };
+    AUTO_CLOSE int echo = namespace_socket(link->network->hub, AF_PACKET, SOCK_DGRAM, err);
+    if (echo < 0)
+        return -1;
+    if (setsockopt(echo, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) < 0 ||
+        setsockopt(echo, SOL_SOCKET, SO_RCVBUF, &(int){ 0 }, sizeof(int)) < 0 ||
+        bind(echo, (struct sockaddr *)&device, sizeof(device)) < 0)
+        return error_system(err, errno, "listen on network link %u", link->number);
+    return link->echo = take_fd(&echo);
+}
+
 int link_set_rules(struct link *link, const struct egress *egress, struct error *err)
 {
     struct network *network = link->network;
@@ -137,6 +167,7 @@ static void finish_destroying(void *pointer)
     if (!removed)
         log_warn("remove network link %u: %s", link->number, err.message);
     tap_close(&link->tap);
+    close_fd(&link->echo);
 
     LOCK(&network->lock);
     network->numbers[link->number] = removed ? NUMBER_FREE : NUMBER_STALE;
@@ -163,6 +194,7 @@ void link_detach(struct link *link)
     if (!link)
         return;
     tap_close(&link->tap);
+    close_fd(&link->echo);
     free(link);
 }
 

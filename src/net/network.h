@@ -58,6 +58,12 @@ unsigned link_number(const struct link *link);
 int link_tap(const struct link *link);
 
 /*
+ * A socket, which stays the link's, that gets a datagram for each packet to the guest until
+ * it is full. Only the links for which it has been asked have one.
+ */
+int link_echo(struct link *link, struct error *err);
+
+/*
  * On return the new rules hold, for flows that are established too; on failure the old ones do.
  * It makes no system call if they need nothing new of the kernel.
  */

@@ -93,6 +93,7 @@ void fleet_remove(struct fleet *fleet, struct sandbox *sandbox)
 {
     agenda_cancel(fleet->chores, sandbox->record.id);
     agenda_cancel(fleet->flushes, sandbox->record.id);
+    agenda_cancel(fleet->naps, sandbox->record.id);
     AUTO_SANDBOX struct sandbox *entry = NULL;
     LOCK(&fleet->lock);
     entry = map_remove(&fleet->sandboxes, sandbox->record.id);
@@ -153,6 +154,7 @@ struct fleet *fleet_open(const struct fleet_config *config, struct error *err)
     fleet->pool = pool_new(fleet);
     fleet->chores = agenda_new(fleet);
     fleet->flushes = agenda_new(fleet);
+    fleet->naps = agenda_new(fleet);
     fleet->stop_watching = -1;
     if (make_folders(fleet->folder, 0700, err) < 0 || recover_fleet(fleet, err) < 0) {
         fleet_close(fleet);
@@ -240,6 +242,7 @@ void fleet_close(struct fleet *fleet)
     pool_free(fleet->pool);
     agenda_free(fleet->chores);
     agenda_free(fleet->flushes);
+    agenda_free(fleet->naps);
     free(fleet->folder);
     free(fleet);
 }

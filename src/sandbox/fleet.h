@@ -17,6 +17,7 @@ struct fleet_config {
     struct network *network; /* NULL if the fleet is opened only to be stored */
     json_t *guest_env;       /* beneath each sandbox's own variables */
     const struct buffer *ca_bundle;
+    int64_t park_after;  /* how long a sandbox is left alone before it may sleep */
     int64_t store_after; /* how long a sandbox stays parked */
     bool sync;           /* a capture that is kept is flushed before its call returns */
     unsigned pool_size;
@@ -27,7 +28,7 @@ struct fleet_config {
  */
 struct fleet *fleet_open(const struct fleet_config *config, struct error *err);
 
-/* Starts the upkeep: deadlines, storing what is parked, flushing, and watching the store. */
+/* Starts the upkeep: deadlines, sleep, storing what is parked, flushing, and watching the store. */
 int fleet_start(struct fleet *fleet, struct error *err);
 
 /* Keeps guests of this snapshot ready from now on. Returns when the first is. Call it once. */

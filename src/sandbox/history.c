@@ -85,18 +85,6 @@ static struct history_sample newest_sample(const struct sandbox *sandbox)
     return count ? samples[count - 1] : (struct history_sample){ 0 };
 }
 
-/* Gives a hold on the guest, and the usage to compare with, if a sample is due. */
-static struct guest *guest_to_sample(struct sandbox *sandbox, int64_t now, struct usage *earlier)
-{
-    LOCK(&sandbox->lock);
-    struct history_sample newest = newest_sample(sandbox);
-    if (sandbox->record.residency != RESIDENCY_RUNNING || sandbox->busy ||
-        newest.time / SECOND == now / SECOND)
-        return NULL;
-    *earlier = newest.usage;
-    return guest_hold(sandbox->guest);
-}
-
 static int measure(struct guest *guest, struct usage earlier, struct history_sample *out,
                    struct error *err)
 {
@@ -114,22 +102,40 @@ static int measure(struct guest *guest, struct usage earlier, struct history_sam
     return 0;
 }
 
+/* With earlier zeroed, or too old to compare with, the load is that of a short span from now. */
+static int take_sample(struct sandbox *sandbox, struct usage earlier, struct history_sample *out,
+                       struct error *err)
+{
+    *out = (struct history_sample){ .time = clock_wall() };
+    AUTO_VISIT struct visit visit = { 0 };
+    if (sandbox_observe(sandbox, &visit))
+        return measure(visit.guest, earlier, out, err) < 0 ? -1 : 1;
+    LOCK(&sandbox->lock);
+    out->usage = sandbox->idle.usage;
+    return out->usage.cpu_count > 0 && !sandbox->record.paused &&
+           sandbox->record.residency != RESIDENCY_ENDED;
+}
+
+int history_sample_now(struct sandbox *sandbox, struct history_sample *out, struct error *err)
+{
+    return take_sample(sandbox, (struct usage){ 0 }, out, err);
+}
+
 static void sample_if_due(struct sandbox *sandbox)
 {
-    struct history_sample sample = { .time = clock_wall() };
-    struct usage earlier;
-    struct guest *guest = guest_to_sample(sandbox, sample.time, &earlier);
-    if (!guest)
+    struct history_sample newest, sample;
+    {
+        LOCK(&sandbox->lock);
+        newest = newest_sample(sandbox);
+    }
+    if (newest.time / SECOND == clock_wall() / SECOND)
         return;
     struct error err;
-    int result = measure(guest, earlier, &sample, &err);
-    guest_release(guest);
-    if (result < 0) {
+    int found = take_sample(sandbox, newest.usage, &sample, &err);
+    if (found < 0)
         log_debug("sandbox %s gave no sample: %s", sandbox->record.id, err.message);
-        return;
-    }
     LOCK(&sandbox->lock);
-    if (newest_sample(sandbox).time / SECOND < sample.time / SECOND)
+    if (found > 0 && newest_sample(sandbox).time / SECOND < sample.time / SECOND)
         append_bounded(&sandbox->samples, &sample, sizeof(sample), HISTORY_SAMPLE_LIMIT);
 }
 

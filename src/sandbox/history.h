@@ -47,5 +47,11 @@ struct history_sample {
     struct usage usage;
 };
 
-/* Takes a sample if the guest is awake and this second has none, then fills out with them all. */
+/*
+ * Gives 1 and a sample that is not kept. A sandbox that sleeps uses what it did as it fell asleep,
+ * and no CPU. Gives 0 if it is paused or has ended, or this server did not see it fall asleep.
+ */
+int history_sample_now(struct sandbox *sandbox, struct history_sample *out, struct error *err);
+
+/* Takes a sample if there is one to be had and this second has none, then fills out with all. */
 void history_samples(struct sandbox *sandbox, struct buffer *out);

@@ -15,9 +15,11 @@
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/thread.h"
+#include "net/doorbell.h"
 #include "sandbox/fleet.h"
 #include "sandbox/guest.h"
 #include "sandbox/history.h"
+#include "sandbox/idle.h"
 #include "sandbox/networking.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/vm.h"
@@ -28,6 +30,8 @@ struct fleet {
     struct pool *pool;
     struct agenda *chores;  /* short work on sandboxes */
     struct agenda *flushes; /* work that waits for the disk */
+    struct agenda *naps;    /* work that waits for guests: asking them if they may sleep */
+    struct doorbell *doorbell;
     atomic_bool halted;
 
     atomic_uint store_generation; /* changes when the store dies */
@@ -36,6 +40,21 @@ struct fleet {
 
     pthread_mutex_t lock; /* sandboxes */
     struct map sandboxes; /* each entry is a hold */
+};
+
+/* What idle.c knows of a sandbox. */
+struct idleness {
+    unsigned callers; /* who are talking to the guest, and so keep it awake */
+    unsigned stirs;
+    int64_t stirred_at;
+    int64_t ask_at;
+    bool asking;
+    bool timing; /* its CPU, since `usage` */
+    struct vigil vigil;
+
+    struct usage usage; /* as it fell asleep; zeroed if that is not known */
+    bool connected;     /* it sleeps with outside connections, which storing would cut */
+    bool summoned;      /* a packet has come for it */
 };
 
 struct sandbox {
@@ -51,12 +70,14 @@ struct sandbox {
     bool lost;          /* the channel to the agent has failed */
     unsigned visits;
     int64_t parked_at;
+    struct idleness idle;
 
     struct sandbox_record record;
     struct vm *vm;            /* NULL while it is stored */
     struct guest *guest;      /* NULL once it is stored and has no visits */
     struct snapshot *latest;  /* record.snapshot */
     struct snapshot *flushed; /* record.flushed */
+    bool fleeting;            /* nobody asked for `latest`: it only fell asleep */
 
     struct buffer changes; /* of struct history_event */
     struct buffer samples; /* of struct history_sample */
@@ -78,6 +99,22 @@ void sandbox_discard(struct sandbox *sandbox);
 void fleet_add(struct fleet *fleet, struct sandbox *sandbox);
 void fleet_remove(struct fleet *fleet, struct sandbox *sandbox);
 char *sandbox_folder(const struct sandbox *sandbox);
+
+/* sandbox.c */
+
+/* Brings it up if it sleeps; a paused one stays as it is. */
+int sandbox_wake(struct sandbox *sandbox, struct error *err);
+
+/* With the turn: brings it up for a visitor, unless it is paused and may not resume by itself. */
+int sandbox_receive(struct sandbox *sandbox, struct error *err);
+
+/* idle.c. The first two need the sandbox's lock. */
+
+/* Notes a sign of life, from which its idle time is counted. */
+void idle_stir(struct sandbox *sandbox);
+void idle_plan(struct sandbox *sandbox);
+int idle_start(struct fleet *fleet, struct error *err);
+void idle_stop(struct fleet *fleet);
 
 /* recover.c */
 
@@ -105,6 +142,9 @@ void lifecycle_remember(struct sandbox *sandbox, struct snapshot *snapshot, bool
 
 /* Discards whatever the sandbox is, and leaves it stored as the snapshot. */
 int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, struct error *err);
+
+/* Parks a running sandbox and records that, with no change in its state. On failure it runs on. */
+int lifecycle_sleep(struct sandbox *sandbox, struct error *err);
 
 int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err);
 

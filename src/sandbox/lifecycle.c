@@ -75,6 +75,8 @@ static void set_residency(struct sandbox *sandbox, enum residency residency, str
         sandbox->vm = vm;
         sandbox->lost = false;
         sandbox->parked_at = clock_now();
+        if (residency == RESIDENCY_RUNNING)
+            idle_stir(sandbox);
         json_decref(sandbox->record.machine);
         sandbox->record.machine = vm ? json_incref(vm->description) : NULL;
     }
@@ -192,6 +194,7 @@ void lifecycle_remember(struct sandbox *sandbox, struct snapshot *snapshot, bool
     AUTO_SNAPSHOT struct snapshot *old = sandbox->latest;
     LOCK(&sandbox->lock);
     sandbox->latest = snapshot_hold(snapshot);
+    sandbox->fleeting = false;
     sandbox->record.disk_only = disk_only;
     TEXT_COPY(sandbox->record.snapshot, snapshot ? snapshot->id : "");
 }
@@ -346,6 +349,27 @@ int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, struct 
     return open_guest(sandbox, &contents.parts.host, err);
 }
 
+/* Takes back a parking that the catalog would not record. */
+static void run_on(struct sandbox *sandbox)
+{
+    set_residency(sandbox, RESIDENCY_RUNNING, sandbox->vm);
+    lifecycle_reattach(sandbox);
+}
+
+int lifecycle_sleep(struct sandbox *sandbox, struct error *err)
+{
+    if (park(sandbox, err) < 0)
+        return -1;
+    {
+        LOCK(&sandbox->lock);
+        sandbox->fleeting = true;
+    }
+    if (lifecycle_save(sandbox, err) == 0)
+        return 0;
+    run_on(sandbox);
+    return -1;
+}
+
 static void set_paused(struct sandbox *sandbox, bool paused)
 {
     LOCK(&sandbox->lock);
@@ -364,10 +388,8 @@ int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
     set_paused(sandbox, true);
     if (lifecycle_save(sandbox, err) < 0) {
         set_paused(sandbox, false);
-        if (was_running) {
-            set_residency(sandbox, RESIDENCY_RUNNING, sandbox->vm);
-            lifecycle_reattach(sandbox);
-        }
+        if (was_running)
+            run_on(sandbox);
         return -1;
     }
     history_note(sandbox, HAPPENED_PAUSE, 0);

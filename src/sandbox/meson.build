@@ -1,6 +1,7 @@
 sources += files('fleet.c', 'history.c', 'lifecycle.c', 'pool.c', 'recover.c', 'sandbox.c', 'snapshot.c',
   'upkeep.c', 'vm.c')
 sources += files('networking.c')
+sources += files('idle.c', 'visit.c')
 
 # The conversation with the agent.
 sources += files('commands.c', 'errand.c', 'files.c', 'guest.c', 'output_reader.c', 'outputs.c',

@@ -56,6 +56,10 @@ static void recover_sandbox(void *context, struct sandbox *sandbox)
     if (record->residency != RESIDENCY_STORED)
         sandbox->vm = vm_attach(sandbox->fleet, record, &recovery->slots, &err);
     sandbox->parked_at = clock_now();
+    idle_stir(sandbox);
+    /* Nobody has been listening for its packets. */
+    sandbox->idle.summoned =
+        sandbox->vm && record->residency == RESIDENCY_PARKED && idle_rule_of(record) == IDLE_ALWAYS;
 
     if (record->residency == RESIDENCY_RUNNING) {
         if (sandbox->vm)

@@ -4,7 +4,6 @@
 #include "sandbox/internal.h"
 #include "sandbox/pool.h"
 
-#define DEFAULT_USER "user"
 #define LEAST_AUTO_RESUME_TIMEOUT (300 * SECOND)
 
 void sandbox_describe(struct sandbox *sandbox, struct sandbox_record *out)
@@ -120,8 +119,12 @@ static struct snapshot *capture(struct sandbox *sandbox, enum capture_flags flag
     sandbox_describe(sandbox, record);
 
     bool disk_only = flags & CAPTURE_DISK_ONLY;
-    if (sandbox->record.residency != RESIDENCY_RUNNING && (!disk_only || sandbox->record.disk_only))
+    if (sandbox->record.residency != RESIDENCY_RUNNING &&
+        (!disk_only || sandbox->record.disk_only)) {
+        LOCK(&sandbox->lock);
+        sandbox->fleeting &= !(flags & CAPTURE_LASTING);
         return snapshot_hold(sandbox->latest);
+    }
     if (sandbox->record.paused) {
         error_set(err, ERROR_CONFLICT, "resume the sandbox to take a snapshot of its disk alone");
         return NULL;
@@ -237,83 +240,20 @@ int sandbox_kill(struct sandbox *sandbox, struct error *err)
     return first && err->kind == ERROR_NOT_FOUND ? 0 : -1;
 }
 
-static json_t *environment(const struct sandbox *sandbox)
+int sandbox_receive(struct sandbox *sandbox, struct error *err)
 {
     const struct sandbox_record *record = &sandbox->record;
-    json_t *env = networking_environment(sandbox->fleet);
-    json_object_update(env, record->options.env);
-    json_object_set_new(env, "E2B_SANDBOX", json_string("true"));
-    json_object_set_new(env, "E2B_SANDBOX_ID", json_string(record->id));
-    json_object_set_new(env, "E2B_TEMPLATE_ID", json_string(record->template_id));
-    return env;
-}
-
-/* Needs the lock. */
-static void enter(struct sandbox *sandbox, struct visit *out)
-{
-    const json_t *defaults = sandbox->record.options.defaults; /* set before anyone can visit */
-    sandbox->visits++;
-    *out = (struct visit){
-        .sandbox = sandbox_hold(sandbox),
-        .guest = guest_hold(sandbox->guest),
-        .env = environment(sandbox),
-        .user = json_get_text(defaults, "user", DEFAULT_USER),
-        .workdir = json_get_text(defaults, "workdir", NULL),
-        .client_fd = -1,
-    };
-}
-
-static bool enter_if_awake(struct sandbox *sandbox, bool has_turn, struct visit *out)
-{
-    LOCK(&sandbox->lock);
-    if (sandbox->record.residency != RESIDENCY_RUNNING || (sandbox->busy && !has_turn))
-        return false;
-    enter(sandbox, out);
-    return true;
-}
-
-int sandbox_visit(struct sandbox *sandbox, struct visit *out, struct error *err)
-{
-    if (enter_if_awake(sandbox, false, out))
+    if (!record->paused)
+        return wake(sandbox, false, err);
+    if (!record->options.auto_resume || record->disk_only)
         return 0;
-
-    const struct sandbox_record *record = &sandbox->record;
-    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
-    int result = turn ? 0 : -1;
-    if (turn && !record->paused)
-        result = wake(sandbox, false, err);
-    else if (turn && record->options.auto_resume && !record->disk_only)
-        result = unpause(sandbox, MAX(record->timeout, LEAST_AUTO_RESUME_TIMEOUT), false, err);
-
-    if (result < 0 && err->kind != ERROR_NOT_FOUND)
-        return -1;
-    if (result < 0 || !enter_if_awake(sandbox, true, out))
-        return error_set(err, ERROR_SANDBOX_GONE, "The sandbox was not found");
-    return 0;
+    return unpause(sandbox, MAX(record->timeout, LEAST_AUTO_RESUME_TIMEOUT), false, err);
 }
 
-int sandbox_look_in(struct sandbox *sandbox, struct visit *out, struct error *err)
+int sandbox_wake(struct sandbox *sandbox, struct error *err)
 {
-    if (enter_if_awake(sandbox, false, out))
-        return 0;
     AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
-    if (!turn || lifecycle_open_guest(sandbox, err) < 0)
+    if (!turn)
         return -1;
-    LOCK(&sandbox->lock);
-    enter(sandbox, out);
-    return 0;
-}
-
-void visit_end(struct visit *visit)
-{
-    AUTO_SANDBOX struct sandbox *sandbox = take_pointer(&visit->sandbox);
-    if (!sandbox)
-        return;
-    guest_release(visit->guest);
-    json_decref(visit->env);
-    *visit = (struct visit){ 0 };
-
-    LOCK(&sandbox->lock);
-    if (--sandbox->visits == 0 && sandbox->record.residency == RESIDENCY_STORED)
-        upkeep_plan(sandbox);
+    return sandbox->record.paused ? 0 : wake(sandbox, false, err);
 }

@@ -68,3 +68,6 @@ int sandbox_visit(struct sandbox *sandbox, struct visit *out, struct error *err)
 
 /* A visit that wakes nothing, so its guest is good only for the output that the host keeps. */
 int sandbox_look_in(struct sandbox *sandbox, struct visit *out, struct error *err);
+
+/* A visit to take readings, which wakes nothing. False unless it is awake. */
+bool sandbox_observe(struct sandbox *sandbox, struct visit *out);

@@ -30,7 +30,11 @@ static int64_t eviction_due(const struct sandbox *sandbox)
 {
     if (sandbox->record.residency != RESIDENCY_PARKED)
         return NEVER;
-    return vm_orphaned(sandbox->vm) ? 0 : sandbox->parked_at + sandbox->fleet->config.store_after;
+    if (vm_orphaned(sandbox->vm))
+        return 0;
+    if (!sandbox->record.paused && (sandbox->idle.connected || sandbox->idle.summoned))
+        return NEVER;
+    return sandbox->parked_at + sandbox->fleet->config.store_after;
 }
 
 static bool has_died(const struct sandbox *sandbox)
@@ -66,13 +70,14 @@ static void tend(void *fleet, const char *id)
     AUTO_SANDBOX struct sandbox *sandbox = fleet_find(fleet, id);
     if (!sandbox)
         return;
-    bool died;
+    bool died, evict;
     {
         LOCK(&sandbox->lock);
         if (sandbox->busy || sandbox->record.residency == RESIDENCY_ENDED)
             return; /* the end of the turn plans again */
         sandbox->busy = true;
         died = has_died(sandbox);
+        evict = eviction_due(sandbox) <= clock_now();
     }
     AUTO_TURN struct sandbox *turn = sandbox;
 
@@ -82,9 +87,8 @@ static void tend(void *fleet, const char *id)
         lifecycle_end_lost(sandbox);
     else if (deadline_due(sandbox) <= clock_now())
         expire(sandbox);
-    else if (eviction_due(sandbox) <= clock_now() &&
-             (lifecycle_move(sandbox, RESIDENCY_STORED, &err) < 0 ||
-              lifecycle_save(sandbox, &err) < 0))
+    else if (evict && (lifecycle_move(sandbox, RESIDENCY_STORED, &err) < 0 ||
+                       lifecycle_save(sandbox, &err) < 0))
         log_warn("store sandbox %s: %s", id, err.message);
 
     struct guest *idle = NULL;
@@ -194,6 +198,14 @@ void fleet_catalog_changed(struct fleet *fleet)
     agenda_add(fleet->chores, "catalog", flush_catalog, deadline_in(CATALOG_DELAY));
 }
 
+/* Most naps are over within seconds, and what they captured need never reach the disk. */
+static bool is_worth_flushing(const struct sandbox *sandbox)
+{
+    return sandbox->latest && sandbox->latest != sandbox->flushed &&
+           (!sandbox->fleeting || sandbox->record.paused ||
+            sandbox->record.residency == RESIDENCY_STORED);
+}
+
 void upkeep_plan(struct sandbox *sandbox)
 {
     if (!sandbox->enrolled || sandbox->busy || sandbox->record.residency == RESIDENCY_ENDED)
@@ -203,8 +215,9 @@ void upkeep_plan(struct sandbox *sandbox)
     int64_t due = urgent ? 0 : MIN(deadline_due(sandbox), eviction_due(sandbox));
     if (due != NEVER)
         agenda_add(fleet->chores, sandbox->record.id, tend, due);
-    if (sandbox->latest && sandbox->latest != sandbox->flushed)
+    if (is_worth_flushing(sandbox))
         agenda_add(fleet->flushes, sandbox->record.id, flush_sandbox, deadline_in(FLUSH_DELAY));
+    idle_plan(sandbox);
 }
 
 static void plan_one(void *context, struct sandbox *sandbox)
@@ -239,7 +252,7 @@ static void watch_store(void *pointer)
 int fleet_start(struct fleet *fleet, struct error *err)
 {
     if (agenda_start(fleet->chores, "chores", CHORE_THREADS, err) < 0 ||
-        agenda_start(fleet->flushes, "flushes", 1, err) < 0)
+        agenda_start(fleet->flushes, "flushes", 1, err) < 0 || idle_start(fleet, err) < 0)
         return -1;
     fleet->stop_watching = eventfd(0, EFD_CLOEXEC);
     if (fleet->stop_watching < 0)
@@ -258,6 +271,7 @@ void upkeep_stop(struct fleet *fleet)
         pthread_join(fleet->store_watcher, NULL);
         close_fd(&fleet->stop_watching);
     }
+    idle_stop(fleet);
     agenda_stop(fleet->chores);
     agenda_stop(fleet->flushes);
 }

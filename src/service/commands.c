@@ -18,6 +18,7 @@ int service_start_command(struct service *service, const struct visitor *visitor
     if (service_visit(service, visitor, &out->visit, err) < 0)
         return -1;
     out->reader = commands_start(&out->visit, launch, err);
+    visit_linger(&out->visit);
     return out->reader ? 0 : -1;
 }
 
@@ -28,6 +29,7 @@ int service_attach(struct service *service, const struct visitor *visitor,
     if (service_visit(service, visitor, &out->visit, err) < 0)
         return -1;
     out->reader = outputs_attach(guest_outputs(out->visit.guest), selector, err);
+    visit_linger(&out->visit);
     return out->reader ? 0 : -1;
 }
 

@@ -76,7 +76,9 @@ int service_watch(struct service *service, const struct visitor *visitor,
 {
     if (service_visit(service, visitor, &out->visit, err) < 0)
         return -1;
-    return files_watch(&out->visit, spec, &out->errand, err);
+    int result = files_watch(&out->visit, spec, &out->errand, err);
+    visit_linger(&out->visit);
+    return result;
 }
 
 char *service_create_watcher(struct service *service, const struct visitor *visitor,

@@ -13,3 +13,7 @@ struct service {
 /* Checks the caller, and gives a hold on one of its sandboxes. */
 struct sandbox *service_find(struct service *service, const struct caller *caller, const char *id,
                              struct error *err);
+
+/* Checks a visitor's token, and gives a hold on the sandbox that it has come for. */
+struct sandbox *service_find_host(struct service *service, const struct visitor *visitor,
+                                  struct error *err);

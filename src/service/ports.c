@@ -45,7 +45,9 @@ int service_dial(struct service *service, const struct visitor *visitor, const c
     TEXT_COPY(out->host_mask, record.options.host_mask);
     out->holds_token = text_equal_secret(visitor->token, record.token);
     out->visit.client_fd = visitor->client_fd;
-    return port_dial(&out->visit, port, &out->port, err);
+    int result = port_dial(&out->visit, port, &out->port, err);
+    visit_linger(&out->visit);
+    return result;
 }
 
 void port_visit_end(struct port_visit *visit)

@@ -5,6 +5,17 @@
 #include "service/internal.h"
 #include "service/sandboxes.h"
 
+int service_inspect(struct service *service, const struct caller *caller, const char *id,
+                    struct sandbox_record *record, struct vigil *vigil, struct error *err)
+{
+    if (service_get(service, caller, id, true, record, err) < 0)
+        return -1;
+    AUTO_SANDBOX struct sandbox *sandbox = fleet_find(service->fleet, id);
+    bool awake = sandbox && record->residency == RESIDENCY_RUNNING;
+    *vigil = awake ? idle_vigil(sandbox) : (struct vigil){ VIGIL_NONE };
+    return 0;
+}
+
 int service_metrics(struct service *service, const struct caller *caller, const char *id,
                     struct buffer *samples, struct error *err)
 {

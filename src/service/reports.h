@@ -2,7 +2,12 @@
 #pragma once
 
 #include "sandbox/history.h"
+#include "sandbox/idle.h"
 #include "service/service.h"
+
+/* The record of a sandbox, live or lately ended, and what keeps it awake. */
+int service_inspect(struct service *service, const struct caller *caller, const char *id,
+                    struct sandbox_record *record, struct vigil *vigil, struct error *err);
 
 /* Fills samples with struct history_sample, the oldest first. */
 int service_metrics(struct service *service, const struct caller *caller, const char *id,

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/thread.h"
+#include "sandbox/idle.h"
 #include "service/internal.h"
 
 /* A restore is mostly CPU, with short waits for the store between. */
@@ -13,7 +14,8 @@ int service_create(struct service *service, const struct caller *caller, const c
                    const struct sandbox_options *options, int64_t timeout,
                    struct sandbox_record *out, struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0)
+    if (service_authenticate(service, caller, err) < 0 ||
+        idle_check_metadata(options->metadata, err) < 0)
         return -1;
     AUTO_TEMPLATE struct template_record from = { 0 };
     AUTO_SNAPSHOT struct snapshot *snapshot =

@@ -34,17 +34,26 @@ struct sandbox *service_find(struct service *service, const struct caller *calle
     return sandbox;
 }
 
-int service_enter(struct service *service, const struct visitor *visitor, struct visit *out,
-                  struct error *err)
+struct sandbox *service_find_host(struct service *service, const struct visitor *visitor,
+                                  struct error *err)
 {
     AUTO_SANDBOX struct sandbox *sandbox = fleet_find(service->fleet, visitor->sandbox_id);
     if (!sandbox)
-        return error_set(err, ERROR_SANDBOX_GONE, "The sandbox was not found");
-    if (!text_equal_secret(visitor->token, sandbox_token(sandbox)))
-        return error_set(err, ERROR_UNAUTHENTICATED, "%s",
-                         visitor->token ? "invalid access token"
-                                        : "no access token: send one as X-Access-Token");
-    return sandbox_visit(sandbox, out, err);
+        error_set(err, ERROR_SANDBOX_GONE, "The sandbox was not found");
+    else if (!text_equal_secret(visitor->token, sandbox_token(sandbox)))
+        error_set(err, ERROR_UNAUTHENTICATED, "%s",
+                  visitor->token ? "invalid access token"
+                                 : "no access token: send one as X-Access-Token");
+    else
+        return take_pointer(&sandbox);
+    return NULL;
+}
+
+int service_enter(struct service *service, const struct visitor *visitor, struct visit *out,
+                  struct error *err)
+{
+    AUTO_SANDBOX struct sandbox *sandbox = service_find_host(service, visitor, err);
+    return sandbox ? sandbox_visit(sandbox, out, err) : -1;
 }
 
 bool service_sandbox_is_running(struct service *service, const char *sandbox_id)

@@ -1,13 +1,16 @@
 #include "service/traffic.h"
 
-#include "sandbox/errand.h"
-
-#define LOAD_INTERVAL (100 * MILLISECOND)
+#include "sandbox/history.h"
+#include "service/internal.h"
 
 int service_admit(struct service *service, const struct visitor *visitor, struct error *err)
 {
+    AUTO_SANDBOX struct sandbox *sandbox = service_find_host(service, visitor, err);
+    if (!sandbox)
+        return -1;
+    /* One that sleeps is left for the action to wake, if that needs its guest. */
     AUTO_VISIT struct visit visit = { 0 };
-    return service_enter(service, visitor, &visit, err);
+    return sandbox_is_running(sandbox) ? 0 : sandbox_visit(sandbox, &visit, err);
 }
 
 int service_visit(struct service *service, const struct visitor *visitor, struct visit *out,
@@ -32,15 +35,17 @@ json_t *service_variables(struct service *service, const struct visitor *visitor
 int service_usage(struct service *service, const struct visitor *visitor, struct usage *out,
                   double *cpu_percent, struct error *err)
 {
+    AUTO_SANDBOX struct sandbox *sandbox = service_find_host(service, visitor, err);
     AUTO_VISIT struct visit visit = { 0 };
-    int64_t deadline = deadline_in(ERRAND_TIMEOUT);
-    struct usage earlier;
-    if (service_visit(service, visitor, &visit, err) < 0 ||
-        usage_sample(visit.guest, deadline, &earlier, err) < 0)
+    struct history_sample sample;
+    int found = sandbox ? history_sample_now(sandbox, &sample, err) : -1;
+    if (found == 0 && sandbox_visit(sandbox, &visit, err) < 0)
         return -1;
-    clock_sleep(LOAD_INTERVAL);
-    if (usage_sample(visit.guest, deadline, out, err) < 0)
+    if (found == 0 && (found = history_sample_now(sandbox, &sample, err)) == 0)
+        return error_set(err, ERROR_SANDBOX_GONE, "The sandbox was not found");
+    if (found < 0)
         return -1;
-    *cpu_percent = usage_cpu_percent(&earlier, out);
+    *out = sample.usage;
+    *cpu_percent = sample.cpu_percent;
     return 0;
 }

@@ -15,6 +15,6 @@ int service_visit(struct service *service, const struct visitor *visitor, struct
 json_t *service_variables(struct service *service, const struct visitor *visitor,
                           struct error *err);
 
-/* The load is measured over a tenth of a second. */
+/* The load is measured over a tenth of a second. It keeps no sandbox awake. */
 int service_usage(struct service *service, const struct visitor *visitor, struct usage *out,
                   double *cpu_percent, struct error *err);

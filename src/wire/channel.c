@@ -404,6 +404,12 @@ void channel_free(struct channel *channel)
     free(channel);
 }
 
+bool channel_is_drained(struct channel *channel)
+{
+    LOCK(&channel->lock);
+    return session_is_drained(channel->session) && TAILQ_EMPTY(&channel->due) && !channel->feeding;
+}
+
 uint64_t channel_agent_version(struct channel *channel)
 {
     LOCK(&channel->lock);

@@ -38,6 +38,9 @@ void channel_suspend(struct channel *channel);
 /* Suspends it for good. Sinks that have not finished do so now, on the caller's thread. */
 void channel_end(struct channel *channel);
 
+/* Whether all that was written has been sent, and all that has come has been taken. */
+bool channel_is_drained(struct channel *channel);
+
 /* The agent's WIRE_VERSION; 0 before the first connection. */
 uint64_t channel_agent_version(struct channel *channel);
 

@@ -104,6 +104,11 @@ enum request_type {
     REQUEST_METRICS = 50,
     /* ADDRESS, PREFIX, GATEWAY?, NAMESERVER*, MTU? -> DONE. For eth0; replaces what it had. */
     REQUEST_NETWORK = 51,
+    /*
+     * -> ACTIVITY. With none, the agent had sent all that it had, and nothing in the guest will
+     * run before the host sends something.
+     */
+    REQUEST_ACTIVITY = 56,
 };
 
 enum reply_type {
@@ -130,6 +135,8 @@ enum reply_type {
     REPLY_EVENT = 136,
     /* CPU_COUNT, CPU_BUSY, CPU_TOTAL, MEMORY_TOTAL, _USED, _CACHE, DISK_TOTAL, _USED */
     REPLY_METRICS = 137,
+    /* ACTIVITY; and PID and COMMAND (its short name), if one process is known to be the cause */
+    REPLY_ACTIVITY = 144,
 };
 
 /* Numbers, unless they say otherwise. Sizes are bytes; times and durations, nanoseconds. */
@@ -194,6 +201,16 @@ enum field_tag {
     FIELD_MEMORY_CACHE = 117,
     FIELD_DISK_TOTAL = 118,
     FIELD_DISK_USED = 119,
+    FIELD_ACTIVITY = 127, /* enum activity, any of them */
+};
+
+/* With the first, the others may be left out. */
+enum activity {
+    ACTIVITY_PROCESS = 1, /* one is runnable */
+    ACTIVITY_DISK = 2,
+    ACTIVITY_TIMER = 4,
+    ACTIVITY_CONNECTION = 8,
+    ACTIVITY_OUTPUT = 16, /* the agent has work in hand, or bytes that it has not sent */
 };
 
 enum output_source {

@@ -72,7 +72,7 @@ void session_accept_streams(struct session *session)
     session->accept_limit = WIRE_STREAM_LIMIT;
 }
 
-static struct session *session_of(const struct wire_stream *stream)
+struct session *wire_stream_session(const struct wire_stream *stream)
 {
     return CONTAINER_OF(stream->backlog, struct session, backlog);
 }
@@ -354,6 +354,17 @@ void session_hurry(struct session *session)
     session->backlog.urgent = true;
 }
 
+bool session_is_drained(const struct session *session)
+{
+    for (size_t i = 0; i < session->count; i++) {
+        const struct wire_stream *stream = session->streams[i];
+        if (stream->incoming.len > 0 || stream->sent < stream->acked + stream->outgoing.len ||
+            wire_stream_room(stream) == 0)
+            return false;
+    }
+    return !session->backlog.urgent;
+}
+
 /* Streams */
 
 static struct wire_stream *add_own_stream(struct session *session, uint64_t id, struct error *err)
@@ -405,7 +416,8 @@ struct wire_stream *session_next_changed(struct session *session)
 /* A guest that has said all it will is not worth an interrupt. The host has a timer for that. */
 static bool is_farewell_urgent(const struct wire_stream *stream)
 {
-    return session_of(stream)->side == SESSION_GUEST || !stream->peer_ended || !stream->ended;
+    return wire_stream_session(stream)->side == SESSION_GUEST || !stream->peer_ended ||
+           !stream->ended;
 }
 
 void wire_stream_close(struct wire_stream *stream)
@@ -422,7 +434,7 @@ void wire_stream_close(struct wire_stream *stream)
 
 void wire_stream_reset(struct wire_stream *stream)
 {
-    struct session *session = session_of(stream);
+    struct session *session = wire_stream_session(stream);
     if (!stream->reset)
         send_reset(session, stream->id, is_farewell_urgent(stream));
     remove_stream(session, stream);

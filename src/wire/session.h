@@ -85,6 +85,9 @@ void session_sent(struct session *session, size_t len);
 /* Makes the next session_output() give what it would hold back. */
 void session_hurry(struct session *session);
 
+/* Whether every stream's bytes are sent and consumed, and none waits for room. */
+bool session_is_drained(const struct session *session);
+
 /* Streams. Each is its owner's until wire_stream_close(), whatever the peer does. */
 
 /*
@@ -108,6 +111,7 @@ struct wire_stream *session_adopt(struct session *session, uint64_t id, uint64_t
 struct wire_stream *session_next_changed(struct session *session);
 
 uint64_t wire_stream_id(const struct wire_stream *stream);
+struct session *wire_stream_session(const struct wire_stream *stream);
 void *wire_stream_owner(const struct wire_stream *stream);
 void wire_stream_set_owner(struct wire_stream *stream, void *owner);
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import oci
-from harness import Server, sdk_environment
+from harness import AWAKE, Server, sdk_environment
 
 # The servers that a test uses, each with the size of its log when the test began.
 WATCHED = pytest.StashKey[dict[Server, int]]()
@@ -69,6 +69,13 @@ def watch_shared_server(request):
 @pytest.fixture
 def sandbox(server):
     with server.create() as created:
+        yield created
+
+
+@pytest.fixture
+def awake(server):
+    """A sandbox that never sleeps, for a test that looks at its VMM."""
+    with server.create(metadata=AWAKE) as created:
         yield created
 
 

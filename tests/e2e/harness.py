@@ -21,6 +21,10 @@ from under_test import BINARY, sanitizer_environment
 API_KEY = "e2b_" + secrets.token_hex(20)
 # Seconds. Only a hang should reach it, even with emulated guests on a busy host.
 PATIENCE = 180
+# The metadata of a sandbox whose test needs its guest to stay running.
+AWAKE = {"ramet.idle": "never"}
+# With RAMET_TEST_SLEEPY=1 every step is a wake, unless a test sets these itself.
+SLEEPY = {"idle.park_after": "0s", "idle.store_after": "0s"}
 
 
 def wait_until(condition, what, timeout=PATIENCE):
@@ -92,7 +96,10 @@ class Server:
 
     def __init__(self, settings=None, copy_of=None):
         # Not the host's name servers: a guest's questions stay on loopback unless a test has one.
-        self.settings = {"net.dns": "127.0.0.1"} | dict(settings or {})
+        self.settings = {"net.dns": "127.0.0.1"}
+        if os.environ.get("RAMET_TEST_SLEEPY"):
+            self.settings |= SLEEPY
+        self.settings |= dict(settings or {})
         # Not in pytest's folder: socket paths must be short, and /tmp may be held in memory.
         self.folder = Path(tempfile.mkdtemp(prefix="ramet-test.", dir="/var/tmp"))
         self.data = self.folder / "data"

@@ -78,6 +78,8 @@ class SecureWeb(Web):
 class Echo(socketserver.BaseRequestHandler):
     def handle(self):
         while data := self.request.recv(4096):
+            if data == b"later\n":
+                self.server.outside.later.wait()
             self.request.sendall(data)
 
 
@@ -134,6 +136,7 @@ class Outside(contextlib.ExitStack):
         super().__init__()
         self.questions = []  # The names that the name server was asked for.
         self.requests = []  # The Host of each web request.
+        self.later = threading.Event()  # The echo of the line "later" waits for it.
         self.certificate = folder / "certificate.pem"
         self._make_certificate(folder / "key.pem")
         with ThreadPoolExecutor(1) as thread:

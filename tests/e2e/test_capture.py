@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 
-from harness import PATIENCE, wait_until
+from harness import AWAKE, PATIENCE, wait_until
 from workloads import each, fork, machine, proc, run
 
 # Rewrites random blocks past the page cache, and checks each against what it last wrote there.
@@ -73,7 +73,7 @@ def assert_counts_to_the_end(text, first=None):
 
 def test_captures_under_heavy_writes_and_output_restore_exactly(fresh_server):
     server = fresh_server(pool_size=0, pool_spares=2, idle_store_after="1h")
-    sandbox = server.create()
+    sandbox = server.create(metadata=AWAKE)
     sandbox.files.write("writer.py", WRITER)
     sandbox.files.write("printer.py", PRINTER)
     start = {"background": True, "timeout": 0}
@@ -119,7 +119,7 @@ def captured_mib(server, sandbox):
 
 def test_a_capture_holds_only_the_pages_written_since_the_last(fresh_server):
     server = fresh_server(pool_size=0, pool_spares=0, idle_store_after="1h")
-    sandbox = server.create()
+    sandbox = server.create(metadata=AWAKE)
     run(sandbox, "yes | head -c 40M >/dev/shm/dirty")
     before = layers(server)
     assert captured_mib(server, sandbox) >= 40

@@ -197,6 +197,8 @@ def test_the_older_routes_take_a_sandbox_through_its_life(server):
         "sandboxID": sandbox_id,
         "state": "ended",
         "residency": None,
+        "idle": "auto",
+        "keptAwakeBy": None,
         "runtime": "qemu",
         "node": socket.gethostname(),
         "parentID": None,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import API_KEY, PATIENCE, wait_until
+from harness import API_KEY, AWAKE, PATIENCE, wait_until
 from under_test import BINARY, CHECKOUT
 from workloads import catalog, fork, proc, run, store_pid
 
@@ -115,14 +115,14 @@ def test_a_create_that_fails_at_any_step_gives_everything_back(fresh_server):
     assert run(server.create(), "echo fine") == "fine\n"
 
 
-def test_each_vmm_is_jailed(server, sandbox):
+def test_each_vmm_is_jailed(server, awake):
     def status(vmm):
         lines = (vmm / "status").read_text().splitlines()
         return {key: value.split() for key, _, value in (line.partition(":") for line in lines)}
 
-    vmm = proc(server, sandbox)
+    vmm = proc(server, awake)
     own = status(vmm)
-    with server.create() as other:
+    with server.create(metadata=AWAKE) as other:
         assert own["Uid"] != status(proc(server, other))["Uid"]
     assert "0" not in own["Uid"] + own["Gid"] + own["Groups"]
     assert [int(own[name][0], 16) for name in ("CapEff", "CapPrm", "CapBnd")] == [0, 0, 0]

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from e2b import SandboxException
 
-from harness import wait_until
+from harness import AWAKE, wait_until
 from workloads import Counter, machine, proc, run
 
 
@@ -26,7 +26,7 @@ def end_of(server, sandbox):
 
 def test_fifty_cycles_through_stored_lose_nothing(fresh_server):
     server = fresh_server(idle_store_after="0s", pool_size=0, pool_spares=2)
-    sandbox = server.create()
+    sandbox = server.create(metadata=AWAKE)
     counter = Counter(sandbox)
     vmms = set()
     for cycle in range(1, 51):
@@ -45,7 +45,7 @@ def test_fifty_cycles_through_stored_lose_nothing(fresh_server):
 
 def test_a_paused_sandbox_is_parked_then_stored_and_flushed(fresh_server):
     server = fresh_server(idle_store_after="1h", pool_size=1, pool_spares=0)
-    sandbox = server.create()
+    sandbox = server.create(metadata=AWAKE)
     assert server.describe(sandbox)["durability"] is None
     sandbox.commands.run("while :; do :; done", background=True, timeout=0)
     vmm = proc(server, sandbox)
@@ -77,7 +77,9 @@ def test_with_store_sync_a_pause_is_flushed_when_it_returns(fresh_server):
     assert server.describe(sandbox)["durability"] == "flushed"
 
 
-def test_a_parked_sandbox_whose_vmm_dies_resumes_from_its_capture(server, sandbox):
+def test_a_parked_sandbox_whose_vmm_dies_resumes_from_its_capture(fresh_server):
+    server = fresh_server(idle_store_after="1h", pool_size=0, pool_spares=0)
+    sandbox = server.create()
     counter = Counter(sandbox)
     counter.tell(3)
     counter.expect(1, 3)
@@ -139,7 +141,7 @@ def test_a_pause_of_the_disk_alone_resumes_by_booting(server, sandbox):
 
 
 def test_the_end_says_whose_fault_it_was(server):
-    killed, rebooted, crashed = (server.create() for _ in range(3))
+    killed, rebooted, crashed = (server.create(metadata=AWAKE) for _ in range(3))
     assert killed.kill()
     assert not killed.kill()
     with contextlib.suppress(SandboxException):
@@ -149,7 +151,8 @@ def test_the_end_says_whose_fault_it_was(server):
     assert reasons == ["killed", "guest_exit", "host_fault"]
 
 
-def test_kill_cuts_short_a_pause_that_is_stuck(server, sandbox):
+def test_kill_cuts_short_a_pause_that_is_stuck(server, awake):
+    sandbox = awake
     vmm = proc(server, sandbox)
     os.kill(int(vmm.name), signal.SIGSTOP)
     path = f"/sandboxes/{sandbox.sandbox_id}"

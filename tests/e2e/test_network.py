@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from e2b import SandboxException
 
-from harness import Server, wait_until
+from harness import AWAKE, Server, wait_until
 from outside import (
     BULK_SIZE,
     CDN,
@@ -363,9 +363,30 @@ def test_rules_hold_while_no_server_runs_and_the_next_takes_them_over(net, start
     assert [box.ask(f"tcp('{a}')") for a in (CDN, OTHER)] == [REFUSED, "reached"]
 
 
+def test_a_connection_keeps_a_guest_awake_or_its_packet_wakes_it(outside, fresh_server):
+    server = fresh_server(idle_park_after="0s", idle_store_after="0s", pool_size=0, pool_spares=0)
+    auto, always = (server.create(metadata={"ramet.idle": rule}) for rule in ("auto", "always"))
+    script = f"exec 3<>/dev/tcp/{CDN}/{ECHO}; echo later >&3; echo sent; head -n 1 <&3"
+    commands = [box.commands.run(script, background=True, timeout=0) for box in (auto, always)]
+    assert [next(iter(command))[0] for command in commands] == ["sent\n"] * 2
+    wait_until(lambda: server.describe(auto)["keptAwakeBy"]["reason"] == "connection", "a look")
+    server.wait_for_residency(always, "parked")
+    server.restart()
+    commands = [
+        box.commands.connect(c.pid, timeout=0)
+        for box, c in zip((auto, always), commands, strict=True)
+    ]
+    server.wait_for_residency(always, "parked")
+
+    outside.later.set()
+    assert [command.wait().stdout for command in commands] == ["later\n"] * 2
+    for box in (auto, always):
+        server.wait_for_residency(box, "stored")
+
+
 def test_killed_and_stored_sandboxes_leave_no_link_or_rule(net, start):
     rules = {"allow_out": ["allowed.test", CDN], "deny_out": [ALL]}
-    killed, stored = start(network=rules), start(network=rules)
+    killed, stored = (start(network=rules, metadata=AWAKE) for _ in range(2))
     assert not hub_is_empty(net)
     killed.kill()
     stored.pause()

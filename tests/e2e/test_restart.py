@@ -9,14 +9,14 @@ import time
 import pytest
 from e2b import Sandbox, SandboxException
 
-from harness import wait_until
+from harness import AWAKE, wait_until
 from workloads import Counter, catalog, machine, numbers, run, store_pid
 
-SMALL = {"pool_size": 1, "pool_spares": 1}
+SMALL = {"pool_size": 1, "pool_spares": 1, "idle_store_after": "1h"}
 
 
 def counting(server):
-    counter = Counter(server.create())
+    counter = Counter(server.create(metadata=AWAKE))
     counter.tell(3)
     counter.expect(1, 3)
     counter.disconnect()
@@ -116,7 +116,7 @@ def test_kill_9_in_the_middle_of_a_rollback_leaves_one_state_or_the_other(fresh_
 
 def test_memory_that_this_host_cannot_restore_leaves_the_disk(fresh_server):
     server = fresh_server(pool_size=0, pool_spares=0)
-    sandbox = server.create()
+    sandbox = server.create(metadata=AWAKE)
     run(sandbox, "echo kept >note; sync")
     server.stop()
     with catalog(server) as db, db:

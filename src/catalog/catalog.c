@@ -10,12 +10,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <sqlite3.h>
-
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "catalog/column.h"
 
 #define APPLICATION_ID 0x52616d74 /* "Ramt" */
 #define CHECKPOINT_SIZE (1 * MiB)
@@ -36,34 +35,22 @@ static const char *const migrations[] = {
 
     "ALTER TABLE sandboxes ADD defaults TEXT;"
     "ALTER TABLE templates ADD defaults TEXT;"
+    "ALTER TABLE templates ADD build TEXT;"
+    "CREATE TABLE builds ("
+    " id TEXT PRIMARY KEY, template_id TEXT, name TEXT, tags TEXT, cpus INTEGER, memory INTEGER,"
+    " free_disk INTEGER, state INTEGER, log TEXT, step TEXT, reason TEXT, updated_at INTEGER)"
+    " STRICT;"
+    "CREATE TABLE build_lines ("
+    " log TEXT, number INTEGER, time INTEGER, level INTEGER, step TEXT, text TEXT,"
+    " PRIMARY KEY (log, number)) STRICT;"
     "CREATE TABLE products ("
     " key TEXT PRIMARY KEY, used_at INTEGER, kind INTEGER, snapshot TEXT, facts TEXT) STRICT;",
 };
 
-enum field_type {
-    CHARS,
-    STRING,
-    JSON,
-    BOOL,
-    UNSIGNED,
-    INT64,
-    RESIDENCY,
-    END_REASON
-};
-
-struct column {
-    const char *name;
-    enum field_type type;
-    size_t offset;
-    size_t size;
-};
-
-#define COLUMN(record, name, type, field)                                             \
-    {                                                                                 \
-        name, type, offsetof(record, field), sizeof(__typeof__(((record *)0)->field)) \
-    }
 #define SANDBOX(name, type, field) COLUMN(struct sandbox_record, name, type, field)
 #define TEMPLATE(name, type, field) COLUMN(struct template_record, name, type, field)
+#define BUILD(name, type, field) COLUMN(struct build_record, name, type, field)
+#define LINE(name, type, field) COLUMN(struct build_line, name, type, field)
 #define PRODUCT(name, type, field) COLUMN(struct product_record, name, type, field)
 
 static const struct column sandbox_columns[] = {
@@ -109,6 +96,7 @@ static const struct column template_columns[] = {
     TEMPLATE("snapshot", CHARS, snapshot),
     TEMPLATE("sandbox_id", CHARS, sandbox_id),
     TEMPLATE("recipe", CHARS, recipe),
+    TEMPLATE("build", CHARS, build),
     TEMPLATE("env", JSON, env),
     TEMPLATE("defaults", JSON, defaults),
     TEMPLATE("created_at", INT64, created_at),
@@ -119,6 +107,32 @@ static const struct column product_columns[] = {
     PRODUCT("key", CHARS, key),      PRODUCT("used_at", INT64, used_at),
     PRODUCT("kind", UNSIGNED, kind), PRODUCT("snapshot", CHARS, snapshot),
     PRODUCT("facts", JSON, facts),   { NULL },
+};
+
+static const struct column build_columns[] = {
+    BUILD("id", CHARS, id),
+    BUILD("template_id", CHARS, template_id),
+    BUILD("name", CHARS, name),
+    BUILD("tags", JSON, tags),
+    BUILD("cpus", UNSIGNED, size.cpus),
+    BUILD("memory", INT64, size.memory),
+    BUILD("free_disk", INT64, size.free_disk),
+    BUILD("state", UNSIGNED, state),
+    BUILD("log", CHARS, log),
+    BUILD("step", CHARS, step),
+    BUILD("reason", STRING, reason),
+    BUILD("updated_at", INT64, updated_at),
+    { NULL },
+};
+
+static const struct column line_columns[] = {
+    LINE("log", CHARS, log),
+    LINE("number", INT64, number),
+    LINE("time", INT64, time),
+    LINE("level", UNSIGNED, level),
+    LINE("step", CHARS, step),
+    LINE("text", STRING, text),
+    { NULL },
 };
 
 enum query {
@@ -133,6 +147,12 @@ enum query {
     USE_PRODUCT,
     DELETE_PRODUCT,
     ALL_PRODUCTS,
+    PUT_BUILD,
+    GET_BUILD,
+    PRUNE_BUILDS,
+    PUT_LINE,
+    GET_LINES,
+    PRUNE_LINES,
     QUERY_COUNT,
 };
 
@@ -153,6 +173,15 @@ static const struct {
     [USE_PRODUCT] = { product_columns, "UPDATE products SET used_at = ?2 WHERE key = ?1" },
     [DELETE_PRODUCT] = { product_columns, "DELETE FROM products WHERE key = ?" },
     [ALL_PRODUCTS] = { product_columns, "SELECT * FROM products" },
+    [PUT_BUILD] = { build_columns, "REPLACE INTO builds (*) VALUES (#)" },
+    [GET_BUILD] = { build_columns, "SELECT * FROM builds WHERE id = ?" },
+    [PRUNE_BUILDS] = { build_columns, "DELETE FROM builds WHERE updated_at < ?" },
+    [PUT_LINE] = { line_columns, "REPLACE INTO build_lines (*) VALUES (#)" },
+    [GET_LINES] = { line_columns, "SELECT * FROM build_lines WHERE log = ? AND number >= ? ORDER "
+                                  "BY number LIMIT ?" },
+    [PRUNE_LINES] = { line_columns,
+                      "DELETE FROM build_lines WHERE log IN (SELECT log FROM builds GROUP BY log"
+                      " HAVING max(updated_at) < ?)" },
 };
 
 struct catalog {
@@ -177,79 +206,6 @@ static int execute(sqlite3 *db, const char *text, struct error *err)
     return sqlite3_exec(db, text, NULL, NULL, NULL) == SQLITE_OK ? 0 : failed(db, err);
 }
 
-static void bind_field(sqlite3_stmt *statement, int at, enum field_type type, const void *field)
-{
-    AUTO_BUFFER struct buffer dump = { 0 };
-    const char *text = NULL;
-    switch (type) {
-    case BOOL:
-        sqlite3_bind_int(statement, at, *(const bool *)field);
-        return;
-    case UNSIGNED:
-        sqlite3_bind_int64(statement, at, *(const unsigned *)field);
-        return;
-    case INT64:
-        sqlite3_bind_int64(statement, at, *(const int64_t *)field);
-        return;
-    case CHARS:
-        text = field;
-        break;
-    case STRING:
-        text = *(char *const *)field;
-        break;
-    case JSON:
-        json_append(&dump, *(json_t *const *)field);
-        text = dump.len ? buffer_text(&dump) : NULL;
-        break;
-    case RESIDENCY:
-        text = residency_name(*(const enum residency *)field);
-        break;
-    case END_REASON:
-        text = end_reason_name(*(const enum end_reason *)field);
-        break;
-    }
-    sqlite3_bind_text(statement, at, text, -1, SQLITE_TRANSIENT);
-}
-
-static void read_field(sqlite3_stmt *statement, int at, const struct column *column, void *field)
-{
-    int64_t number = sqlite3_column_int64(statement, at);
-    const char *stored = (const char *)sqlite3_column_text(statement, at);
-    const char *text = stored ?: "";
-    switch (column->type) {
-    case BOOL:
-        *(bool *)field = number;
-        break;
-    case UNSIGNED:
-        *(unsigned *)field = number;
-        break;
-    case INT64:
-        *(int64_t *)field = number;
-        break;
-    case CHARS:
-        text_copy(field, column->size, text);
-        break;
-    case STRING:
-        *(char **)field = stored ? xstrdup(text) : NULL;
-        break;
-    case JSON:
-        *(json_t **)field = stored ? json_loads(text, 0, NULL) : NULL;
-        break;
-    case RESIDENCY:
-        for (enum residency each = 0; each <= RESIDENCY_ENDED; each++) {
-            if (text_equal(text, residency_name(each)))
-                *(enum residency *)field = each;
-        }
-        break;
-    case END_REASON:
-        for (enum end_reason each = 0; each <= END_HOST_FAULT; each++) {
-            if (text_equal(text, end_reason_name(each)))
-                *(enum end_reason *)field = each;
-        }
-        break;
-    }
-}
-
 /* Takes one step, with the lock held. Gives 1 and fills the record for a row, and 0 at the end. */
 static int step(struct catalog *catalog, enum query query, void *record, struct error *err)
 {
@@ -258,7 +214,7 @@ static int step(struct catalog *catalog, enum query query, void *record, struct 
     if (status == SQLITE_ROW) {
         const struct column *columns = queries[query].columns;
         for (int i = 0; columns[i].name; i++)
-            read_field(statement, i, &columns[i], (char *)record + columns[i].offset);
+            column_read(statement, i, &columns[i], (char *)record + columns[i].offset);
         return 1;
     }
     int result = status == SQLITE_DONE ? 0 : failed(catalog->db, err);
@@ -274,7 +230,7 @@ static int write_record(struct catalog *catalog, enum query query, const void *r
     sqlite3_stmt *statement = catalog->statements[query];
     const struct column *columns = queries[query].columns;
     for (int i = 0; i < sqlite3_bind_parameter_count(statement); i++)
-        bind_field(statement, i + 1, columns[i].type, (const char *)record + columns[i].offset);
+        column_bind(statement, i + 1, columns[i].type, (const char *)record + columns[i].offset);
     return step(catalog, query, NULL, err);
 }
 
@@ -284,16 +240,22 @@ int catalog_put_sandbox(struct catalog *catalog, const struct sandbox_record *re
     return write_record(catalog, PUT_SANDBOX, record, err);
 }
 
+static int get(struct catalog *catalog, enum query query, const char *noun, const char *id,
+               void *out, struct error *err)
+{
+    LOCK(&catalog->lock);
+    column_bind(catalog->statements[query], 1, CHARS, id);
+    int found = step(catalog, query, out, err);
+    sqlite3_reset(catalog->statements[query]);
+    if (found == 0)
+        return error_set(err, ERROR_NOT_FOUND, "%s \"%s\" was not found", noun, id);
+    return found < 0 ? -1 : 0;
+}
+
 int catalog_get_sandbox(struct catalog *catalog, const char *id, struct sandbox_record *out,
                         struct error *err)
 {
-    LOCK(&catalog->lock);
-    bind_field(catalog->statements[GET_SANDBOX], 1, CHARS, id);
-    int found = step(catalog, GET_SANDBOX, out, err);
-    sqlite3_reset(catalog->statements[GET_SANDBOX]);
-    if (found == 0)
-        return error_set(err, ERROR_NOT_FOUND, "sandbox \"%s\" was not found", id);
-    return found < 0 ? -1 : 0;
+    return get(catalog, GET_SANDBOX, "sandbox", id, out, err);
 }
 
 int catalog_each_live_sandbox(struct catalog *catalog, catalog_sandbox_fn *visit, void *context,
@@ -309,11 +271,16 @@ int catalog_each_live_sandbox(struct catalog *catalog, catalog_sandbox_fn *visit
     }
 }
 
-int catalog_prune(struct catalog *catalog, int64_t before, struct error *err)
+static int prune(struct catalog *catalog, enum query query, int64_t before, struct error *err)
 {
     LOCK(&catalog->lock);
-    bind_field(catalog->statements[PRUNE_SANDBOXES], 1, INT64, &before);
-    return step(catalog, PRUNE_SANDBOXES, NULL, err);
+    column_bind(catalog->statements[query], 1, INT64, &before);
+    return step(catalog, query, NULL, err);
+}
+
+int catalog_prune(struct catalog *catalog, int64_t before, struct error *err)
+{
+    return prune(catalog, PRUNE_SANDBOXES, before, err);
 }
 
 int catalog_put_template(struct catalog *catalog, const struct template_record *record,
@@ -356,7 +323,7 @@ int catalog_use_product(struct catalog *catalog, const struct product_record *re
 int catalog_delete_product(struct catalog *catalog, const char *key, struct error *err)
 {
     LOCK(&catalog->lock);
-    bind_field(catalog->statements[DELETE_PRODUCT], 1, CHARS, key);
+    column_bind(catalog->statements[DELETE_PRODUCT], 1, CHARS, key);
     return step(catalog, DELETE_PRODUCT, NULL, err);
 }
 
@@ -371,6 +338,46 @@ int catalog_each_product(struct catalog *catalog, catalog_product_fn *visit, voi
             return found;
         visit(context, &record);
         json_decref(record.facts);
+    }
+}
+
+int catalog_put_build(struct catalog *catalog, const struct build_record *record, struct error *err)
+{
+    return write_record(catalog, PUT_BUILD, record, err);
+}
+
+int catalog_get_build(struct catalog *catalog, const char *id, struct build_record *out,
+                      struct error *err)
+{
+    return get(catalog, GET_BUILD, "build", id, out, err);
+}
+
+int catalog_prune_builds(struct catalog *catalog, int64_t before, struct error *err)
+{
+    if (prune(catalog, PRUNE_LINES, before, err) < 0)
+        return -1;
+    return prune(catalog, PRUNE_BUILDS, before, err);
+}
+
+int catalog_put_line(struct catalog *catalog, const struct build_line *line, struct error *err)
+{
+    return write_record(catalog, PUT_LINE, line, err);
+}
+
+int catalog_each_line(struct catalog *catalog, const char *log, int64_t first, int64_t limit,
+                      catalog_line_fn *visit, void *context, struct error *err)
+{
+    LOCK(&catalog->lock);
+    column_bind(catalog->statements[GET_LINES], 1, CHARS, log);
+    column_bind(catalog->statements[GET_LINES], 2, INT64, &first);
+    column_bind(catalog->statements[GET_LINES], 3, INT64, &limit);
+    for (;;) {
+        struct build_line line = { 0 };
+        int found = step(catalog, GET_LINES, &line, err);
+        if (found <= 0)
+            return found;
+        visit(context, &line);
+        free(line.text);
     }
 }
 

@@ -15,6 +15,7 @@ int catalog_sync(struct catalog *catalog, struct error *err);
 /* The record is valid only during the call, which must not use the catalog. */
 typedef void catalog_sandbox_fn(void *context, const struct sandbox_record *record);
 typedef void catalog_template_fn(void *context, const struct template_record *record);
+typedef void catalog_line_fn(void *context, const struct build_line *line);
 typedef void catalog_product_fn(void *context, const struct product_record *record);
 
 int catalog_put_sandbox(struct catalog *catalog, const struct sandbox_record *record,
@@ -42,3 +43,15 @@ int catalog_use_product(struct catalog *catalog, const struct product_record *re
 int catalog_delete_product(struct catalog *catalog, const char *key, struct error *err);
 int catalog_each_product(struct catalog *catalog, catalog_product_fn *visit, void *context,
                          struct error *err);
+
+int catalog_put_build(struct catalog *catalog, const struct build_record *record,
+                      struct error *err);
+int catalog_get_build(struct catalog *catalog, const char *id, struct build_record *out,
+                      struct error *err);
+
+/* Forgets the builds that last changed before a time, and the logs that only they had. */
+int catalog_prune_builds(struct catalog *catalog, int64_t before, struct error *err);
+
+int catalog_put_line(struct catalog *catalog, const struct build_line *line, struct error *err);
+int catalog_each_line(struct catalog *catalog, const char *log, int64_t first, int64_t limit,
+                      catalog_line_fn *visit, void *context, struct error *err);

@@ -1,2 +1,2 @@
-sources += files('catalog.c', 'records.c')
+sources += files('catalog.c', 'column.c', 'records.c')
 libraries += dependency('sqlite3')

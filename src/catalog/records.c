@@ -90,3 +90,9 @@ void template_record_free(struct template_record *record)
     json_decref(take_pointer(&record->env));
     json_decref(take_pointer(&record->defaults));
 }
+
+void build_record_free(struct build_record *record)
+{
+    json_decref(take_pointer(&record->tags));
+    free(take_pointer(&record->reason));
+}

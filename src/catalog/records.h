@@ -4,10 +4,13 @@
 #include <stdbool.h>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "base/random.h"
 
 #define TOKEN_SIZE 65
 #define HOST_MASK_SIZE 256
+#define BUILD_ID_SIZE 37 /* a UUID, as E2B's clients insist */
+#define BUILD_STEP_SIZE 12
 
 enum residency {
     RESIDENCY_RUNNING,
@@ -104,10 +107,11 @@ struct template_record {
     char name[130]; /* empty for a snapshot that was given none */
     char tag[130];
     char snapshot[ID_SIZE];
-    char sandbox_id[ID_SIZE]; /* whose snapshot it is; empty for a template built from an image */
-    char recipe[65];          /* a digest of what it was built from, or empty */
-    json_t *env;              /* the variables that its sandboxes start with, or NULL */
-    json_t *defaults;         /* those of its sandboxes' options, or NULL */
+    char sandbox_id[ID_SIZE];  /* whose snapshot it is; empty for a template built from an image */
+    char recipe[65];           /* if it is built in, a digest of what from; else empty */
+    char build[BUILD_ID_SIZE]; /* the build that made it, or empty */
+    json_t *env;               /* the variables that its sandboxes start with, or NULL */
+    json_t *defaults;          /* those of its sandboxes' options, or NULL */
     int64_t created_at;
 };
 
@@ -129,4 +133,44 @@ struct product_record {
     enum product_kind kind;
     char snapshot[ID_SIZE]; /* or empty */
     json_t *facts;
+};
+
+/* The numbers are stored. */
+enum build_state {
+    BUILD_WAITING = 0, /* for its steps */
+    BUILD_RUNNING = 1, /* or queued */
+    BUILD_READY = 2,
+    BUILD_FAILED = 3,
+};
+
+struct build_size {
+    unsigned cpus;
+    uint64_t memory;
+    uint64_t free_disk; /* at least this much after the last step */
+};
+
+struct build_record {
+    char id[BUILD_ID_SIZE];
+    char template_id[ID_SIZE];
+    char name[130];
+    json_t *tags; /* an array of strings */
+    struct build_size size;
+    enum build_state state;
+    char log[ID_SIZE];          /* which identical builds share; empty while it waits */
+    char step[BUILD_STEP_SIZE]; /* that failed: "base", a number from 1, "finalize"; or empty */
+    char *reason;               /* why it failed, or NULL */
+    int64_t updated_at;
+};
+
+void build_record_free(struct build_record *record);
+
+#define AUTO_BUILD __attribute__((cleanup(build_record_free)))
+
+struct build_line {
+    char log[ID_SIZE];
+    int64_t number; /* from 0 */
+    int64_t time;
+    enum log_level level;
+    char step[BUILD_STEP_SIZE];
+    char *text;
 };

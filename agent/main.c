@@ -25,6 +25,7 @@
 #include "network.h"
 #include "process.h"
 #include "transfer.h"
+#include "unpack.h"
 #include "watch.h"
 
 static request_handler *const handlers[] = {
@@ -41,6 +42,7 @@ static request_handler *const handlers[] = {
     [REQUEST_LIST] = files_list,
     [REQUEST_READ] = transfer_read,
     [REQUEST_WRITE] = transfer_write,
+    [REQUEST_UNPACK] = unpack_tree,
     [REQUEST_WATCH] = watch_stream,
     [REQUEST_WATCHER_CREATE] = watch_create,
     [REQUEST_WATCHER_POLL] = watch_poll,

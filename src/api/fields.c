@@ -59,6 +59,24 @@ static int check_text_map(json_t *map, const struct field *field, const char *na
 }
 
 static int check_value(json_t *value, const struct field *field, const char *name,
+                       struct error *err);
+
+static int check_object_list(json_t *list, const struct field *field, const char *name,
+                             struct error *err)
+{
+    if (!json_is_array(list) || json_array_size(list) > (size_t)field->max)
+        return error_set(err, ERROR_INVALID, "\"%s\" must be a list of at most %" PRId64 " objects",
+                         name, field->max);
+    const struct field each = { .kind = KIND_OBJECT, .members = field->members };
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        AUTO_FREE char *place = xasprintf("%s[%zu]", name, i);
+        if (check_value(json_array_get(list, i), &each, place, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int check_value(json_t *value, const struct field *field, const char *name,
                        struct error *err)
 {
     switch (field->kind) {
@@ -85,6 +103,8 @@ static int check_value(json_t *value, const struct field *field, const char *nam
         if (is_text_list(value))
             return 0;
         return error_set(err, ERROR_INVALID, "\"%s\" must be a list of strings", name);
+    case KIND_OBJECT_LIST:
+        return check_object_list(value, field, name, err);
     case KIND_ENUM:
         if (json_is_string(value) || json_is_integer(value))
             return 0;

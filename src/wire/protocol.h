@@ -81,6 +81,13 @@ enum request_type {
     REQUEST_WRITE = 22,
 
     /*
+     * PLACE (the target), OWNER (as USER), then PIECE_ messages -> DONE.
+     * Merges a tree into the target as Docker's COPY does: a folder that is there, or a link to
+     * one, stays as it is, and anything else is replaced. All that is made is OWNER's.
+     */
+    REQUEST_UNPACK = 24,
+
+    /*
      * PLACE (a folder), RECURSIVE, WITH_ENTRY -> STARTED, EVENT* until the host resets the stream.
      * Events that outrun the agent's bounded queue end the watch with ERROR_EXHAUSTED.
      */
@@ -109,6 +116,17 @@ enum request_type {
      * run before the host sends something.
      */
     REQUEST_ACTIVITY = 56,
+};
+
+enum piece_type {
+    /*
+     * PATH (below the target), MODE, MODIFIED; and LINK_TARGET for a symbolic link, or DESTINATION
+     * (an earlier PATH) for a hard one. With NAME instead of PATH it is the target itself, unless
+     * that is a folder or was written with a last slash: then it gets that name in it.
+     */
+    PIECE_ENTRY = 96,
+    /* DATA, for the last entry. */
+    PIECE_DATA = 97,
 };
 
 enum reply_type {

@@ -6,6 +6,7 @@
 #include <sys/mount.h>
 #include <sys/reboot.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
@@ -13,13 +14,17 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include <linux/vm_sockets.h>
+
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "identity.h"
 #include "network.h"
 #include "walk.h"
+#include "wire/protocol.h"
 
 #define NEW_ROOT "/sysroot"
 #define DEVICE_TIMEOUT (20 * SECOND)
@@ -95,6 +100,7 @@ static int mount_first(size_t count, struct error *err)
     return 0;
 }
 
+/* An operator's kernel refuses these. It has its drivers built in, or a device will be missing. */
 static int load_modules(struct error *err)
 {
     AUTO_WALK struct walk *walk = walk_open("/modules", err);
@@ -103,7 +109,7 @@ static int load_modules(struct error *err)
     for (struct walk_item item; walk_next_entry(walk, &item);) {
         AUTO_CLOSE int fd = open(item.path, O_RDONLY | O_CLOEXEC);
         if (fd < 0 || (syscall(SYS_finit_module, fd, "", 0) < 0 && errno != EEXIST))
-            return error_system(err, errno, "load %s", item.path);
+            log_warn("%s is not loaded: errno %d", item.path, errno);
     }
     return 0;
 }
@@ -125,16 +131,19 @@ static char *find_device(const char *class, const char *attribute, const char *v
     return NULL;
 }
 
+/* The kernel's command line may name the node instead, as ramet_VALUE=NODE. */
 static char *await_device(const char *class, const char *attribute, const char *value,
                           struct error *err)
 {
+    AUTO_FREE char *option = xasprintf("ramet_%s", value);
+    const char *named = getenv(option);
     for (int64_t deadline = deadline_in(DEVICE_TIMEOUT); clock_now() < deadline;) {
-        AUTO_FREE char *node = find_device(class, attribute, value);
+        AUTO_FREE char *node = named ? xstrdup(named) : find_device(class, attribute, value);
         if (node && access(node, F_OK) == 0)
             return take_pointer(&node);
         clock_sleep(5 * MILLISECOND);
     }
-    error_fill(err, ERROR_NOT_FOUND, "no device in %s has the %s \"%s\"", class, attribute, value);
+    error_fill(err, ERROR_NOT_FOUND, "the kernel has found no \"%s\" device in %s", value, class);
     return NULL;
 }
 
@@ -205,13 +214,30 @@ static int open_port(struct error *err)
     return fd < 0 ? error_system(err, errno, "open %s", device) : fd;
 }
 
-int boot(struct error *err)
+static int listen_on_vsock(struct error *err)
 {
-    if (mount_first(EARLY_FILE_SYSTEMS, err) < 0 || load_modules(err) < 0 || switch_root(err) < 0 ||
+    struct sockaddr_vm address = { .svm_family = AF_VSOCK,
+                                   .svm_cid = VMADDR_CID_ANY,
+                                   .svm_port = AGENT_VSOCK_PORT };
+    AUTO_CLOSE int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+        listen(fd, SOMAXCONN) < 0)
+        return error_system(err, errno, "listen on vsock");
+    return take_fd(&fd);
+}
+
+int boot(bool *listens, struct error *err)
+{
+    if (mount_first(EARLY_FILE_SYSTEMS, err) < 0 || load_modules(err) < 0)
+        return -1;
+    /* At once, so that the host waits instead of knocking. */
+    *listens = text_equal(getenv("ramet_channel") ?: "", "vsock");
+    AUTO_CLOSE int listener = *listens ? listen_on_vsock(err) : -1;
+    if ((*listens && listener < 0) || switch_root(err) < 0 ||
         mount_first(ARRAY_LEN(file_systems), err) < 0 || mount_tools(err) < 0 || furnish(err) < 0 ||
         identity_init(err) < 0)
         return -1;
-    return open_port(err);
+    return *listens ? take_fd(&listener) : open_port(err);
 }
 
 void boot_halt(void)

@@ -2,7 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
+
+#include <linux/vm_sockets.h>
+
+#include "base/file.h"
 
 /* The most that a virtio port moves per read or write. Vectors of these save system calls. */
 #define PORT_READ_SIZE (4 * KiB)
@@ -39,18 +44,39 @@ static void receive(struct source *source)
     }
 }
 
-int link_open(struct link *link, int fd, void (*greet)(const struct greeting *greeting),
-              struct error *err)
+/* By edge, because a port with no host reports a hang-up for as long as that lasts. */
+static void use_pipe(struct link *link, int fd)
+{
+    source_close(&link->source);
+    link->source.fd = fd;
+    source_wait_for(&link->source, EPOLLIN | EPOLLET);
+}
+
+/* The guest's own processes can reach the port too, and must not get to be its host. */
+static void take_connection(struct source *listener)
+{
+    struct sockaddr_vm peer = { 0 };
+    AUTO_CLOSE int fd = accept4(listener->fd, (struct sockaddr *)&peer,
+                                &(socklen_t){ sizeof(peer) }, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd >= 0 && peer.svm_cid == VMADDR_CID_HOST)
+        use_pipe(CONTAINER_OF(listener, struct link, listener), take_fd(&fd));
+}
+
+int link_open(struct link *link, int fd, bool listens,
+              void (*greet)(const struct greeting *greeting), struct error *err)
 {
     if (fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
         return error_system(err, errno, "use descriptor %d as the channel", fd);
     *link = (struct link){
-        .source = { .fd = fd, .ready = receive },
+        .source = { .fd = -1, .ready = receive },
+        .listener = { .fd = listens ? fd : -1, .ready = take_connection },
         .session = session_new(SESSION_GUEST),
         .greet = greet,
     };
-    /* By edge, because a port with no host reports a hang-up for as long as that lasts. */
-    source_wait_for(&link->source, EPOLLIN | EPOLLET);
+    if (listens)
+        source_wait_for(&link->listener, EPOLLIN);
+    else
+        use_pipe(link, fd);
     return 0;
 }
 

@@ -6,14 +6,18 @@
 
 struct link {
     struct source source;
+    struct source listener;
     struct session *session;
     void (*greet)(const struct greeting *greeting);
     bool host_away; /* a socket stays so; a virtio port until the host connects again */
 };
 
-/* Takes the descriptor. greet(), unless NULL, sees each greeting before it is answered. */
-int link_open(struct link *link, int fd, void (*greet)(const struct greeting *greeting),
-              struct error *err);
+/*
+ * Takes the descriptor: the pipe, or a vsock that listens, on which each connection from the host
+ * replaces the last. greet(), unless NULL, sees each greeting before it is answered.
+ */
+int link_open(struct link *link, int fd, bool listens,
+              void (*greet)(const struct greeting *greeting), struct error *err);
 
 /* Sends what the pipe takes now. The loop wakes when it would take more. */
 void link_flush(struct link *link);

@@ -29,28 +29,17 @@
 #include "watch.h"
 
 static request_handler *const handlers[] = {
-    [REQUEST_SPAWN] = process_spawn,
-    [REQUEST_PROCESSES] = process_list,
-    [REQUEST_INPUT] = process_input,
-    [REQUEST_CLOSE_STDIN] = process_close_stdin,
-    [REQUEST_SIGNAL] = process_signal,
-    [REQUEST_RESIZE] = process_resize,
-    [REQUEST_STAT] = files_stat,
-    [REQUEST_MAKE_FOLDER] = files_make_folder,
-    [REQUEST_MOVE] = files_move,
-    [REQUEST_REMOVE] = files_remove,
-    [REQUEST_LIST] = files_list,
-    [REQUEST_READ] = transfer_read,
-    [REQUEST_WRITE] = transfer_write,
-    [REQUEST_UNPACK] = unpack_tree,
-    [REQUEST_WATCH] = watch_stream,
-    [REQUEST_WATCHER_CREATE] = watch_create,
-    [REQUEST_WATCHER_POLL] = watch_poll,
-    [REQUEST_WATCHER_REMOVE] = watch_remove,
-    [REQUEST_DIAL] = dial_port,
-    [REQUEST_SYNC] = machine_sync,
-    [REQUEST_METRICS] = machine_metrics,
-    [REQUEST_NETWORK] = network_configure,
+    [REQUEST_SPAWN] = process_spawn,      [REQUEST_PROCESSES] = process_list,
+    [REQUEST_INPUT] = process_input,      [REQUEST_CLOSE_STDIN] = process_close_stdin,
+    [REQUEST_SIGNAL] = process_signal,    [REQUEST_RESIZE] = process_resize,
+    [REQUEST_STAT] = files_stat,          [REQUEST_MAKE_FOLDER] = files_make_folder,
+    [REQUEST_MOVE] = files_move,          [REQUEST_REMOVE] = files_remove,
+    [REQUEST_LIST] = files_list,          [REQUEST_READ] = transfer_read,
+    [REQUEST_WRITE] = transfer_write,     [REQUEST_UNPACK] = unpack_tree,
+    [REQUEST_WATCH] = watch_stream,       [REQUEST_WATCHER_CREATE] = watch_create,
+    [REQUEST_WATCHER_POLL] = watch_poll,  [REQUEST_WATCHER_REMOVE] = watch_remove,
+    [REQUEST_DIAL] = dial_port,           [REQUEST_SYNC] = machine_sync,
+    [REQUEST_METRICS] = machine_metrics,  [REQUEST_NETWORK] = network_configure,
     [REQUEST_ACTIVITY] = activity_report,
 };
 
@@ -100,11 +89,11 @@ static int move_in(const char *descriptor, struct error *err)
     return (int)fd;
 }
 
-static int serve(int fd, struct error *err)
+static int serve(int fd, bool listens, struct error *err)
 {
     static struct link link;
     if (loop_init(err) < 0 || processes_init(err) < 0 ||
-        link_open(&link, fd, owns_machine ? identity_take : NULL, err) < 0)
+        link_open(&link, fd, listens, owns_machine ? identity_take : NULL, err) < 0)
         return -1;
     while (owns_machine || !link.host_away) {
         loop_turn();
@@ -128,8 +117,9 @@ int main(int argc, char **argv)
 
     prepare_process();
     struct error err;
-    int fd = owns_machine ? boot(&err) : move_in(argv[2], &err);
-    if (fd >= 0 && serve(fd, &err) == 0)
+    bool listens = false;
+    int fd = owns_machine ? boot(&listens, &err) : move_in(argv[2], &err);
+    if (fd >= 0 && serve(fd, listens, &err) == 0)
         return 0;
     log_error("ramet-agent cannot start: %s", err.message);
     if (owns_machine)

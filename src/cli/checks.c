@@ -3,20 +3,25 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/statfs.h>
 #include <sys/utsname.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <linux/magic.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "cli/node.h"
 #include "net/diagnose.h"
-#include "runtime/host.h"
-#include "runtime/qemu.h"
+#include "runtime/firecracker.h"
+#include "runtime/platform.h"
 #include "template/base.h"
 
 #define CGROUP_MOUNT "/sys/fs/cgroup"
@@ -76,25 +81,95 @@ static struct finding check_kernel(const struct config *config)
                  host.release);
 }
 
+/* Without root /dev/kvm may not open, as it will for the server. */
+static int read_cpu(struct host_cpu *cpu, struct error *err)
+{
+    if (host_cpu_read(cpu, err) < 0)
+        return -1;
+    cpu->hardware_kvm |= cpu->virtualises && geteuid() != 0 && access("/dev/kvm", F_OK) == 0;
+    return 0;
+}
+
 static struct finding check_kvm(const struct config *config)
 {
-    static const char elsewhere[] =
-        "for full speed and a hardware boundary, use bare metal or a VM with nested virtualisation";
     struct error err;
     struct host_cpu cpu;
-    if (host_cpu_read(&cpu, &err) < 0)
+    if (read_cpu(&cpu, &err) < 0)
         return found(HEALTH_FAIL, "mount /proc", "%s", err.message);
-    if (cpu.hardware_kvm || (cpu.virtualises && geteuid() != 0 && access("/dev/kvm", F_OK) == 0))
+    if (cpu.hardware_kvm)
         return found(HEALTH_OK, NULL, "hardware virtualisation on %s", cpu.model);
-    if (cpu.virtualises)
-        return found(HEALTH_WARN,
-                     "turn virtualisation on in the firmware, run `modprobe kvm_intel` or "
-                     "`modprobe kvm_amd`, and give a container `--device /dev/kvm`",
-                     "/dev/kvm cannot be opened, so guests are emulated");
-    if (access("/sys/module/kvm_pvm", F_OK) == 0)
-        return found(HEALTH_WARN, elsewhere,
-                     "/dev/kvm is PVM, which cannot run a stock kernel, so guests are emulated");
-    return found(HEALTH_WARN, elsewhere, "the CPU has neither vmx nor svm, so guests are emulated");
+    if (cpu.pvm && config->runtime.kernel)
+        return found(HEALTH_OK, NULL, "PVM, for which %s must be built", config->runtime.kernel);
+    const char *remedy =
+        cpu.virtualises ? "turn virtualisation on in the firmware, run `modprobe kvm_intel` or "
+                          "`modprobe kvm_amd`, and give a container `--device /dev/kvm`"
+        : cpu.pvm       ? "set runtime.kernel to a vmlinux with CONFIG_PVM_GUEST, or use bare metal"
+                        : "for full speed and a hardware boundary, use bare metal or a VM with "
+                          "nested virtualisation";
+    return found(HEALTH_WARN, remedy, "guests are emulated, because %s", platform_why_no_kvm(&cpu));
+}
+
+/* A new string. With /proc missing, the check of KVM has said so. */
+static char *find_companion(const char *name)
+{
+    AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
+    return node_find_companion(program ?: ".", name);
+}
+
+static char *find_assets(const struct config *config)
+{
+    return config->runtime.assets ? xstrdup(config->runtime.assets) : find_companion("assets");
+}
+
+/* Outside a jail, since making one would change the host. */
+static int check_firecracker(const char *program, struct error *err)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_system(err, errno, "create a pipe");
+    AUTO_CLOSE int output = ends[0];
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    pid_t pid;
+    int failure = posix_spawn(&pid, program, &actions, NULL,
+                              (char *[]){ "firecracker", "--version", NULL }, (char *[]){ NULL });
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    if (failure)
+        return error_system(err, failure, "run %s", program);
+
+    char answer[128] = "";
+    ssize_t len = fd_wait(output, POLLIN, deadline_in(30 * SECOND))
+                      ? read(output, answer, sizeof(answer) - 1)
+                      : 0;
+    kill(pid, SIGKILL);
+    waitpid(pid, NULL, 0);
+    return firecracker_check_version(program, len > 0 ? answer : "", err);
+}
+
+static struct finding check_runtime(const struct config *config)
+{
+    static const char remedy[] = "run `make assets`, or correct the settings under [runtime]";
+    AUTO_FREE char *assets = find_assets(config);
+    struct runtime_config wanted = node_runtime_config(config, assets);
+    struct error err;
+    struct host_cpu cpu;
+    if (read_cpu(&cpu, &err) < 0 || platform_check(&wanted, &cpu, &err) < 0)
+        return found(HEALTH_FAIL, remedy, "%s", err.message);
+
+    const struct runtime_ops *chosen = runtime_choose(&wanted, &cpu);
+    bool is_firecracker = chosen == &firecracker_ops, kvm = platform_has_kvm(&wanted, &cpu);
+    AUTO_FREE char *program = chosen->find_program(&wanted, &err);
+    if (!program || (is_firecracker && check_firecracker(program, &err) < 0))
+        return found(HEALTH_FAIL, remedy, "%s", err.message);
+    if (is_firecracker && !kvm)
+        return found(HEALTH_FAIL, "set runtime.name to auto", "Firecracker needs KVM, and %s",
+                     platform_why_no_kvm(&cpu));
+    if (!is_firecracker && kvm && wanted.choice == RUNTIME_AUTO)
+        return found(HEALTH_WARN, "run `make assets` on this host, or set runtime.firecracker",
+                     "qemu, because Firecracker is not among the assets");
+    return found(HEALTH_OK, NULL, "%s, at %s", chosen->name, program);
 }
 
 /* Not by opening it, which could load its module. */
@@ -183,21 +258,13 @@ static struct finding check_threads(const struct config *config)
 static struct finding check_assets(const struct config *config)
 {
     static const char remedy[] = "run `make all assets` in the checkout, or `sudo make install`";
-    AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
-    if (!program)
-        return found(HEALTH_FAIL, "mount /proc", "this program cannot find itself");
-    AUTO_FREE char *agent = node_find_companion(program, "ramet-agent");
-    AUTO_FREE char *companion = node_find_companion(program, "assets");
-    const char *assets = config->runtime.assets ?: companion;
+    AUTO_FREE char *agent = find_companion("ramet-agent");
+    AUTO_FREE char *assets = find_assets(config);
 
     AUTO_STRINGS struct strings paths = { 0 };
     for (const char *const *name = base_asset_files; *name; name++)
         strings_addf(&paths, "%s/%s", assets, *name);
     strings_add(&paths, agent);
-    if (config->runtime.qemu)
-        strings_add(&paths, config->runtime.qemu);
-    else
-        strings_addf(&paths, "%s/" BUNDLED_QEMU, assets);
     for (size_t i = 0; i < paths.count; i++) {
         if (access(paths.items[i], F_OK) < 0)
             return found(HEALTH_FAIL, remedy, "%s: %s", paths.items[i], strerror(errno));
@@ -225,10 +292,17 @@ static struct finding check_disk(const struct config *config)
 }
 
 const struct check host_checks[] = {
-    { "user", check_user },       { "kernel", check_kernel },
-    { "KVM", check_kvm },         { "FUSE", check_fuse },
-    { "tun", check_tun },         { "firewall", check_firewall },
-    { "cgroups", check_cgroups }, { "open files", check_descriptors },
-    { "threads", check_threads }, { "assets", check_assets },
-    { "disk", check_disk },       { 0 },
+    { "user", check_user },
+    { "kernel", check_kernel },
+    { "KVM", check_kvm },
+    { "FUSE", check_fuse },
+    { "tun", check_tun },
+    { "firewall", check_firewall },
+    { "cgroups", check_cgroups },
+    { "open files", check_descriptors },
+    { "threads", check_threads },
+    { "assets", check_assets },
+    { "runtime", check_runtime },
+    { "disk", check_disk },
+    { 0 },
 };

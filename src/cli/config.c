@@ -39,7 +39,11 @@ const struct setting config_settings[] = {
     { KEY(guest.env), &setting_text },
     { KEY(guest.ca_bundle), &setting_text },
     { KEY(runtime.assets), &setting_text },
+    { KEY(runtime.name), &setting_runtime, "auto" },
+    { KEY(runtime.cpu), &setting_cpu, "host" },
+    { KEY(runtime.firecracker), &setting_text },
     { KEY(runtime.qemu), &setting_text },
+    { KEY(runtime.kernel), &setting_text },
     { 0 },
 };
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "runtime/runtime.h"
 
 #define DEFAULT_DATA_DIR "/var/lib/ramet"
 
@@ -47,7 +48,11 @@ struct config {
     } guest;
     struct {
         char *assets; /* NULL for those that came with the program */
-        char *qemu;   /* NULL for the one among the assets */
+        enum runtime_choice name;
+        enum cpu_baseline cpu;
+        char *firecracker; /* this and the next two are NULL for those among the assets */
+        char *qemu;
+        char *kernel;
     } runtime;
 };
 

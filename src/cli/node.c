@@ -24,6 +24,18 @@ char *node_find_companion(const char *program, const char *name)
     return realpath(installed, NULL) ?: take_pointer(&beside);
 }
 
+struct runtime_config node_runtime_config(const struct config *config, const char *assets)
+{
+    return (struct runtime_config){
+        .assets = assets,
+        .choice = config->runtime.name,
+        .cpu = config->runtime.cpu,
+        .firecracker = config->runtime.firecracker,
+        .qemu = config->runtime.qemu,
+        .kernel = config->runtime.kernel,
+    };
+}
+
 static int find_paths(struct node *node, const struct config *config, enum node_purpose purpose,
                       struct error *err)
 {
@@ -106,8 +118,9 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
     if (find_paths(node, config, purpose, err) < 0 || lock_folder(node, purpose, err) < 0)
         return -1;
 
-    struct runtime_config runtime = { node->run_dir, node->assets, node->agent,
-                                      config->runtime.qemu };
+    struct runtime_config runtime = node_runtime_config(config, node->assets);
+    runtime.run_dir = node->run_dir;
+    runtime.agent = node->agent;
     if (!(node->runtime = runtime_open(&runtime, err)) ||
         (purpose == NODE_TO_SERVE && node->runtime->ops->probe(node->runtime, err) < 0) ||
         (purpose == NODE_TO_SERVE && open_network(node, config, err) < 0) ||

@@ -41,3 +41,6 @@ int node_shut_down(struct node *node, struct error *err);
 
 /* In a build tree the agent and the assets lie beside the program; installed, in ../lib/ramet. */
 char *node_find_companion(const char *program, const char *name);
+
+/* All but the run folder and the agent. It borrows from both. */
+struct runtime_config node_runtime_config(const struct config *config, const char *assets);

@@ -18,6 +18,7 @@ static int prepare_base(struct node *node, const struct config *config, struct e
         .data_dir = node->data_dir,
         .assets = node->assets,
         .agent = node->agent,
+        .kernel = config->runtime.kernel,
         .shape = { config->base.cpus, config->base.memory, config->base.disk },
         .runtime_needs = node->runtime->needs,
         .mtu = config->net.mtu,

@@ -85,6 +85,28 @@ static bool parse_log_level(const char *text, uint64_t *out)
     return parse_word(words, text, out);
 }
 
+static bool parse_runtime(const char *text, uint64_t *out)
+{
+    static const struct word words[] = {
+        { "auto", RUNTIME_AUTO },
+        { "firecracker", RUNTIME_FIRECRACKER },
+        { "qemu", RUNTIME_QEMU },
+        { 0 },
+    };
+    return parse_word(words, text, out);
+}
+
+static bool parse_cpu(const char *text, uint64_t *out)
+{
+    static const struct word words[] = {
+        { "host", CPU_HOST },
+        { "x86-64-v2", CPU_X86_64_V2 },
+        { "x86-64-v3", CPU_X86_64_V3 },
+        { 0 },
+    };
+    return parse_word(words, text, out);
+}
+
 static bool parse_count(const char *text, uint64_t *out)
 {
     return text_to_u64(text, UINT32_MAX, out);
@@ -130,6 +152,10 @@ const struct setting_type setting_flag = { "true or false", NULL, parse_flag, st
 const struct setting_type setting_verdict = { "allow or deny", NULL, parse_verdict, store_flag };
 const struct setting_type setting_log_level = { "debug, info, warn or error", NULL, parse_log_level,
                                                 store_unsigned };
+const struct setting_type setting_runtime = { "auto, firecracker or qemu", NULL, parse_runtime,
+                                              store_unsigned };
+const struct setting_type setting_cpu = { "host, x86-64-v2 or x86-64-v3", NULL, parse_cpu,
+                                          store_unsigned };
 const struct setting_type setting_count = { "a whole number", NULL, parse_count, store_unsigned };
 const struct setting_type setting_mebibytes = { "a whole number of MiB, GiB or TiB", NULL,
                                                 parse_mebibytes, store_wide };

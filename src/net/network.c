@@ -112,6 +112,16 @@ int link_tap(const struct link *link)
     return link->tap.fd;
 }
 
+int link_open_namespace(const struct link *link, struct error *err)
+{
+    return tap_open_namespace(&link->tap, err);
+}
+
+int link_yield_tap(struct link *link, uid_t user, struct error *err)
+{
+    return tap_yield(&link->tap, user, err);
+}
+
 /* In the hub, where an adopted link can be reached too, and the VMM cannot take a packet first. */
 int link_echo(struct link *link, struct error *err)
 {

@@ -8,10 +8,12 @@
  * serves DNS and relays what domain rules cover (net/gateway.h). So the host has one device and one
  * table however many sandboxes run, and nothing that is done to its firewall lifts their rules.
  *
- * A link lives as long as its tap is open, in the VMM, and its rules are in the kernel: both
- * outlive the server. Safe from any thread, but one thread at a time may use a link.
+ * A link lives as long as the VMM holds its tap or its namespace, and its rules are in the kernel:
+ * both outlive the server. Safe from any thread, but one thread at a time may use a link.
  */
 #pragma once
+
+#include <sys/types.h>
 
 #include "net/policy.h"
 
@@ -56,6 +58,13 @@ unsigned link_number(const struct link *link);
 
 /* For the VMM to inherit; it stays the link's. An adopted link has none. */
 int link_tap(const struct link *link);
+
+/*
+ * For a VMM that must open the tap itself. The first gives a new descriptor of the namespace for it
+ * to run in. The second then closes the link's tap, and leaves it there for that user, as TAP_NAME.
+ */
+int link_open_namespace(const struct link *link, struct error *err);
+int link_yield_tap(struct link *link, uid_t user, struct error *err);
 
 /*
  * A socket, which stays the link's, that gets a datagram for each packet to the guest until

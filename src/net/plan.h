@@ -13,6 +13,7 @@
 #define GUEST_PREFIX 30
 #define GUEST_MAC "02:72:61:6d:65:74"
 #define GATEWAY_MAC "02:72:61:6d:65:00"
+#define TAP_NAME "tap0"
 
 /* The guests' name server, and where their web traffic goes when their rules name domains. */
 #define HUB_ADDRESS LINK_LOCAL(0, 53)

@@ -14,7 +14,6 @@
 #include "net/nftables.h"
 #include "net/plan.h"
 
-#define TAP_NAME "tap0"
 #define VETH_INDEX 100
 
 /* A veth has only two ends, so all can have the same pair of addresses. */
@@ -71,6 +70,20 @@ int tap_create(int hub, unsigned link, unsigned mtu, struct tap *out, struct err
         configure_own_side(hub, link, mtu, err) < 0 || configure_hub_side(hub, link, mtu, err) < 0)
         return -1;
     return devices_await_peer(VETH_INDEX, err);
+}
+
+int tap_open_namespace(const struct tap *tap, struct error *err)
+{
+    int namespace = ioctl(tap->fd, TUNGETDEVNETNS);
+    return namespace < 0 ? error_system(err, errno, "open a tap's namespace") : namespace;
+}
+
+int tap_yield(struct tap *tap, uid_t user, struct error *err)
+{
+    if (ioctl(tap->fd, TUNSETOWNER, (long)user) < 0 || ioctl(tap->fd, TUNSETPERSIST, 1L) < 0)
+        return error_system(err, errno, "hand a tap over");
+    close_fd(&tap->fd);
+    return 0;
 }
 
 void tap_close(struct tap *tap)

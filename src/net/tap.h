@@ -1,6 +1,8 @@
 /* A link's own namespace: the guest's tap, a veth to the hub, and NAT between the two. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/error.h"
 
 /* The namespace, with all that is in it, ends when these and every copy of them are closed. */
@@ -14,4 +16,9 @@ struct tap {
 
 /* Also after a failure the caller closes *out, and deletes the veth if there is one. */
 int tap_create(int hub, unsigned link, unsigned mtu, struct tap *out, struct error *err);
+
+/* As link_open_namespace() and link_yield_tap(). */
+int tap_open_namespace(const struct tap *tap, struct error *err);
+int tap_yield(struct tap *tap, uid_t user, struct error *err);
+
 void tap_close(struct tap *tap);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <unistd.h>
 #include <x86intrin.h>
 
 #include "base/clock.h"
@@ -45,6 +46,7 @@ int host_cpu_read(struct host_cpu *out, struct error *err)
     size_t size = 0;
     while (getline(&line, &size, info) > 1) {
         sscanf(line, "model name : %127[^\n]", out->model);
+        sscanf(line, "vendor_id : %15[^\n]", out->vendor);
         if (text_after(line, "flags"))
             out->virtualises = strstr(line, " vmx ") || strstr(line, " svm ");
     }
@@ -53,5 +55,6 @@ int host_cpu_read(struct host_cpu *out, struct error *err)
     /* /dev/kvm alone proves nothing: under PVM it opens, but a stock guest kernel cannot run. */
     AUTO_CLOSE int kvm = out->virtualises ? open("/dev/kvm", O_RDWR | O_CLOEXEC) : -1;
     out->hardware_kvm = kvm >= 0;
+    out->pvm = !out->virtualises && access("/sys/module/kvm_pvm", F_OK) == 0;
     return 0;
 }

@@ -26,6 +26,7 @@
 
 /* A jail's uid is this plus its pid, so no two share one, even under different servers. */
 #define UID_BASE 0x70000000
+#define FILE_LIMIT 1024
 #define STACK_SIZE (64 * KiB)
 #define DEVICE(major, minor) ((major) << 8 | (minor))
 
@@ -39,6 +40,7 @@ struct jails {
 struct entry {
     const struct jail_spec *spec;
     const char *stage;
+    const char *scratch_options;
     dev_t disk; /* 0 unless the disk is a block device */
     int doors[CGROUP_HIERARCHY_LIMIT];
     pid_t pid; /* written by the kernel before the child runs */
@@ -69,6 +71,28 @@ IN_CHILD static void admit(struct entry *entry, const char *from, const char *to
          MS_REMOUNT | MS_BIND | MS_NOSUID | MS_NODEV | flags, NULL);
 }
 
+IN_CHILD static void make_devices(struct entry *entry)
+{
+    const struct jail_spec *spec = entry->spec;
+    syscall(SYS_umask, 0);
+    STEP("make /dev", SYS_mkdirat, AT_FDCWD, "dev", 0755);
+    STEP("make /dev/null", SYS_mknodat, AT_FDCWD, "dev/null", S_IFCHR | 0666, DEVICE(1, 3));
+    STEP("make /dev/urandom", SYS_mknodat, AT_FDCWD, "dev/urandom", S_IFCHR | 0444, DEVICE(1, 9));
+    if (spec->kvm)
+        STEP("make /dev/kvm", SYS_mknodat, AT_FDCWD, "dev/kvm", S_IFCHR | 0666, DEVICE(10, 232));
+    if (spec->network) {
+        STEP("make /dev/net", SYS_mkdirat, AT_FDCWD, "dev/net", 0755);
+        STEP("make /dev/net/tun", SYS_mknodat, AT_FDCWD, "dev/net/tun", S_IFCHR | 0666,
+             DEVICE(10, 200));
+    }
+    /* A node of the jail's own, so that the host's keeps its owner and mode. */
+    if (entry->disk)
+        STEP("make the disk's node", SYS_mknodat, AT_FDCWD, "." JAIL_DISK, S_IFBLK | 0666,
+             entry->disk);
+    else
+        admit(entry, spec->disk, "." JAIL_DISK, S_IFREG, MS_NOEXEC);
+}
+
 IN_CHILD static void build_root(struct entry *entry)
 {
     const struct jail_spec *spec = entry->spec;
@@ -77,24 +101,20 @@ IN_CHILD static void build_root(struct entry *entry)
     STEP("enter the root", SYS_chdir, entry->stage);
 
     admit(entry, spec->usr, "usr", S_IFDIR, MS_RDONLY);
+    admit(entry, spec->program, "." JAIL_PROGRAM, S_IFREG, MS_RDONLY);
     admit(entry, spec->folder, "vm", S_IFDIR, MS_NOEXEC);
     admit(entry, spec->kernel, "kernel", S_IFREG, MS_RDONLY);
     admit(entry, spec->initramfs, "initramfs", S_IFREG, MS_RDONLY);
-    STEP("link /lib", SYS_symlinkat, "usr/lib", AT_FDCWD, "lib");
-    STEP("link /lib64", SYS_symlinkat, "usr/lib64", AT_FDCWD, "lib64");
-
-    syscall(SYS_umask, 0);
-    STEP("make /dev", SYS_mkdirat, AT_FDCWD, "dev", 0755);
-    STEP("make /dev/null", SYS_mknodat, AT_FDCWD, "dev/null", S_IFCHR | 0666, DEVICE(1, 3));
-    STEP("make /dev/urandom", SYS_mknodat, AT_FDCWD, "dev/urandom", S_IFCHR | 0444, DEVICE(1, 9));
-    if (spec->kvm)
-        STEP("make /dev/kvm", SYS_mknodat, AT_FDCWD, "dev/kvm", S_IFCHR | 0666, DEVICE(10, 232));
-    /* A node of the jail's own, so that the host's keeps its owner and mode. */
-    if (entry->disk)
-        STEP("make the disk's node", SYS_mknodat, AT_FDCWD, "." JAIL_DISK, S_IFBLK | 0666,
-             entry->disk);
-    else
-        admit(entry, spec->disk, "." JAIL_DISK, S_IFREG, MS_NOEXEC);
+    if (spec->usr) {
+        STEP("link /lib", SYS_symlinkat, "usr/lib", AT_FDCWD, "lib");
+        STEP("link /lib64", SYS_symlinkat, "usr/lib64", AT_FDCWD, "lib64");
+    }
+    if (spec->scratch) {
+        STEP("make a mount point", SYS_mkdirat, AT_FDCWD, "." JAIL_SCRATCH, 0755);
+        STEP("mount a scratch folder", SYS_mount, "scratch", "." JAIL_SCRATCH, "tmpfs",
+             MS_NOSUID | MS_NODEV | MS_NOEXEC | MS_NOSYMFOLLOW, entry->scratch_options);
+    }
+    make_devices(entry);
 
     STEP("change the root", SYS_pivot_root, ".", ".");
     STEP("drop the host's mounts", SYS_umount2, ".", MNT_DETACH);
@@ -118,6 +138,9 @@ IN_CHILD static void arrange_descriptors(struct entry *entry)
 IN_CHILD static void drop_privileges(struct entry *entry)
 {
     static const struct rlimit no_core = { 0, 0 };
+    /* Firecracker makes its table as large as the limit, which for the server's is 4 MiB. */
+    static const struct rlimit few_files = { FILE_LIMIT, FILE_LIMIT };
+    syscall(SYS_prlimit64, 0, RLIMIT_NOFILE, &few_files, NULL);
     long id = UID_BASE + entry->pid;
     STEP("forbid core files", SYS_prlimit64, 0, RLIMIT_CORE, &no_core, NULL);
     STEP("forbid new privileges", SYS_prctl, PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L);
@@ -137,6 +160,8 @@ IN_CHILD static int enter(void *pointer)
     for (size_t i = 0; i < CGROUP_HIERARCHY_LIMIT && entry->doors[i] >= 0; i++)
         STEP("join the cgroup", SYS_write, entry->doors[i], "0", 1L);
     STEP("leave the terminal", SYS_setsid);
+    if (entry->spec->network)
+        STEP("join the network", SYS_setns, *entry->spec->network, CLONE_NEWNET);
     build_root(entry);
     arrange_descriptors(entry);
     drop_privileges(entry);
@@ -149,10 +174,11 @@ IN_CHILD static int enter(void *pointer)
 static int launch(struct entry *entry, struct jail *jail, struct error *err)
 {
     AUTO_FREE char *stack = xmalloc(STACK_SIZE);
-    jail->pid = clone(enter, stack + STACK_SIZE,
-                      CLONE_VM | CLONE_VFORK | CLONE_PARENT_SETTID | CLONE_NEWNS | CLONE_NEWPID |
-                          CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | SIGCHLD,
-                      entry, &entry->pid);
+    jail->pid =
+        clone(enter, stack + STACK_SIZE,
+              CLONE_VM | CLONE_VFORK | CLONE_PARENT_SETTID | CLONE_NEWNS | CLONE_NEWPID |
+                  CLONE_NEWIPC | CLONE_NEWUTS | (entry->spec->network ? 0 : CLONE_NEWNET) | SIGCHLD,
+              entry, &entry->pid);
     if (jail->pid < 0)
         return error_system(err, errno, "create the jail's namespaces");
     jail->pidfd = pidfd_open(jail->pid, 0);
@@ -180,8 +206,11 @@ int jail_start(struct jails *jails, const struct jail_spec *spec, struct jail *o
     *out = (struct jail){ .jails = jails, .pidfd = -1 };
     TEXT_COPY(out->name, spec->name);
 
+    AUTO_FREE char *scratch_options =
+        xasprintf("mode=777,huge=never,nr_inodes=16,size=%ju", (uintmax_t)spec->scratch);
     struct entry entry = { .spec = spec,
                            .stage = jails->stage,
+                           .scratch_options = scratch_options,
                            .disk = block_device_at(spec->disk) };
     int result = cgroup_create(jails->cgroups, spec->name, &spec->limits, entry.doors, err);
     if (result == 0)
@@ -208,6 +237,23 @@ int jail_attach(struct jails *jails, const char *name, pid_t pid, struct jail *o
     return 0;
 }
 
+uid_t jail_uid(const struct jail *jail)
+{
+    return UID_BASE + jail->pid;
+}
+
+int jail_open_scratch(const struct jail *jail, struct error *err)
+{
+    AUTO_FREE char *path = xasprintf("/proc/%d/root" JAIL_SCRATCH, jail->pid);
+    AUTO_CLOSE int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return error_system(err, errno, "open the VMM's scratch folder");
+    /* Only a living process is sure to be the owner of its pid. */
+    if (jail_ended(jail, 0))
+        return error_set(err, ERROR_NOT_FOUND, "its VMM has ended");
+    return take_fd(&folder);
+}
+
 int jail_borrow_fd(const struct jail *jail, int fd, struct error *err)
 {
     int copy = pidfd_getfd(jail->pidfd, fd, 0);
@@ -222,6 +268,12 @@ void jail_set_background(const struct jail *jail, bool background)
 bool jail_ended(const struct jail *jail, int64_t deadline)
 {
     return fd_wait(jail->pidfd, POLLIN, deadline) != 0;
+}
+
+bool jail_find_end(const struct jail *jail, int64_t deadline, siginfo_t *out)
+{
+    return jail_ended(jail, deadline) &&
+           waitid(P_PIDFD, jail->pidfd, out, WEXITED | WNOHANG | WNOWAIT) == 0 && out->si_pid != 0;
 }
 
 void jail_kill(const struct jail *jail)

@@ -1,10 +1,11 @@
 /*
- * Runs a VMM as an unprivileged uid of its own, in new mount, pid, net, ipc and uts namespaces and
- * in its own cgroup. Its root holds a read-only /usr, a few devices, its disk and its folder at
- * /vm; there is no /proc. It outlives the server. The system-call filter is the VMM's own.
+ * Runs a VMM as an unprivileged uid of its own, in its own mount, pid, net, ipc and uts namespaces
+ * and cgroup. Its root is read-only, and holds a few devices and what its spec names; there is no
+ * /proc. It outlives the server. The system-call filter is the VMM's own.
  */
 #pragma once
 
+#include <signal.h>
 #include <sys/types.h>
 
 #include "base/random.h"
@@ -12,21 +13,28 @@
 
 #define JAIL_FD_LIMIT 16
 #define JAIL_DISK "/disk"
+#define JAIL_PROGRAM "/vmm"
+#define JAIL_SCRATCH "/tmp"
 
 struct jails;
 
 struct jail_spec {
     const char *name;
-    const char *usr;
-    const char *folder;    /* this and the next three may be NULL */
+    /* Paths on the host. Each may be NULL. */
+    const char *usr;       /* appears as /usr */
+    const char *program;   /* one that needs no libraries; appears as JAIL_PROGRAM */
+    const char *folder;    /* appears as /vm */
     const char *disk;      /* a file or a block device; appears as JAIL_DISK */
     const char *kernel;    /* appears as /kernel */
     const char *initramfs; /* appears as /initramfs */
+
+    uint64_t scratch;   /* unless 0, the size of a tmpfs at JAIL_SCRATCH; it counts as memory */
+    const int *network; /* a namespace whose tap it may open, or NULL for an empty one */
     bool kvm;
     bool background;
     struct cgroup_limits limits;
-    char *const *argv; /* argv[0] is the program's path inside the jail */
-    const int *fds;    /* become descriptors 0, 1, 2 and so on */
+    char *const *argv;      /* argv[0] is the program's path inside the jail */
+    int fds[JAIL_FD_LIMIT]; /* become descriptors 0, 1, 2 and so on */
     size_t fd_count;
 };
 
@@ -54,6 +62,11 @@ int jail_start(struct jails *jails, const struct jail_spec *spec, struct jail *o
 int jail_attach(struct jails *jails, const char *name, pid_t pid, struct jail *out,
                 struct error *err);
 
+uid_t jail_uid(const struct jail *jail);
+
+/* A descriptor of its JAIL_SCRATCH, for the *at() calls. No symbolic link there is followed. */
+int jail_open_scratch(const struct jail *jail, struct error *err);
+
 /* A copy of one of the jailed process's descriptors. */
 int jail_borrow_fd(const struct jail *jail, int fd, struct error *err);
 
@@ -61,6 +74,9 @@ void jail_set_background(const struct jail *jail, bool background);
 
 /* Whether the process has ended, waiting for that until the deadline. */
 bool jail_ended(const struct jail *jail, int64_t deadline);
+
+/* The same, and how. It is false too for a process that an earlier server started. */
+bool jail_find_end(const struct jail *jail, int64_t deadline, siginfo_t *out);
 
 void jail_kill(const struct jail *jail);
 

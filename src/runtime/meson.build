@@ -1,2 +1,3 @@
-sources += files('cgroup.c', 'host.c', 'initramfs.c', 'inject.c', 'jail.c', 'qemu.c', 'qemu_command.c', 'qmp.c',
-  'ram.c', 'runtime.c')
+sources += files('cgroup.c', 'cpu.c', 'firecracker.c', 'firecracker_api.c', 'firecracker_boot.c', 'host.c',
+  'initramfs.c', 'inject.c', 'jail.c', 'platform.c', 'qemu.c', 'qemu_command.c', 'qmp.c', 'ram.c',
+  'runtime.c', 'vmm.c')

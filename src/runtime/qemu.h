@@ -3,7 +3,4 @@
 
 #include "runtime/runtime.h"
 
-/* Among the assets. */
-#define BUNDLED_QEMU "qemu/usr/bin/qemu-system-x86_64"
-
-struct runtime *qemu_open(const struct runtime_config *config);
+extern const struct runtime_ops qemu_ops;

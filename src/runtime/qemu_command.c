@@ -1,28 +1,22 @@
 #include "runtime/qemu_command.h"
 
 #include "base/memory.h"
-#include "runtime/jail.h"
 
 #define OPTION(argv, name, ...) (strings_add(argv, name), strings_addf(argv, __VA_ARGS__))
 
-const char *qemu_cpu_option(const struct host_cpu *cpu)
+static bool is_emulated(const struct platform *platform)
 {
-    /* Emulated: x86-64-v2. Without arat the guest keeps a 250 Hz tick, and idles at 8% of a core.
-     */
-    return cpu->hardware_kvm ? "host" : "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand,+arat";
+    return !platform_has_kvm(&platform->config, &platform->cpu);
 }
 
-const char *qemu_cpu_identity(const struct host_cpu *cpu)
+static void add_machine(struct strings *argv, const struct platform *platform,
+                        const struct shape *shape)
 {
-    return cpu->hardware_kvm ? cpu->model : qemu_cpu_option(cpu);
-}
-
-static void add_machine(struct strings *argv, const struct host_cpu *cpu, const struct shape *shape)
-{
+    AUTO_FREE char *cpu = cpu_for_qemu(platform->config.cpu, is_emulated(platform));
     /* A translation cache under 32 MiB thrashes; a larger one costs only what is used. */
-    OPTION(argv, "-accel", "%s", cpu->hardware_kvm ? "kvm" : "tcg,tb-size=64");
+    OPTION(argv, "-accel", "%s", is_emulated(platform) ? "tcg,tb-size=64" : "kvm");
     OPTION(argv, "-M", "microvm,acpi=on,rtc=on,suppress-vmdesc=on,mem-merge=off");
-    OPTION(argv, "-cpu", "%s", qemu_cpu_option(cpu));
+    OPTION(argv, "-cpu", "%s", cpu);
     OPTION(argv, "-smp", "%u", shape->cpus);
     OPTION(argv, "-m", "%lluM", (unsigned long long)(shape->memory / MiB));
     OPTION(argv, "-display", "none");
@@ -62,7 +56,7 @@ static void add_devices(struct strings *argv, const char *disk)
     OPTION(argv, "-device", "virtio-balloon-device");
 }
 
-static void add_boot(struct strings *argv, const struct host_cpu *cpu)
+static void add_boot(struct strings *argv, const struct platform *platform)
 {
     /*
      * Emulated, the timers cannot be calibrated on a busy host, and there is no speculation. Each
@@ -70,25 +64,22 @@ static void add_boot(struct strings *argv, const struct host_cpu *cpu)
      */
     AUTO_FREE char *emulated = xasprintf(" tsc_early_khz=%u tsc=reliable no_timer_check "
                                          "mitigations=off psi=0 hardened_usercopy=off",
-                                         cpu->khz);
+                                         platform->cpu.khz);
     OPTION(argv, "-kernel", "/kernel");
     OPTION(argv, "-initrd", "/initramfs");
-    /* The other security modules would look at every path, with no policy to apply. */
-    OPTION(argv, "-append",
-           "console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests init_on_alloc=0 "
-           "lsm=landlock,yama,bpf%s",
-           cpu->hardware_kvm ? "" : emulated);
+    OPTION(argv, "-append", PLATFORM_KERNEL_OPTIONS " reboot=t%s",
+           is_emulated(platform) ? emulated : "");
     strings_add(argv, "-S");
 }
 
-void qemu_command_build(struct strings *argv, const char *program, const struct host_cpu *cpu,
+void qemu_command_build(struct strings *argv, const char *program, const struct platform *platform,
                         const struct machine_spec *spec)
 {
     strings_add(argv, program);
-    add_machine(argv, cpu, &spec->shape);
+    add_machine(argv, platform, &spec->shape);
     add_devices(argv, spec->disk);
     if (spec->boot) {
-        add_boot(argv, cpu);
+        add_boot(argv, platform);
     } else {
         OPTION(argv, "-incoming", "fd:%d", QEMU_FD_DEVICES);
         OPTION(argv, "-global", "migration.announce-rounds=0");

@@ -2,8 +2,7 @@
  */
 #pragma once
 
-#include "runtime/host.h"
-#include "runtime/runtime.h"
+#include "runtime/vmm.h"
 
 /* Raise this with any change to the devices or their order. */
 #define QEMU_DEVICE_LAYOUT "1"
@@ -13,10 +12,7 @@
  * keep the sockets whole while no server runs, and the next server copies them from there.
  */
 enum qemu_fd {
-    QEMU_FD_STDIN,
-    QEMU_FD_CONSOLE,
-    QEMU_FD_LOG,
-    QEMU_FD_MONITOR,
+    QEMU_FD_MONITOR = VMM_STANDARD_FDS,
     QEMU_FD_MONITOR_HOST,
     QEMU_FD_CHANNEL,
     QEMU_FD_CHANNEL_HOST,
@@ -25,9 +21,5 @@ enum qemu_fd {
     QEMU_FD_COUNT,
 };
 
-/* The value of -cpu, and what it amounts to on this host. */
-const char *qemu_cpu_option(const struct host_cpu *cpu);
-const char *qemu_cpu_identity(const struct host_cpu *cpu);
-
-void qemu_command_build(struct strings *argv, const char *program, const struct host_cpu *cpu,
+void qemu_command_build(struct strings *argv, const char *program, const struct platform *platform,
                         const struct machine_spec *spec);

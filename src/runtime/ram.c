@@ -43,6 +43,7 @@ struct scan_request {
 #define ENTRY_PRESENT (UINT64_C(1) << 63)
 
 #define BATCH 2048
+#define MAPS_LIMIT (16 * MiB)
 
 /* If this fails, so will each scan, and captures fall back on the private pages. */
 static void track(struct ram *ram, bool first)
@@ -177,6 +178,30 @@ int ram_find_touched(const struct ram *ram, struct buffer *ranges, struct error 
 {
     AUTO_CLOSE int pagemap = open_pagemap(ram, err);
     return pagemap < 0 ? -1 : list_pages(ram, pagemap, 0, ranges, err);
+}
+
+int ram_find_touched_in(const struct jail *jail, const char *path, struct buffer *ranges,
+                        struct error *err)
+{
+    AUTO_FREE char *maps = xasprintf("/proc/%d/maps", jail->pid);
+    AUTO_BUFFER struct buffer table = { 0 };
+    if (file_read(AT_FDCWD, maps, MAPS_LIMIT, &table, err) < 0)
+        return -1;
+    char *lines = (char *)table.data;
+    for (char *line; (line = strsep(&lines, "\n"));) {
+        /* START-END PERMISSIONS OFFSET DEVICE INODE PATH */
+        if (!text_equal(strchrnul(line, '/'), path))
+            continue;
+        struct ram piece = { .jail = jail, .address = strtoull(line, &line, 16) };
+        piece.size = strtoull(line + 1, &line, 16) - piece.address;
+        uint64_t offset = strtoull(line + strlen(" rw-p "), NULL, 16);
+        AUTO_BUFFER struct buffer found = { 0 };
+        if (ram_find_touched(&piece, &found, err) < 0)
+            return -1;
+        BUFFER_FOREACH (struct memory_range, range, &found)
+            add_range(ranges, offset + range->offset, range->len);
+    }
+    return 0;
 }
 
 int ram_find_changes(struct ram *ram, struct memory_changes *out, struct error *err)

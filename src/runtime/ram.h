@@ -34,3 +34,7 @@ void ram_changes_kept(struct ram *ram);
 
 /* Appends a struct memory_range for each run of pages read or written since the restore. */
 int ram_find_touched(const struct ram *ram, struct buffer *ranges, struct error *err);
+
+/* The same, with some neighbours, for a VMM that has mapped a file of its jail by itself. */
+int ram_find_touched_in(const struct jail *jail, const char *path, struct buffer *ranges,
+                        struct error *err);

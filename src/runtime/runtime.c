@@ -1,14 +1,35 @@
 #include "runtime/runtime.h"
 
+#include "base/memory.h"
+#include "runtime/firecracker.h"
 #include "runtime/jail.h"
+#include "runtime/platform.h"
 #include "runtime/qemu.h"
+
+static const struct runtime_ops *const runtimes[] = {
+    [RUNTIME_FIRECRACKER] = &firecracker_ops,
+    [RUNTIME_QEMU] = &qemu_ops,
+};
+
+const struct runtime_ops *runtime_choose(const struct runtime_config *config,
+                                         const struct host_cpu *cpu)
+{
+    if (config->choice != RUNTIME_AUTO)
+        return runtimes[config->choice];
+    struct error ignored;
+    AUTO_FREE char *found = firecracker_ops.find_program(config, &ignored);
+    /* One that was named and is missing is a mistake to report, not a reason to do without. */
+    bool has_firecracker = found || config->firecracker;
+    return has_firecracker && platform_has_kvm(config, cpu) ? &firecracker_ops : &qemu_ops;
+}
 
 struct runtime *runtime_open(const struct runtime_config *config, struct error *err)
 {
-    struct jails *jails = jails_open(config->run_dir, err);
-    if (!jails)
+    struct host_cpu cpu;
+    struct jails *jails;
+    if (host_cpu_read(&cpu, err) < 0 || !(jails = jails_open(config->run_dir, err)))
         return NULL;
-    struct runtime *runtime = qemu_open(config);
+    struct runtime *runtime = runtime_choose(config, &cpu)->open(config, &cpu);
     runtime->jails = jails;
     return runtime;
 }
@@ -19,7 +40,20 @@ void runtime_close(struct runtime *runtime)
         return;
     jails_close(runtime->jails);
     json_decref(runtime->needs);
+    free(runtime->notice);
     runtime->ops->close(runtime);
+}
+
+struct machine *runtime_attach(struct runtime *runtime, const json_t *description,
+                               struct error *err)
+{
+    const char *name = json_get_text(json_object_get(description, "needs"), "runtime", "");
+    for (size_t i = RUNTIME_AUTO + 1; i < ARRAY_LEN(runtimes); i++) {
+        if (text_equal(runtimes[i]->name, name))
+            return runtimes[i]->attach(runtime->jails, description, err);
+    }
+    error_fill(err, ERROR_UNSUPPORTED, "its runtime, \"%s\", is unknown to this server", name);
+    return NULL;
 }
 
 int runtime_check_needs(const struct runtime *runtime, const json_t *needs, struct error *err)

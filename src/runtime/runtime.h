@@ -7,13 +7,28 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "catalog/records.h"
+#include "net/network.h"
+#include "runtime/cpu.h"
 #include "store/client.h"
+
+enum runtime_choice {
+    RUNTIME_AUTO,
+    RUNTIME_FIRECRACKER,
+    RUNTIME_QEMU,
+};
+
+struct jails;
 
 struct runtime_config {
     const char *run_dir; /* the server's own; it names this server's share of the host too */
     const char *assets;
     const char *agent;
-    const char *qemu; /* NULL for the one among the assets */
+    enum runtime_choice choice;
+    enum cpu_baseline cpu;
+    /* Each is NULL for the one among the assets. */
+    const char *firecracker;
+    const char *qemu;
+    const char *kernel;
 };
 
 struct machine_spec {
@@ -21,14 +36,13 @@ struct machine_spec {
     struct shape shape;
     const char *folder; /* a slot of the store: with the disk, all that the VMM can open */
     const char *disk;   /* the root disk: the slot's file, or a block device */
-    int tap;            /* stays the caller's */
+    struct link *link;  /* stays the caller's, and serves no other machine */
     bool boot;          /* to be booted from its disk, not restored */
     bool background;    /* nobody waits for it yet */
 };
 
 struct machine {
     const struct runtime_ops *ops;
-    int channel; /* a stream socket to the agent */
 };
 
 /* Takes a capture's contents while they are valid. */
@@ -39,13 +53,16 @@ struct runtime {
     const struct runtime_ops *ops;
     struct jails *jails;
     /* Set by probe(). */
-    json_t *needs;      /* what a snapshot made by this runtime needs to be restored */
-    const char *notice; /* what the operator should know about it */
+    json_t *needs; /* what a snapshot made by this runtime needs to be restored */
+    char *notice;  /* what the operator should know about it */
 };
 
 struct runtime_ops {
     const char *name;
 
+    /* The host's path of its VMM, as a new string. */
+    char *(*find_program)(const struct runtime_config *config, struct error *err);
+    struct runtime *(*open)(const struct runtime_config *config, const struct host_cpu *cpu);
     /* Checks that machines can be spawned here. Attaching to them needs no probe. */
     int (*probe)(struct runtime *runtime, struct error *err);
     void (*close)(struct runtime *runtime);
@@ -53,9 +70,8 @@ struct runtime_ops {
     /* Starts an empty machine. Its slot need not be bound yet. */
     struct machine *(*spawn)(struct runtime *runtime, const struct machine_spec *spec,
                              struct error *err);
-    /* Finds a machine again, from what describe() gave, after the server has restarted. */
-    struct machine *(*attach)(struct runtime *runtime, const json_t *description,
-                              struct error *err);
+    /* For runtime_attach(). The server may be set to another runtime by now. */
+    struct machine *(*attach)(struct jails *jails, const json_t *description, struct error *err);
     /* A new object, with its "name", and the "needs" of the runtime that spawned it. */
     json_t *(*describe)(struct machine *machine);
 
@@ -63,7 +79,15 @@ struct runtime_ops {
     int (*restore)(struct machine *machine, const struct buffer *devices, struct error *err);
     /* Runs a stopped machine, or boots an empty one. One that runs already is fine. */
     int (*run)(struct machine *machine, struct error *err);
-    /* Nothing may read the channel from before stop() until after the capture. */
+    /*
+     * Gives a stream socket to a running machine's agent, which may begin with bytes that mean
+     * nothing. It stays the machine's, and may end at the next connect() or stop().
+     */
+    int (*connect)(struct machine *machine, int64_t deadline, struct error *err);
+    /*
+     * Nothing may use that socket any more. On return the store has all that the guest has written
+     * to its disk. A capture need not follow, and run() may follow a failure.
+     */
     int (*stop)(struct machine *machine, struct error *err);
     /* Gives keep() a stopped machine's devices, and the pages written since keep() last succeeded.
      */
@@ -84,9 +108,17 @@ struct runtime_ops {
     void (*detach)(struct machine *machine);
 };
 
-/* Chooses the runtime for this host. */
+/* The one that is asked for; else Firecracker where it is present and can run; else QEMU. */
+const struct runtime_ops *runtime_choose(const struct runtime_config *config,
+                                         const struct host_cpu *cpu);
+
+/* The configuration's strings must outlive it. */
 struct runtime *runtime_open(const struct runtime_config *config, struct error *err);
 void runtime_close(struct runtime *runtime);
+
+/* Finds a machine of any runtime again, from what describe() gave an earlier server. */
+struct machine *runtime_attach(struct runtime *runtime, const json_t *description,
+                               struct error *err);
 
 /* Fails, naming the difference, if memory that was captured with these needs cannot run here. */
 int runtime_check_needs(const struct runtime *runtime, const json_t *needs, struct error *err);

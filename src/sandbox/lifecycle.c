@@ -79,6 +79,8 @@ static void set_residency(struct sandbox *sandbox, enum residency residency, str
             idle_stir(sandbox);
         json_decref(sandbox->record.machine);
         sandbox->record.machine = vm ? json_incref(vm->description) : NULL;
+        if (vm)
+            TEXT_COPY(sandbox->record.runtime, vm->machine->ops->name);
     }
     if (old != vm)
         vm_destroy(old);
@@ -124,8 +126,11 @@ static void channel_lost(void *context)
 
 static int greet(struct sandbox *sandbox, int64_t patience, struct error *err)
 {
-    if (guest_connect(sandbox->guest, sandbox->vm->machine->channel, sandbox->record.id,
-                      channel_lost, sandbox, deadline_in(patience), err) < 0)
+    struct machine *machine = sandbox->vm->machine;
+    int64_t deadline = deadline_in(patience);
+    int channel = machine->ops->connect(machine, deadline, err);
+    if (channel < 0 || guest_connect(sandbox->guest, channel, sandbox->record.id, channel_lost,
+                                     sandbox, deadline, err) < 0)
         return error_wrap(err, "reach the guest's agent");
     return 0;
 }

@@ -36,7 +36,7 @@ static int start_machine(struct vm *vm, enum vm_flags flags, struct error *err)
         .shape = vm->shape,
         .folder = vm->folder,
         .disk = disk,
-        .tap = link_tap(vm->link),
+        .link = vm->link,
         .boot = flags & VM_BOOT,
         .background = flags & VM_BACKGROUND,
     };
@@ -83,8 +83,7 @@ struct vm *vm_attach(struct fleet *fleet, const struct sandbox_record *record,
         error_set(err, ERROR_NOT_FOUND, "the host or the store stopped while it was running");
         return NULL;
     }
-    struct runtime *runtime = fleet->config.runtime;
-    struct machine *machine = runtime->ops->attach(runtime, record->machine, err);
+    struct machine *machine = runtime_attach(fleet->config.runtime, record->machine, err);
     if (!machine)
         return NULL;
     struct vm *vm = vm_new(fleet, name, &record->shape);

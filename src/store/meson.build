@@ -3,3 +3,4 @@ sources += files('calls.c', 'client.c', 'daemon.c', 'disk.c', 'files.c', 'layer.
   'stack.c', 'top.c')
 libraries += [dependency('fuse3'), dependency('libxxhash')]
 sources += files('remote/registry.c', 'remote/registry_login.c')
+sources += files('sparse.c')

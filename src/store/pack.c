@@ -9,13 +9,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/thread.h"
 #include "store/layer_file.h"
+#include "store/sparse.h"
 
 #define PACK_THREADS 2
 #define BATCH_BLOCKS 128
@@ -175,66 +175,15 @@ int pack_changes(int fd, const struct memory_changes *changes, uint64_t size, st
     return layer_file_finish(fd, packer.data_blocks, &index, err);
 }
 
-struct image {
-    const char *path;
-    int fd;
-    uint64_t size;
-};
-
-static int read_image(void *context, const struct memory_range *ranges, size_t count, void *out,
-                      struct error *err)
-{
-    const struct image *image = context;
-    uint8_t *next = out;
-    for (size_t i = 0; i < count; next += ranges[i++].len) {
-        size_t present = MIN(ranges[i].len, image->size - ranges[i].offset);
-        if (pread_all(image->fd, next, present, ranges[i].offset) < 0)
-            return error_system(err, errno, "read %s", image->path);
-        memset(next + present, 0, ranges[i].len - present);
-    }
-    return 0;
-}
-
-/* Appends a struct memory_range for each run of blocks that is not a hole. */
-static int find_data(const struct image *image, struct buffer *ranges, struct error *err)
-{
-    for (uint64_t end = 0; end < image->size;) {
-        off_t data = lseek(image->fd, (off_t)end, SEEK_DATA);
-        if (data < 0 && errno == ENXIO)
-            break;
-        off_t hole = data < 0 ? -1 : lseek(image->fd, data, SEEK_HOLE);
-        if (hole < 0)
-            return error_system(err, errno, "find the data in %s", image->path);
-        uint64_t start = data - data % LAYER_BLOCK;
-        end = roundup(MIN((uint64_t)hole, image->size), LAYER_BLOCK);
-        buffer_append(ranges, &(struct memory_range){ start, end - start },
-                      sizeof(struct memory_range));
-    }
-    return 0;
-}
-
 int pack_image(int fd, const char *path, uint64_t size, struct error *err)
 {
-    AUTO_CLOSE int image_fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    struct stat status;
-    if (image_fd < 0 || fstat(image_fd, &status) < 0)
-        return error_system(err, errno, "open %s", path);
-    if (!S_ISREG(status.st_mode))
-        return error_set(err, ERROR_INVALID, "%s is not a regular file", path);
-    struct image image = { .path = path, .fd = image_fd, .size = status.st_size };
+    AUTO_SPARSE struct sparse_file image = { .fd = -1 };
+    struct memory_changes contents;
+    if (sparse_open(&image, AT_FDCWD, path, &contents, err) < 0)
+        return -1;
     if (image.size > size)
         return error_set(err, ERROR_TOO_LARGE,
                          "%s has %" PRIu64 " bytes and does not fit a disk of %" PRIu64, path,
                          image.size, size);
-
-    AUTO_BUFFER struct buffer ranges = { 0 };
-    if (find_data(&image, &ranges, err) < 0)
-        return -1;
-    struct memory_changes contents = {
-        .ranges = (const struct memory_range *)ranges.data,
-        .count = ranges.len / sizeof(struct memory_range),
-        .read = read_image,
-        .context = &image,
-    };
     return pack_changes(fd, &contents, size, err);
 }

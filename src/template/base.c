@@ -37,6 +37,9 @@ static int digest_recipe(const struct base_recipe *recipe, char out[2 * SHA256_D
         buffer_printf(&facts, "%lld %lld\n", (long long)status.st_size, (long long)status.st_mtime);
         *asset_bytes += (uint64_t)status.st_blocks * 512;
     }
+    struct stat kernel;
+    if (recipe->kernel && stat(recipe->kernel, &kernel) == 0)
+        buffer_printf(&facts, "%lld %lld\n", (long long)kernel.st_size, (long long)kernel.st_mtime);
     if (file_read(AT_FDCWD, recipe->agent, AGENT_LIMIT, &facts, err) < 0)
         return -1;
 

@@ -12,6 +12,7 @@ struct base_recipe {
     const char *data_dir;
     const char *assets;
     const char *agent;
+    const char *kernel; /* the operator's, or NULL */
     struct shape shape;
     const json_t *runtime_needs;
     unsigned mtu;

@@ -21,6 +21,9 @@
 
 #include "wire/message.h"
 
+/* Where the agent listens in a machine that has a vsock. */
+#define AGENT_VSOCK_PORT 1000
+
 /* The most that a REPLY_OUTPUT carries. */
 #define OUTPUT_CHUNK_LIMIT (64 * KiB)
 

@@ -133,7 +133,12 @@ def test_each_vmm_is_jailed(server, awake):
     assert (vmm / "environ").read_bytes() == b""
     assert sorted(os.listdir(vmm / "root")) == ["dev", "disk", "lib", "lib64", "usr", "vm"]
     mounts = [line.split() for line in (vmm / "mounts").read_text().splitlines()]
-    assert {m[1]: m[3][:2] for m in mounts} == {"/": "ro", "/usr": "ro", "/vm": "rw"}
+    assert {m[1]: m[3][:2] for m in mounts} == {
+        "/": "ro",
+        "/usr": "ro",
+        "/vm": "rw",
+        "/disk": "rw",
+    }
 
     write = ["dd", "if=/dev/zero", f"of={vmm}/root/vm/ram", "count=1", "conv=notrunc"]
     refusal = subprocess.run(write, capture_output=True, text=True, timeout=PATIENCE)

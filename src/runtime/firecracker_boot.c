@@ -1,0 +1,55 @@
+#include "runtime/firecracker_boot.h"
+
+#include "net/plan.h"
+#include "runtime/vmm.h"
+
+#define GUEST_CID 3
+
+/*
+ * Firecracker ends when the keyboard controller is told to reset, which is all that its controller
+ * is good for. It gives its disks no serial numbers of our choosing, so the agent is told their
+ * names.
+ */
+#define KERNEL_OPTIONS                                                                 \
+    PLATFORM_KERNEL_OPTIONS " reboot=k initcall_blacklist=i8042_init swiotlb=noforce " \
+                            "ramet_root=/dev/vda ramet_tools=/dev/vdb ramet_channel=vsock"
+
+/* By default it offers the guest no flush, and a running disk needs none: only captures last. */
+static json_t *drive(const char *id, const char *path, bool read_only)
+{
+    return json_pack("{ss ss sb sb}", "drive_id", id, "path_on_host", path, "is_read_only",
+                     read_only, "is_root_device", false);
+}
+
+int firecracker_prepare_boot(struct firecracker_api *api, const struct shape *shape,
+                             enum cpu_baseline baseline, struct error *err)
+{
+    AUTO_JSON json_t *parts = json_object();
+    json_object_set_new(parts, "/machine-config",
+                        json_pack("{si sI sb}", "vcpu_count", shape->cpus, "mem_size_mib",
+                                  (json_int_t)(shape->memory / MiB), "track_dirty_pages", true));
+    json_object_set_new(parts, "/cpu-config", cpu_for_firecracker(baseline));
+    json_object_set_new(parts, "/boot-source",
+                        json_pack("{ss ss ss}", "kernel_image_path", "/kernel", "initrd_path",
+                                  "/initramfs", "boot_args", KERNEL_OPTIONS));
+    json_object_set_new(parts, "/drives/root", drive("root", JAIL_DISK, false));
+    json_object_set_new(parts, "/drives/tools", drive("tools", "/vm/tools", true));
+    json_object_set_new(parts, "/network-interfaces/net",
+                        json_pack("{ss ss ss}", "iface_id", "net", "host_dev_name", TAP_NAME,
+                                  "guest_mac", GUEST_MAC));
+    json_object_set_new(parts, "/vsock",
+                        json_pack("{si ss}", "guest_cid", GUEST_CID, "uds_path",
+                                  JAIL_SCRATCH "/" FIRECRACKER_VSOCK_SOCKET));
+    json_object_set_new(parts, "/balloon",
+                        json_pack("{si sb sb}", "amount_mib", 0, "deflate_on_oom", false,
+                                  "free_page_reporting", true));
+
+    const char *path;
+    json_t *part;
+    json_object_foreach (parts, path, part) {
+        if (firecracker_call(api, "PUT", path, json_incref(part), deadline_in(VMM_PATIENCE), err) <
+            0)
+            return -1;
+    }
+    return 0;
+}

@@ -1,0 +1,12 @@
+/* The machine that Firecracker is asked to boot. A restore finds it in the device state. */
+#pragma once
+
+#include "runtime/firecracker_api.h"
+#include "runtime/runtime.h"
+
+/* Raise this with any change to the devices, or to their paths in the jail. */
+#define FIRECRACKER_DEVICE_LAYOUT "1"
+
+/* Does all but start it. */
+int firecracker_prepare_boot(struct firecracker_api *api, const struct shape *shape,
+                             enum cpu_baseline baseline, struct error *err);

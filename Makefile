@@ -59,7 +59,7 @@ test-slow: all assets clients
 		$(PYTHON) -m pytest -m slow --timeout 3600 $(T)
 
 lab: assets venv
-	$(call compile,release,ramet agent/ramet-agent)
+	$(call compile,release,ramet agent/ramet-agent tests/unit/test_store_ublk)
 	@scripts/assets/build.sh build/lab/parts lab
 
 test-lab: lab

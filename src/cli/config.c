@@ -32,6 +32,7 @@ const struct setting config_settings[] = {
     { KEY(idle.park_after), &setting_duration, "5s", .min = "0s", .max = "365d" },
     { KEY(idle.store_after), &setting_duration, "60s", .min = "0s", .max = "365d" },
     { KEY(store.sync), &setting_flag, "false" },
+    { KEY(store.block), &setting_block, "auto" },
     { "net.default", offsetof(struct config, net.allow_by_default), &setting_verdict, "allow" },
     { KEY(net.allow_private), &setting_text },
     { KEY(net.dns), &setting_text },

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "runtime/runtime.h"
+#include "store/client.h"
 
 #define DEFAULT_DATA_DIR "/var/lib/ramet"
 
@@ -35,6 +36,7 @@ struct config {
     } idle;
     struct {
         bool sync;
+        enum store_block block;
     } store;
     struct {
         bool allow_by_default;

@@ -126,6 +126,8 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         (purpose == NODE_TO_SERVE && open_network(node, config, err) < 0) ||
         !(node->catalog = catalog_open(node->data_dir, err)) ||
         !(node->store = store_attach(node->data_dir, node->program, err)) ||
+        (purpose == NODE_TO_SERVE &&
+         store_choose_block(node->store, config->store.block, err) < 0) ||
         !(node->snapshots = snapshots_open(node->store, err)))
         return -1;
 

@@ -107,6 +107,17 @@ static bool parse_cpu(const char *text, uint64_t *out)
     return parse_word(words, text, out);
 }
 
+static bool parse_block(const char *text, uint64_t *out)
+{
+    static const struct word words[] = {
+        { "auto", STORE_BLOCK_AUTO },
+        { "ublk", STORE_BLOCK_UBLK },
+        { "fuse", STORE_BLOCK_FUSE },
+        { 0 },
+    };
+    return parse_word(words, text, out);
+}
+
 static bool parse_count(const char *text, uint64_t *out)
 {
     return text_to_u64(text, UINT32_MAX, out);
@@ -156,6 +167,8 @@ const struct setting_type setting_runtime = { "auto, firecracker or qemu", NULL,
                                               store_unsigned };
 const struct setting_type setting_cpu = { "host, x86-64-v2 or x86-64-v3", NULL, parse_cpu,
                                           store_unsigned };
+const struct setting_type setting_block = { "auto, ublk or fuse", NULL, parse_block,
+                                            store_unsigned };
 const struct setting_type setting_count = { "a whole number", NULL, parse_count, store_unsigned };
 const struct setting_type setting_mebibytes = { "a whole number of MiB, GiB or TiB", NULL,
                                                 parse_mebibytes, store_wide };

@@ -25,12 +25,13 @@ static void vm_free(struct vm *vm)
 static int start_machine(struct vm *vm, enum vm_flags flags, struct error *err)
 {
     const struct fleet_config *config = &vm->fleet->config;
-    if (store_slot_open(config->store, vm->name, vm->shape.disk, &vm->folder, err) < 0)
+    AUTO_FREE char *disk = NULL;
+    if (store_slot_open(config->store, vm->name, vm->shape.disk, &vm->folder, err) < 0 ||
+        store_slot_disk(config->store, vm->name, &disk, err) < 0)
         return -1;
     if (!(vm->link = link_create(config->network, err)))
         return -1;
 
-    AUTO_FREE char *disk = xasprintf("%s/disk", vm->folder);
     struct machine_spec spec = {
         .name = vm->name,
         .shape = vm->shape,

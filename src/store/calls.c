@@ -10,7 +10,8 @@
 
 struct call {
     const struct store_state *state;
-    struct chain *reserved; /* the connection's layers */
+    struct chain *reserved;       /* the connection's layers */
+    struct ublk_device **leaving; /* the connection's device */
     struct request request;
     struct buffer body;
     struct buffer answer;
@@ -120,10 +121,36 @@ static int open_slot(struct call *call, struct error *err)
     return slot_open(call->state->slots, call->request.slot, call->request.size, err);
 }
 
+static int attach_device(struct call *call, struct error *err)
+{
+    return ublk_pool_attach(call->state->devices, call->request.slot, &call->answer, err);
+}
+
+static int find_device(struct call *call, struct error *err)
+{
+    ublk_pool_find(call->state->devices, call->request.slot, &call->answer);
+    return 0;
+}
+
+static int check_device(struct call *call, struct error *err)
+{
+    return ublk_pool_check_whole(call->state->devices, call->request.slot, err);
+}
+
+static int recycle_device(struct call *call, struct error *err)
+{
+    if (!*call->leaving)
+        return malformed(err);
+    *call->leaving = ublk_pool_recycle(call->state->devices, *call->leaving);
+    return 0;
+}
+
 static int bind_slot(struct call *call, struct error *err)
 {
     AUTO_SLOT struct slot *slot = slot_get(call->state->slots, call->request.slot, err);
-    return slot ? slot_bind(slot, call->request.snapshot, call->request.with_memory, err) : -1;
+    if (!slot || slot_bind(slot, call->request.snapshot, call->request.with_memory, err) < 0)
+        return -1;
+    return find_device(call, err);
 }
 
 static int capture_slot(struct call *call, struct error *err)
@@ -145,9 +172,13 @@ static int capture_slot(struct call *call, struct error *err)
 
 static int close_slot(struct call *call, struct error *err)
 {
+    if (*call->leaving)
+        return malformed(err);
     uint64_t memory = slot_close(call->state->slots, call->request.slot);
     if (memory)
         mount_drop_memory(call->state->mount, memory);
+    if ((*call->leaving = ublk_pool_detach(call->state->devices, call->request.slot)))
+        buffer_append_text(&call->answer, ublk_device_path(*call->leaving));
     return 0;
 }
 
@@ -169,6 +200,10 @@ static const struct handler {
     [OPERATION_SLOT_CLOSE] = { close_slot, .names_slot = true },
     [OPERATION_LIST_SLOTS] = { list },
     [OPERATION_DERIVE] = { derive, .names_snapshot = true },
+    [OPERATION_DEVICE_ATTACH] = { attach_device, .names_slot = true },
+    [OPERATION_DEVICE_FIND] = { find_device, .names_slot = true },
+    [OPERATION_DEVICE_CHECK] = { check_device, .names_slot = true },
+    [OPERATION_DEVICE_RECYCLE] = { recycle_device },
 };
 
 static int dispatch(struct call *call, struct error *err)
@@ -206,10 +241,12 @@ static bool answer(struct call *call, int fd)
 void calls_serve(const struct store_state *state, int fd)
 {
     AUTO_CHAIN struct chain reserved = { 0 };
+    struct ublk_device *leaving = NULL;
     for (bool usable = true; usable;) {
-        struct call call = { .state = state, .reserved = &reserved };
+        struct call call = { .state = state, .reserved = &reserved, .leaving = &leaving };
         usable = answer(&call, fd);
         buffer_free(&call.body);
         buffer_free(&call.answer);
     }
+    ublk_device_destroy(leaving);
 }

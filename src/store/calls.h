@@ -2,12 +2,14 @@
 #pragma once
 
 #include "store/mount.h"
+#include "store/ublk_pool.h"
 
 /* What calls act on. */
 struct store_state {
     struct roots *snapshots;
     struct slots *slots;
     struct mount *mount;
+    struct ublk_pool *devices;
 };
 
 /* Answers a connection's requests until it ends. Does not close it. */

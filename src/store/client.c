@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "store/layer.h"
 #include "store/layout.h"
@@ -14,6 +15,7 @@
 #include "store/parts.h"
 #include "store/process.h"
 #include "store/protocol.h"
+#include "store/ublk_cache.h"
 
 #define CALL_TIMEOUT (60 * SECOND)
 #define FLUSH_TIMEOUT (1800 * SECOND)
@@ -24,6 +26,7 @@ struct store {
     char *program;
     int dir;
     int pidfd;
+    enum store_block block;
 };
 
 struct store *store_attach(const char *data_dir, const char *program, struct error *err)
@@ -89,12 +92,19 @@ static int call(struct store *store, struct request request, const char *slot, c
     return fd < 0 ? -1 : protocol_call(fd, &request, NULL, answer, deadline_in(timeout), err);
 }
 
+/* A request with no body, on a connection that has more of them. */
+static int ask(int connection, struct request request, enum operation operation,
+               struct buffer *answer, struct error *err)
+{
+    request.operation = operation;
+    return protocol_call(connection, &request, NULL, answer, deadline_in(CALL_TIMEOUT), err);
+}
+
 /* Gives the empty file of a layer that the store removes unless this connection commits it. */
 static int reserve_layer(struct store *store, int connection, struct error *err)
 {
-    struct request request = { .operation = OPERATION_RESERVE_LAYER };
     AUTO_BUFFER struct buffer id = { 0 };
-    if (protocol_call(connection, &request, NULL, &id, deadline_in(CALL_TIMEOUT), err) < 0)
+    if (ask(connection, (struct request){ 0 }, OPERATION_RESERVE_LAYER, &id, err) < 0)
         return -1;
     AUTO_FREE char *file = xasprintf(LAYERS_FOLDER "/%s", buffer_text(&id));
     return layer_create_file(store->dir, file, err);
@@ -103,9 +113,8 @@ static int reserve_layer(struct store *store, int connection, struct error *err)
 /* Waits until the reserved layers are gone: on a full disk the next call needs their space. */
 static int abandon(int connection)
 {
-    struct request request = { .operation = OPERATION_PING };
     struct error ignored;
-    protocol_call(connection, &request, NULL, NULL, deadline_in(CALL_TIMEOUT), &ignored);
+    ask(connection, (struct request){ 0 }, OPERATION_PING, NULL, &ignored);
     return -1;
 }
 
@@ -208,11 +217,60 @@ int store_slot_open(struct store *store, const char *slot, uint64_t disk_size, c
     return 0;
 }
 
+static int attach_device(struct store *store, const char *slot, struct buffer *device,
+                         struct error *err)
+{
+    return call(store, (struct request){ OPERATION_DEVICE_ATTACH }, slot, NULL, device, err);
+}
+
+static int try_ublk(struct store *store, struct error *err)
+{
+    char slot[ID_SIZE];
+    random_id(slot);
+    AUTO_FREE char *folder = NULL;
+    if (store_slot_open(store, slot, STORE_PAGE_SIZE, &folder, err) < 0)
+        return -1;
+    int result = attach_device(store, slot, NULL, err);
+    struct error ignored;
+    call(store, (struct request){ OPERATION_SLOT_CLOSE }, slot, NULL, NULL, &ignored);
+    return result;
+}
+
+int store_choose_block(struct store *store, enum store_block block, struct error *err)
+{
+    if (block != STORE_BLOCK_FUSE && try_ublk(store, err) < 0) {
+        if (block == STORE_BLOCK_UBLK)
+            return error_wrap(err, "store.block is ublk");
+        log_info("guests' disks are FUSE files: %s", err->message);
+        block = STORE_BLOCK_FUSE;
+    }
+    if (block != STORE_BLOCK_FUSE)
+        log_info("guests' disks are ublk devices");
+    store->block = block;
+    return 0;
+}
+
+int store_slot_disk(struct store *store, const char *slot, char **path, struct error *err)
+{
+    AUTO_BUFFER struct buffer device = { 0 };
+    if (store->block != STORE_BLOCK_FUSE && attach_device(store, slot, &device, err) < 0) {
+        if (store->block == STORE_BLOCK_UBLK || err->kind != ERROR_EXHAUSTED)
+            return -1;
+        log_warn("the disk of slot %s is a FUSE file: %s", slot, err->message);
+    }
+    AUTO_FREE char *folder = slot_folder(store, slot);
+    *path = device.len ? xstrdup(buffer_text(&device)) : xasprintf("%s/disk", folder);
+    return 0;
+}
+
 int store_slot_bind(struct store *store, const char *slot, const char *snapshot, bool with_memory,
                     struct error *err)
 {
     struct request request = { .operation = OPERATION_SLOT_BIND, .with_memory = with_memory };
-    return call(store, request, slot, snapshot, NULL, err);
+    AUTO_BUFFER struct buffer device = { 0 };
+    if (call(store, request, slot, snapshot, &device, err) < 0)
+        return -1;
+    return device.len ? ublk_cache_drop(buffer_text(&device), err) : 0;
 }
 
 static int write_changes(struct store *store, int connection, const struct memory_changes *changes,
@@ -220,6 +278,18 @@ static int write_changes(struct store *store, int connection, const struct memor
 {
     AUTO_CLOSE int layer = reserve_layer(store, connection, err);
     return layer < 0 ? -1 : pack_changes(layer, changes, size, err);
+}
+
+/* Asked of the store, because the slot may be from a server with another choice of block. */
+static int flush_device(int connection, const struct request *capture, struct error *err)
+{
+    AUTO_BUFFER struct buffer device = { 0 };
+    if (ask(connection, *capture, OPERATION_DEVICE_FIND, &device, err) < 0)
+        return -1;
+    int cached = device.len ? ublk_cache_flush(buffer_text(&device), err) : 0;
+    /* A direct writer hears of a write that fails. One behind the cache believes that it is done.
+     */
+    return cached > 0 ? ask(connection, *capture, OPERATION_DEVICE_CHECK, NULL, err) : cached;
 }
 
 int store_slot_capture(struct store *store, const char *slot, const char *snapshot,
@@ -235,7 +305,7 @@ int store_slot_capture(struct store *store, const char *slot, const char *snapsh
         .size = memory_size,
     };
     AUTO_CLOSE int connection = begin(store, &request, slot, snapshot, err);
-    if (connection < 0)
+    if (connection < 0 || flush_device(connection, &request, err) < 0)
         return -1;
     if (changes && changes->count > 0 &&
         write_changes(store, connection, changes, memory_size, err) < 0)
@@ -245,7 +315,14 @@ int store_slot_capture(struct store *store, const char *slot, const char *snapsh
 
 int store_slot_close(struct store *store, const char *slot, struct error *err)
 {
-    if (call(store, (struct request){ OPERATION_SLOT_CLOSE }, slot, NULL, NULL, err) < 0)
+    struct request request = { 0 };
+    AUTO_BUFFER struct buffer device = { 0 };
+    AUTO_CLOSE int connection = begin(store, &request, slot, NULL, err);
+    if (connection < 0 || ask(connection, request, OPERATION_SLOT_CLOSE, &device, err) < 0)
+        return -1;
+    /* Whoever still had it open would see the next guest's disk. */
+    if (device.len && ublk_cache_is_abandoned(buffer_text(&device)) &&
+        ask(connection, request, OPERATION_DEVICE_RECYCLE, NULL, err) < 0)
         return -1;
     /*
      * A failed look-up makes the kernel drop the folder's cached names and inodes. The store could

@@ -26,6 +26,13 @@
 
 struct store;
 
+/* How VMMs get their disks. */
+enum store_block {
+    STORE_BLOCK_FUSE,
+    STORE_BLOCK_UBLK,
+    STORE_BLOCK_AUTO, /* ublk wherever it works */
+};
+
 /* The parts of a manifest that the store keeps and does not read. */
 struct snapshot_parts {
     struct buffer machine; /* what is needed to restore it */
@@ -55,6 +62,10 @@ struct memory_changes {
  */
 struct store *store_attach(const char *data_dir, const char *program, struct error *err);
 
+/* Tries the choice on this host. Call it before other threads use the store; the default is FUSE.
+ */
+int store_choose_block(struct store *store, enum store_block block, struct error *err);
+
 /* Leaves the store running. */
 void store_detach(struct store *store);
 
@@ -64,7 +75,7 @@ int store_exit_fd(struct store *store);
 /* After that: clears the dead mount and starts a new store. Snapshots remain; slots do not. */
 int store_restart(struct store *store, struct error *err);
 
-/* Ends the store, if one runs, and leaves no mount, also after a store that was killed. */
+/* Ends the store, if one runs, and leaves no mount or device, also after one that was killed. */
 int store_shutdown(const char *data_dir, struct error *err);
 
 /* Makes a snapshot with no memory from two sparse image files. The disk is padded to disk_size. */
@@ -95,6 +106,13 @@ int store_list_snapshots(struct store *store, struct strings *out, struct error 
 /* Creates an unbound slot and gives its folder's absolute path, which the caller frees. */
 int store_slot_open(struct store *store, const char *slot, uint64_t disk_size, char **folder,
                     struct error *err);
+
+/*
+ * Once per slot: gives the path at which a VMM opens its disk, which the caller frees. That is a
+ * ublk device or the folder's `disk`. A device has a page cache, which binding drops and capturing
+ * writes back, so whoever uses it must not also use `disk`.
+ */
+int store_slot_disk(struct store *store, const char *slot, char **path, struct error *err);
 
 /* Once per slot. Without with_memory there is no `ram`, and the slot's memory starts as zeros. */
 int store_slot_bind(struct store *store, const char *slot, const char *snapshot, bool with_memory,

@@ -117,10 +117,13 @@ static int serve(const char *path, int data_dir, int signals, struct error *err)
     if (!state->snapshots)
         return -1;
     state->slots = slots_new(state->snapshots);
+    state->devices = ublk_pool_open(path, state->slots);
     state->mount = mount_start(path, state->slots, err);
 
     int result = state->mount ? accept_until_signal(&daemon, data_dir, signals, err) : -1;
     if (state->mount && (drain_connections(&daemon, err) < 0 || mount_stop(state->mount, err) < 0))
+        return -1;
+    if (ublk_pool_close(state->devices, err) < 0)
         return -1;
     slots_free(state->slots);
     roots_close(state->snapshots);

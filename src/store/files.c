@@ -11,10 +11,7 @@
 #include "store/files.h"
 
 #include <errno.h>
-#include <stdatomic.h>
 
-#include "base/clock.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "store/slot.h"
 
@@ -86,31 +83,6 @@ static bool describe(fuse_req_t request, fuse_ino_t inode, struct stat *out)
     out->st_mode = S_IFREG | (kind_of(inode) == ROLE_DISK ? 0666 : 0444);
     out->st_size = (off_t)file_size(request, inode);
     return out->st_size > 0;
-}
-
-/* A VMM can fail as often as it likes, so the log takes one line a second. */
-static void log_failure(const struct error *err)
-{
-    static _Atomic int64_t quiet_until;
-    if (clock_now() < quiet_until)
-        return;
-    quiet_until = deadline_in(SECOND);
-    log_error("%s", err->message);
-}
-
-static int errno_of(const struct error *err)
-{
-    switch (err->kind) {
-    case ERROR_NOT_FOUND:
-        return ESTALE;
-    case ERROR_CONFLICT:
-        return EROFS;
-    case ERROR_INVALID:
-        return EFBIG;
-    default:
-        log_failure(err);
-        return err->kind == ERROR_NO_SPACE ? ENOSPC : EIO;
-    }
 }
 
 static void on_init(void *slots, struct fuse_conn_info *connection)
@@ -210,7 +182,7 @@ static void read_memory(fuse_req_t request, fuse_ino_t inode, size_t len, uint64
                                         howmany(skip + len, LAYER_BLOCK), read_buffer, &err) < 0;
     stack_release(memory);
     if (failed)
-        fuse_reply_err(request, errno_of(&err));
+        fuse_reply_err(request, slot_errno(&err));
     else
         fuse_reply_buf(request, (char *)read_buffer + skip, len);
 }
@@ -225,7 +197,7 @@ static void read_disk(fuse_req_t request, fuse_ino_t inode, size_t len, uint64_t
     len = clamp_to(slot_size(slot, kind_of(inode)), offset, len);
     struct error err;
     if (len > 0 && slot_read(slot, kind_of(inode), offset, len, read_buffer, &err) < 0)
-        fuse_reply_err(request, errno_of(&err));
+        fuse_reply_err(request, slot_errno(&err));
     else
         fuse_reply_buf(request, (char *)read_buffer, len);
 }
@@ -251,7 +223,7 @@ static int write_disk(fuse_req_t request, fuse_ino_t inode, uint64_t offset, uin
     if (!slot)
         return ESTALE;
     struct error err;
-    return slot_write(slot, offset, len, data, &err) < 0 ? errno_of(&err) : 0;
+    return slot_write(slot, offset, len, data, &err) < 0 ? slot_errno(&err) : 0;
 }
 
 static void on_write(fuse_req_t request, fuse_ino_t inode, const char *data, size_t len,

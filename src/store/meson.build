@@ -4,3 +4,5 @@ sources += files('calls.c', 'client.c', 'daemon.c', 'disk.c', 'files.c', 'layer.
 libraries += [dependency('fuse3'), dependency('libxxhash')]
 sources += files('remote/registry.c', 'remote/registry_login.c')
 sources += files('sparse.c')
+sources += files('crew.c', 'ublk_cache.c', 'ublk_control.c', 'ublk_device.c', 'ublk_pool.c')
+libraries += dependency('liburing')

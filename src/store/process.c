@@ -16,6 +16,7 @@
 #include "store/layout.h"
 #include "store/mount.h"
 #include "store/protocol.h"
+#include "store/ublk_control.h"
 
 #define START_TIMEOUT (120 * SECOND)
 #define STOP_TIMEOUT (40 * SECOND)
@@ -203,5 +204,5 @@ int store_shutdown(const char *data_dir, struct error *err)
     if (lock < 0)
         return -1;
     unlinkat(dir, SOCKET_FILE, 0);
-    return mount_clear(data_dir, err);
+    return mount_clear(data_dir, err) < 0 ? -1 : ublk_host_clear(data_dir, err);
 }

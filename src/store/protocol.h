@@ -29,7 +29,12 @@ enum operation {
     OPERATION_SLOT_CAPTURE, /* slot, snapshot, with_memory, since_bind, size; body: the parts */
     OPERATION_SLOT_CLOSE,   /* slot */
     OPERATION_LIST_SLOTS,
-    OPERATION_DERIVE, /* snapshot, disk_of, size, tools_of; the body is the parts */
+    OPERATION_DERIVE,        /* snapshot, disk_of, size, tools_of; the body is the parts */
+    OPERATION_DEVICE_ATTACH, /* slot; replies with the path of a ublk device for its disk */
+    OPERATION_DEVICE_FIND,   /* slot; replies with that path, if any, as BIND and CLOSE do too */
+    OPERATION_DEVICE_CHECK,  /* slot; fails if any write to its device has */
+    /* Keeps the device of the slot just closed. Otherwise it goes with the connection. */
+    OPERATION_DEVICE_RECYCLE,
     OPERATION_COUNT,
 };
 

@@ -1,9 +1,12 @@
 #include "store/slot.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "base/clock.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "store/disk.h"
 
@@ -342,4 +345,29 @@ int slot_write(struct slot *slot, uint64_t offset, uint64_t len, const void *dat
 {
     LOCK_SLOT(slot, wrlock);
     return check_bound(slot, err) < 0 ? -1 : disk_write(&slot->disk, offset, len, data, err);
+}
+
+/* A VMM can fail as often as it likes, so the log takes one line a second. */
+static void log_failure(const struct error *err)
+{
+    static _Atomic int64_t quiet_until;
+    if (clock_now() < quiet_until)
+        return;
+    quiet_until = deadline_in(SECOND);
+    log_error("%s", err->message);
+}
+
+int slot_errno(const struct error *err)
+{
+    switch (err->kind) {
+    case ERROR_NOT_FOUND:
+        return ESTALE;
+    case ERROR_CONFLICT:
+        return EROFS;
+    case ERROR_INVALID:
+        return EFBIG;
+    default:
+        log_failure(err);
+        return err->kind == ERROR_NO_SPACE ? ENOSPC : EIO;
+    }
 }

@@ -48,6 +48,9 @@ int slot_read(struct slot *slot, enum role role, uint64_t offset, uint64_t len, 
 int slot_write(struct slot *slot, uint64_t offset, uint64_t len, const void *data,
                struct error *err);
 
+/* What a front end tells the kernel of a failed read or write. A fault of the host is logged. */
+int slot_errno(const struct error *err);
+
 /* The serial of the memory that the slot shows, which all slots of a snapshot share; else 0. */
 uint64_t slot_memory_serial(struct slot *slot);
 

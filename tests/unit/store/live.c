@@ -82,6 +82,13 @@ int live_start(void **state)
     return 0;
 }
 
+int live_start_on_a_small_disk(void **state)
+{
+    assert_int_equal(make_data_dir(state), 0);
+    assert_int_equal(mount("small", data_dir, "tmpfs", 0, "size=512k"), 0);
+    return live_start(state);
+}
+
 int live_stop(void **state)
 {
     struct error err;

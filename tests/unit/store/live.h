@@ -23,6 +23,7 @@ extern const struct snapshot_parts no_parts;
 void live_main(int argc, char **argv);
 
 int live_start(void **state);
+int live_start_on_a_small_disk(void **state);
 
 /* Also checks that the store ends cleanly and leaves no mount. */
 int live_stop(void **state);

@@ -274,13 +274,6 @@ static void a_full_disk_is_an_error_and_loses_nothing(void **state)
         assert_true(page_is("b", "disk", at, at < 16 * PAGE ? 0 : 'A'));
 }
 
-static int start_on_a_small_disk(void **state)
-{
-    assert_int_equal(make_data_dir(state), 0);
-    assert_int_equal(mount("small", data_dir, "tmpfs", 0, "size=512k"), 0);
-    return live_start(state);
-}
-
 /* cmocka's assertions work only on the main thread, so a failure is left in errors[index]. */
 static void fork_and_discard(void *errors, size_t index)
 {
@@ -334,7 +327,7 @@ int main(int argc, char **argv)
         live_test(bad_requests_name_their_cause),
         live_test(a_closed_slot_is_gone_and_its_name_is_free),
         cmocka_unit_test_setup_teardown(a_full_disk_is_an_error_and_loses_nothing,
-                                        start_on_a_small_disk, live_stop),
+                                        live_start_on_a_small_disk, live_stop),
         live_test(nothing_is_left_after_a_hundred_forks_at_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

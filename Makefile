@@ -62,8 +62,11 @@ lab: assets venv
 	$(call compile,release,ramet agent/ramet-agent tests/unit/test_store_ublk)
 	@scripts/assets/build.sh build/lab/parts lab
 
+# Collecting the cases here compiles them, which would take the lab a minute.
+test-lab: cases = $(or $(T),@tests/lab/cases.txt)
 test-lab: lab
-	@scripts/lab run $(PYTHON) -m pytest --verbose $(or $(T),@tests/lab/cases.txt)
+	@RAMET_TEST_BINARY=build/release/ramet $(PYTHON) -m pytest --collect-only $(cases) >/dev/null || true
+	@scripts/lab run $(PYTHON) -m pytest --verbose $(cases)
 
 # It starts its server with the tests' harness.
 bench: assets venv

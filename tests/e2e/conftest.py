@@ -3,15 +3,19 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import oci
-from harness import AWAKE, Server, sdk_environment
+from harness import AWAKE, FIRECRACKER, RUNTIMES, Server, sdk_environment
 
 # The servers that a test uses, each with the size of its log when the test began.
 WATCHED = pytest.StashKey[dict[Server, int]]()
+NO_POOLS = {"pool.size": 0, "pool.spares": 0}
 
 
 @pytest.hookimpl(wrapper=True)
@@ -31,12 +35,28 @@ def closed_network():
         pytest.exit(f"this network namespace has a way out ({names}); use `make test`.")
 
 
+@pytest.fixture(scope="session", autouse=True, params=RUNTIMES if len(RUNTIMES) > 1 else None)
+def runtime(request):
+    """The name of the runtime under test. A fixture that keeps a `Server` of its own takes it."""
+    Server.runtime = getattr(request, "param", RUNTIMES[0])
+    if Server.runtime == "firecracker" and not FIRECRACKER:
+        pytest.skip("Firecracker was NOT tested: give its path in RAMET_TEST_FIRECRACKER")
+    return Server.runtime
+
+
 @pytest.fixture(scope="session")
-def booted():
+def booted(runtime):
     """A server that booted `base` and was brought down. Copies of it start quickly."""
-    with contextlib.closing(Server()) as original:
+    folder = os.environ.get("RAMET_TEST_KEEP_BASE")
+    kept = folder and Path(folder, runtime)
+    earlier = SimpleNamespace(data=kept) if kept and kept.exists() else None
+    with contextlib.closing(Server(NO_POOLS, copy_of=earlier)) as original:
         original.start().down()
         original.check_sanitizers()
+        if kept:
+            shutil.rmtree(kept, ignore_errors=True)
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            subprocess.run(["cp", "--archive", original.data, kept], check=True)
         yield original
 
 

@@ -26,6 +26,12 @@ AWAKE = {"ramet.idle": "never"}
 # With RAMET_TEST_SLEEPY=1 every step is a wake, unless a test sets these itself.
 SLEEPY = {"idle.park_after": "0s", "idle.store_after": "0s"}
 
+# The suite runs once for each of these. Firecracker needs KVM, which the lab has.
+RUNTIMES = os.environ.get("RAMET_TEST_RUNTIMES", "qemu").split()
+FIRECRACKER = os.environ.get("RAMET_TEST_FIRECRACKER")
+# `section.key=value` words for every server, unless a test sets those keys itself.
+SETTINGS = dict(word.split("=", 1) for word in os.environ.get("RAMET_TEST_SETTINGS", "").split())
+
 
 def wait_until(condition, what, timeout=PATIENCE):
     """Polls `condition` and returns its first true value."""
@@ -94,9 +100,15 @@ class Server:
     `settings` maps `section.key` to its value, and is read at each start.
     """
 
+    runtime = None  # The `runtime` fixture sets it. Without one a server chooses for itself.
+
     def __init__(self, settings=None, copy_of=None):
         # Not the host's name servers: a guest's questions stay on loopback unless a test has one.
-        self.settings = {"net.dns": "127.0.0.1"}
+        self.settings = {"net.dns": "127.0.0.1"} | SETTINGS
+        if self.runtime:
+            self.settings["runtime.name"] = self.runtime
+        if FIRECRACKER:
+            self.settings["runtime.firecracker"] = FIRECRACKER
         if os.environ.get("RAMET_TEST_SLEEPY"):
             self.settings |= SLEEPY
         self.settings |= dict(settings or {})
@@ -158,8 +170,8 @@ class Server:
         return self.start()
 
     def down(self):
-        """`ramet down`, which must end the server too and leave no process or mount."""
-        self.processes()
+        """`ramet down`, which must end the server too and leave no process, mount or device."""
+        devices = self.devices()
         result = self.run("down", "--data", self.data)
         assert result.returncode == 0, f"ramet down failed: {result.stderr}"
         if self.process:
@@ -167,6 +179,7 @@ class Server:
             assert status == 0, f"the server ended with status {status}"
         wait_until(lambda: not self.processes(), "ramet down to end every process", timeout=30)
         assert self.mounts() == []
+        assert [device for device in devices if device.exists()] == []
 
     def close(self):
         """Brings everything down, by force if need be, and deletes the folder."""
@@ -262,6 +275,14 @@ class Server:
     def mounts(self):
         points = [line.split()[1] for line in Path("/proc/mounts").read_text().splitlines()]
         return [point for point in points if Path(point).is_relative_to(self.folder)]
+
+    def devices(self):
+        """The character devices of the store's ublk disks."""
+        found = set()
+        for store in (p for p in self.processes() if p.arguments[1:2] == ("store",)):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                found |= {fd.readlink() for fd in Path(f"/proc/{store.pid}/fd").iterdir()}
+        return {path for path in found if path.match("/dev/ublkc*")}
 
     def check_sanitizers(self):
         """Fails, once, for each report that any of this server's processes has written."""

@@ -6,7 +6,7 @@ import sys
 import threading
 
 from harness import AWAKE, PATIENCE, wait_until
-from workloads import each, fork, machine, proc, run
+from workloads import each, fork, proc, run
 
 # Rewrites random blocks past the page cache, and checks each against what it last wrote there.
 WRITER = """
@@ -43,22 +43,28 @@ os.write(1, b"end %d\\n" % n)
 # A process of its own, so that it can be timed out: it reads from FUSE.
 COMPARE = """
 import os, sys
-memory, address, layers = sys.argv[1:]
-ours, theirs = os.open(memory, os.O_RDONLY), os.open(layers, os.O_RDONLY)
-size, step = os.fstat(theirs).st_size, 1 << 20
-print(size, [at for at in range(0, size, step)
-             if os.pread(ours, step, int(address) + at) != os.pread(theirs, step, at)])
+vmm, layers = sys.argv[1:]
+ours, theirs = os.open(vmm + "/mem", os.O_RDONLY), os.open(layers, os.O_RDONLY)
+compared, unequal = 0, []
+for line in open(vmm + "/maps"):
+    if line.endswith("/ram\\n"):
+        span, _, offset = line.split()[:3]
+        start, end, offset = (int(number, 16) for number in (*span.split("-"), offset))
+        for at in range(0, end - start, 1 << 20):
+            size = min(1 << 20, end - start - at)
+            compared += size
+            if os.pread(ours, size, start + at) != os.pread(theirs, size, offset + at):
+                unequal.append(offset + at)
+print(os.fstat(theirs).st_size - compared, unequal)
 """
 
 
 def assert_ram_equals_layers(server, paused):
     """A fork's `ram` file is the stack of layers, and the parked VMM still has the real RAM."""
     (child,) = fork(paused)
-    vmm = machine(server, paused)
-    arguments = [proc(server, paused) / "mem", str(vmm["ramAddress"])]
-    arguments.append(proc(server, child) / "root/vm/ram")
+    arguments = [proc(server, paused), proc(server, child) / "root/vm/ram"]
     answer = subprocess.check_output([sys.executable, "-c", COMPARE, *arguments], timeout=PATIENCE)
-    assert answer.decode() == f"{vmm['ramSize']} []\n"
+    assert answer.decode() == "0 []\n"
     return child
 
 

@@ -199,7 +199,7 @@ def test_the_older_routes_take_a_sandbox_through_its_life(server):
         "residency": None,
         "idle": "auto",
         "keptAwakeBy": None,
-        "runtime": "qemu",
+        "runtime": server.runtime,
         "node": socket.gethostname(),
         "parentID": None,
         "durability": None,

@@ -10,13 +10,14 @@ import pytest
 
 from harness import API_KEY, AWAKE, PATIENCE, wait_until
 from under_test import BINARY, CHECKOUT
-from workloads import catalog, fork, proc, run, store_pid
+from workloads import catalog, fork, machine, proc, run, store_pid
 
 
 def holdings(server):
     """What the server has of the host, or None while that changes.
 
-    Left out are the logs, the catalog, which remembers the ended, and clients' open connections.
+    Left out are the logs, the catalog, which remembers the ended, clients' open connections, and
+    the ublk devices, which wait for the next sandbox.
     """
     daemons = [Path(f"/proc/{pid}") for pid in (server.process.pid, store_pid(server))]
     groups = list((server.data / "run").glob("cgroup.*"))
@@ -29,10 +30,11 @@ def holdings(server):
         descriptors = [{fd.name: os.readlink(fd) for fd in (d / "fd").iterdir()} for d in daemons]
         lines = Path("/proc/net/tcp").read_text().splitlines()[1:]
         tcp = {f"socket:[{line.split()[9]}]" for line in lines}
+        uncounted = tcp | set(map(str, server.devices()))
         return {
             "processes": len(server.processes()),
             "mounts": server.mounts(),
-            "descriptors": [sum(name not in tcp for name in d.values()) for d in descriptors],
+            "descriptors": [sum(n not in uncounted for n in d.values()) for d in descriptors],
             "cgroups": [sum(entry.is_dir() for entry in group.iterdir()) for group in groups],
             "links": subprocess.check_output(in_hub).count(b"\n"),
             "files": {path: path.stat().st_size for path in files if not path.is_dir()},
@@ -133,16 +135,45 @@ def test_each_vmm_is_jailed(server, awake):
     assert (vmm / "environ").read_bytes() == b""
     assert sorted(os.listdir(vmm / "root")) == ["dev", "disk", "lib", "lib64", "usr", "vm"]
     mounts = [line.split() for line in (vmm / "mounts").read_text().splitlines()]
-    assert {m[1]: m[3][:2] for m in mounts} == {
+    assert {m[1]: m[3][:2] for m in mounts if m[1] != "/disk"} == {
         "/": "ro",
         "/usr": "ro",
         "/vm": "rw",
-        "/disk": "rw",
     }
 
     write = ["dd", "if=/dev/zero", f"of={vmm}/root/vm/ram", "count=1", "conv=notrunc"]
     refusal = subprocess.run(write, capture_output=True, text=True, timeout=PATIENCE)
     assert "failed to open" in refusal.stderr
+
+
+def test_a_vmm_has_the_limits_of_its_shape(server, awake):
+    def setting(*names):
+        """By its name in cgroup v2, or in v1."""
+        (path,) = [p for name in names for p in server.data.glob(f"run/cgroup.*/{vmm}/{name}")]
+        return int(path.read_text().split()[0])
+
+    vmm, info = machine(server, awake)["name"], awake.get_info()
+    memory = setting("memory.max", "memory.limit_in_bytes") >> 20
+    assert info.memory_mb < memory <= 2 * info.memory_mb + 512
+    assert setting("cpu.max", "cpu.cfs_quota_us") == (info.cpu_count + 1) * 100_000
+    assert setting("cpu.weight", "cpu.shares") in (100, 1024), "it is still in the background"
+    assert 0 < setting("pids.current") < setting("pids.max")
+
+
+@pytest.mark.parametrize("block", ["ublk", "fuse"])
+def test_store_block_chooses_what_a_vmm_has_as_its_disk(fresh_server, block):
+    if block == "ublk" and not Path("/dev/ublk-control").exists():
+        pytest.skip("this host has no ublk: run `make test-lab`")
+    server = fresh_server(store_block=block, pool_size=0, pool_spares=0)
+    sandbox = server.create(metadata=AWAKE)
+    assert (proc(server, sandbox) / "root/disk").is_block_device() == (block == "ublk")
+    run(sandbox, "echo written >note; sync")
+
+    # The next server has another choice, and still captures this disk whole.
+    server.settings["store.block"] = "fuse"
+    server.restart()
+    (child,) = fork(sandbox)
+    assert run(child, "dd if=note iflag=direct bs=4k") == "written\n"
 
 
 def test_base_has_its_configured_size(server, sandbox, fresh_server):

@@ -9,7 +9,7 @@ import pytest
 from e2b import SandboxException
 
 from harness import AWAKE, wait_until
-from workloads import Counter, machine, proc, run
+from workloads import Counter, machine, proc, run, vmms
 
 
 def cpu_ticks(folder):
@@ -28,17 +28,17 @@ def test_fifty_cycles_through_stored_lose_nothing(fresh_server):
     server = fresh_server(idle_store_after="0s", pool_size=0, pool_spares=2)
     sandbox = server.create(metadata=AWAKE)
     counter = Counter(sandbox)
-    vmms = set()
+    names = set()
     for cycle in range(1, 51):
         sandbox.files.write(f"cycles/{cycle}", f"written in cycle {cycle}")
         counter.tell(1)  # its answer is somewhere on the way when the guest stops
-        vmms.add(machine(server, sandbox)["name"])
+        names.add(machine(server, sandbox)["name"])
         assert sandbox.pause()
         assert server.describe(sandbox)["residency"] == "stored"
         sandbox.connect(timeout=3600)
         counter.expect(cycle, cycle)
 
-    assert len(vmms) == 50
+    assert len(names) == 50
     for cycle in range(1, 51):
         assert sandbox.files.read(f"cycles/{cycle}") == f"written in cycle {cycle}"
 
@@ -92,12 +92,8 @@ def test_a_parked_sandbox_whose_vmm_dies_resumes_from_its_capture(fresh_server):
 
 def test_create_does_without_a_pool_whose_vmms_have_died(fresh_server):
     server = fresh_server(pool_size=1, pool_spares=2)
-
-    def vmms():
-        return [p.pid for p in server.processes() if "qemu" in p.arguments[0]]
-
-    wait_until(lambda: len(vmms()) == 3, "the pool to fill")
-    for pid in vmms():
+    wait_until(lambda: len(vmms(server)) == 3, "the pool to fill")
+    for pid in vmms(server):
         os.kill(pid, signal.SIGKILL)
     assert run(server.create(), "echo fine") == "fine\n"
 

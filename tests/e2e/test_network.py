@@ -23,6 +23,7 @@ from outside import (
     ROUTER,
     Outside,
 )
+from workloads import fork, run
 
 ALL = "0.0.0.0/0"
 HUB = "169.254.0.53"
@@ -133,7 +134,7 @@ def outside(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def net(outside):
+def net(outside, runtime):
     """A server with a template, `probe`, in which the probe is running."""
     settings = {
         "net.dns": ROUTER,
@@ -382,6 +383,18 @@ def test_a_connection_keeps_a_guest_awake_or_its_packet_wakes_it(outside, fresh_
     assert [command.wait().stdout for command in commands] == ["later\n"] * 2
     for box in (auto, always):
         server.wait_for_residency(box, "stored")
+
+
+def test_an_egress_rule_holds_in_a_fork_and_can_be_changed(outside, fresh_server):
+    server = fresh_server(pool_size=0, pool_spares=0)
+    echo = f"exec 3<>/dev/tcp/$host/{ECHO} && echo $host >&3 && head -n 1 <&3"
+    script = f"for host in {CDN} {OTHER}; do ({echo}); done; true"
+    source = server.create(network={"deny_out": [OTHER]})
+    assert run(source, script) == f"{CDN}\n"
+    (child,) = fork(source)
+    assert run(child, script) == f"{CDN}\n"
+    child.update_network({"deny_out": [CDN]})
+    assert run(child, script) == f"{OTHER}\n"
 
 
 def test_killed_and_stored_sandboxes_leave_no_link_or_rule(net, start):

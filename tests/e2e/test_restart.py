@@ -10,7 +10,7 @@ import pytest
 from e2b import Sandbox, SandboxException
 
 from harness import AWAKE, wait_until
-from workloads import Counter, catalog, machine, numbers, run, store_pid
+from workloads import Counter, catalog, machine, numbers, run, store_pid, vmms
 
 SMALL = {"pool_size": 1, "pool_spares": 1, "idle_store_after": "1h"}
 
@@ -39,10 +39,6 @@ def kill_during(server, requests, delay):
     server.kill()
     thread.join()
     server.start()
-
-
-def vmms(server):
-    return {p.pid for p in server.processes() if "qemu" in p.arguments[0]}
 
 
 def test_kill_9_loses_no_sandbox_and_no_output(fresh_server):

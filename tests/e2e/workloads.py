@@ -82,3 +82,8 @@ def proc(server, sandbox):
 def store_pid(server):
     (store,) = [p for p in server.processes() if p.arguments[1:2] == ("store",)]
     return store.pid
+
+
+def vmms(server):
+    """The pids of the server's VMMs, those in its pools too."""
+    return {p.pid for p in server.processes() if server.runtime in "".join(p.arguments[:1])}

@@ -31,8 +31,11 @@
 #define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t)
 #define NO_PROGRAMS (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 
-/* Whatever the disk does unasked lands in every clone's layer, and costs emulated time. */
-#define ROOT_OPTIONS "noinit_itable,no_prefetch_block_bitmaps,noauto_da_alloc"
+/*
+ * Whatever the disk does unasked lands in every clone's layer, and costs emulated time. Deleted
+ * blocks are discarded with the journal's next commit, which needs no sweep while the guest idles.
+ */
+#define ROOT_OPTIONS "noinit_itable,no_prefetch_block_bitmaps,noauto_da_alloc,discard"
 
 struct file_system {
     const char *type;
@@ -75,6 +78,9 @@ static const struct {
     { "/proc/sys/fs/inotify/max_user_watches", "131072" },
     /* Each command leads a session, so a fork bomb gets one share of the CPU, as the agent does. */
     { "/proc/sys/kernel/sched_autogroup_enabled", "1" },
+    /* The host gets back free runs of 64 KiB. With the default of 2 MiB, most would be too short.
+     */
+    { "/sys/module/page_reporting/parameters/page_reporting_order", "4" },
     /* These would wake an idle guest. */
     { "/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1" },
     { "/proc/sys/vm/compaction_proactiveness", "0" },

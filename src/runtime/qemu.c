@@ -26,6 +26,9 @@
 
 #define LEAST_VERSION 10
 
+/* Less is copied in about the time that a second stop would take. */
+#define PRECOPY_LEAST (16 * MiB)
+
 struct qemu {
     struct platform platform;
     char *usr;     /* the host's folder that is /usr in the jail */
@@ -155,6 +158,7 @@ static void qemu_detach(struct machine *base)
     struct qemu_machine *machine = machine_of(base);
     vmm_detach(&machine->vmm);
     qmp_close(&machine->qmp);
+    ram_free(&machine->ram);
     close_fd(&machine->devices);
     free(machine);
 }
@@ -360,13 +364,29 @@ static int qemu_capture(struct machine *base, machine_keep_fn *keep, void *conte
     AUTO_BUFFER struct buffer devices = { 0 };
     struct memory_changes changes;
     if (save_devices(machine, &devices, err) < 0 ||
-        ram_find_changes(&machine->ram, &changes, err) < 0)
+        ram_find_changes(&machine->ram, &changes, err) < 0 ||
+        keep(context, &devices, &changes, err) < 0)
         return -1;
-    int result = keep(context, &devices, &changes, err);
-    free((void *)changes.ranges);
-    if (result == 0)
-        ram_changes_kept(&machine->ram);
-    return result;
+    ram_changes_kept(&machine->ram);
+    return 0;
+}
+
+/* The marks are reset in a stop of their own, which lets the disk's reads in flight finish. */
+static int qemu_precopy(struct machine *base, struct memory_changes *out, struct error *err)
+{
+    struct ram *ram = &machine_of(base)->ram;
+    struct memory_changes changes;
+    *out = (struct memory_changes){ 0 };
+    if (!ram_may_have_changed(ram, PRECOPY_LEAST))
+        return 0;
+    if (qemu_stop(base, err) < 0 || ram_find_changes(ram, &changes, err) < 0)
+        return -1;
+    if (ranges_size(&ram->changed) < PRECOPY_LEAST)
+        return 0;
+    if (qemu_run(base, err) < 0)
+        return -1;
+    *out = changes;
+    return 0;
 }
 
 static int qemu_touched(struct machine *base, struct buffer *ranges, struct error *err)
@@ -399,6 +419,7 @@ const struct runtime_ops qemu_ops = {
     .connect = qemu_connect,
     .stop = qemu_stop,
     .capture = qemu_capture,
+    .precopy = qemu_precopy,
     .touched = qemu_touched,
     .set_background = vmm_set_background,
     .autopsy = qemu_autopsy,

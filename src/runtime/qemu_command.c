@@ -53,7 +53,12 @@ static void add_devices(struct strings *argv, const char *disk)
     OPTION(argv, "-netdev", "tap,id=net,fd=%d", QEMU_FD_TAP);
     OPTION(argv, "-device",
            "virtio-net-device,netdev=net,mac=02:72:61:6d:65:74,guest_announce=off");
-    OPTION(argv, "-device", "virtio-balloon-device");
+
+    /*
+     * A reported page shows the snapshot's file again, not zeros. Without page-poison a kernel that
+     * relies on what its free pages hold reports none.
+     */
+    OPTION(argv, "-device", "virtio-balloon-device,free-page-reporting=on,page-poison=off");
 }
 
 static void add_boot(struct strings *argv, const struct platform *platform)

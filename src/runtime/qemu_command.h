@@ -4,7 +4,7 @@
 
 #include "runtime/vmm.h"
 
-/* Raise this with any change to the devices or their order. */
+/* Raise this with any change to the devices that an older snapshot cannot be loaded into. */
 #define QEMU_DEVICE_LAYOUT "1"
 
 /*

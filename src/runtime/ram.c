@@ -2,6 +2,10 @@
  * Two sets of pages can be had from outside. The private pages of the mapping are all that were
  * written since the restore: always enough, and growing. With a userfaultfd in asynchronous
  * write-protect mode (Linux 6.7), PAGEMAP_SCAN gives those written since it was last asked.
+ *
+ * When the guest reports pages as free, the VMM drops its copies. They then show the mapped file
+ * again, and are not marked as written: they are found by having been private at the last listing.
+ * A capture makes them zeros, which differs from the file only where the guest keeps nothing.
  */
 #include "runtime/ram.h"
 
@@ -38,9 +42,19 @@ struct scan_request {
     uint64_t inverted, all_of, any_of, reported;
 };
 
+#define ENTRY_SWAP_TYPE UINT64_C(31)
 #define ENTRY_FILE (UINT64_C(1) << 61)
 #define ENTRY_SWAPPED (UINT64_C(1) << 62)
 #define ENTRY_PRESENT (UINT64_C(1) << 63)
+
+/* The mark of a page that was dropped stays behind, as an entry of the last type of swap. */
+#define SWAP_TYPE_MARKER 31
+
+/* Columns of /proc/PID/stat. */
+#define STAT_STATE 3
+#define STAT_MINOR_FAULTS 10
+#define STAT_MAJOR_FAULTS 12
+#define STAT_RESIDENT 24
 
 #define BATCH 2048
 #define MAPS_LIMIT (16 * MiB)
@@ -93,18 +107,9 @@ int ram_map_file(struct ram *ram, const char *path, int64_t deadline, struct err
     return injection_end(&injection, err);
 }
 
-static void add_range(struct buffer *ranges, uint64_t offset, uint64_t len)
-{
-    struct memory_range *last =
-        ranges->len ? (struct memory_range *)(ranges->data + ranges->len) - 1 : NULL;
-    if (last && last->offset + last->len == offset)
-        last->len += len;
-    else
-        buffer_append(ranges, &(struct memory_range){ offset, len }, sizeof(struct memory_range));
-}
-
-/* Reads the marks and resets them. */
-static bool take_written_pages(const struct ram *ram, int pagemap, struct buffer *ranges)
+/* Reads the marks and resets them. On the way it sees the private pages, but for some in swap. */
+static bool take_marks(const struct ram *ram, int pagemap, struct buffer *written,
+                       struct buffer *copies)
 {
     struct scan_region regions[BATCH];
     struct scan_request request = {
@@ -115,37 +120,55 @@ static bool take_written_pages(const struct ram *ram, int pagemap, struct buffer
         .regions = (uintptr_t)regions,
         .region_limit = ARRAY_LEN(regions),
         .inverted = IS_FILE,
-        .all_of = IS_FILE | IS_WRITTEN,
+        .all_of = IS_FILE,
         .any_of = IS_PRESENT | IS_SWAPPED,
-        .reported = IS_WRITTEN,
+        .reported = IS_WRITTEN | IS_PRESENT,
     };
     for (; request.start < request.end; request.start = request.walk_end) {
         int count = ioctl(pagemap, SCAN_IOCTL, &request);
         if (count < 0 || request.walk_end <= request.start)
             return false;
-        for (int i = 0; i < count; i++)
-            add_range(ranges, regions[i].start - ram->address, regions[i].end - regions[i].start);
+        for (const struct scan_region *region = regions; region < regions + count; region++) {
+            uint64_t offset = region->start - ram->address, len = region->end - region->start;
+            if (region->categories)
+                ranges_add(copies, offset, len);
+            if (region->categories & IS_WRITTEN)
+                ranges_add(written, offset, len);
+        }
+        /* The kernel may name a place before the last region that it gave. */
+        if (count > 0)
+            request.walk_end = MAX(request.walk_end, regions[count - 1].end);
     }
     return true;
 }
 
-/* Lists the pages that the VMM has mapped, but for those whose entries have a bit of `except`. */
-static int list_pages(const struct ram *ram, int pagemap, uint64_t except, struct buffer *ranges,
-                      struct error *err)
+static bool is_mapped(uint64_t entry)
+{
+    return entry & ENTRY_PRESENT ||
+           (entry & ENTRY_SWAPPED && (entry & ENTRY_SWAP_TYPE) != SWAP_TYPE_MARKER);
+}
+
+/* Lists a range's pages that the VMM has mapped, but for those with a bit of `except`. */
+static int list_pages(const struct ram *ram, int pagemap, struct memory_range range,
+                      uint64_t except, struct buffer *out, struct error *err)
 {
     uint64_t entries[BATCH];
-    uint64_t first = ram->address / STORE_PAGE_SIZE, pages = ram->size / STORE_PAGE_SIZE;
-    for (uint64_t page = 0; page < pages; page += BATCH) {
-        size_t count = MIN(BATCH, pages - page);
+    for (uint64_t at = range.offset, end = at + range.len; at < end;) {
+        size_t count = MIN(BATCH, (end - at) / STORE_PAGE_SIZE);
         if (pread_all(pagemap, entries, count * sizeof(*entries),
-                      (first + page) * sizeof(*entries)) < 0)
+                      (ram->address + at) / STORE_PAGE_SIZE * sizeof(*entries)) < 0)
             return error_system(err, errno, "read the VMM's page map");
-        for (size_t i = 0; i < count; i++) {
-            if (entries[i] & (ENTRY_PRESENT | ENTRY_SWAPPED) && !(entries[i] & except))
-                add_range(ranges, (page + i) * STORE_PAGE_SIZE, STORE_PAGE_SIZE);
+        for (size_t i = 0; i < count; i++, at += STORE_PAGE_SIZE) {
+            if (is_mapped(entries[i]) && !(entries[i] & except))
+                ranges_add(out, at, STORE_PAGE_SIZE);
         }
     }
     return 0;
+}
+
+static struct memory_range whole(const struct ram *ram)
+{
+    return (struct memory_range){ 0, ram->size };
 }
 
 static int read_pages(void *context, const struct memory_range *ranges, size_t count, void *out,
@@ -177,7 +200,7 @@ static int open_pagemap(const struct ram *ram, struct error *err)
 int ram_find_touched(const struct ram *ram, struct buffer *ranges, struct error *err)
 {
     AUTO_CLOSE int pagemap = open_pagemap(ram, err);
-    return pagemap < 0 ? -1 : list_pages(ram, pagemap, 0, ranges, err);
+    return pagemap < 0 ? -1 : list_pages(ram, pagemap, whole(ram), 0, ranges, err);
 }
 
 int ram_find_touched_in(const struct jail *jail, const char *path, struct buffer *ranges,
@@ -199,36 +222,117 @@ int ram_find_touched_in(const struct jail *jail, const char *path, struct buffer
         if (ram_find_touched(&piece, &found, err) < 0)
             return -1;
         BUFFER_FOREACH (struct memory_range, range, &found)
-            add_range(ranges, offset + range->offset, range->len);
+            ranges_add(ranges, offset + range->offset, range->len);
     }
+    return 0;
+}
+
+/* A scan cannot tell a page in swap from one that was dropped, and the page map can. */
+static int add_swapped(const struct ram *ram, int pagemap, struct buffer *copies, struct error *err)
+{
+    AUTO_BUFFER struct buffer missing = { 0 };
+    AUTO_BUFFER struct buffer swapped = { 0 };
+    ranges_include(&missing, &ram->copies);
+    ranges_exclude(&missing, copies);
+    BUFFER_FOREACH (struct memory_range, range, &missing) {
+        if (list_pages(ram, pagemap, *range, ENTRY_FILE, &swapped, err) < 0)
+            return -1;
+    }
+    ranges_include(copies, &swapped);
+    return 0;
+}
+
+/* Fills in the pages that are private now, and ram->recent. */
+static int survey(struct ram *ram, struct buffer *copies, struct error *err)
+{
+    AUTO_CLOSE int pagemap = open_pagemap(ram, err);
+    if (pagemap < 0)
+        return -1;
+    buffer_clear(&ram->recent);
+    bool tracked = take_marks(ram, pagemap, &ram->recent, copies);
+    bool exact = tracked && ram->marks_complete;
+    ram->marks_complete = false;
+    if (exact && add_swapped(ram, pagemap, copies, err) < 0)
+        return -1;
+    if (!exact) {
+        buffer_clear(copies);
+        if (list_pages(ram, pagemap, whole(ram), ENTRY_FILE, copies, err) < 0)
+            return -1;
+        buffer_clear(&ram->recent);
+        ranges_include(&ram->recent, copies);
+        ram->since_bind = true;
+    }
+    ram->marks_complete = tracked;
     return 0;
 }
 
 int ram_find_changes(struct ram *ram, struct memory_changes *out, struct error *err)
 {
-    AUTO_CLOSE int pagemap = open_pagemap(ram, err);
-    if (pagemap < 0)
+    AUTO_BUFFER struct buffer copies = { 0 };
+    if (survey(ram, &copies, err) < 0)
         return -1;
+    AUTO_BUFFER struct buffer dropped = ram->copies;
+    ranges_exclude(&dropped, &copies);
+    ram->copies = copies;
+    copies = (struct buffer){ 0 };
 
-    AUTO_BUFFER struct buffer ranges = { 0 };
-    bool exact = take_written_pages(ram, pagemap, &ranges) && ram->marks_complete;
-    ram->marks_complete = false;
-    if (!exact) {
-        buffer_clear(&ranges);
-        if (list_pages(ram, pagemap, ENTRY_FILE, &ranges, err) < 0)
-            return -1;
-    }
+    ranges_exclude(&ram->changed, &dropped);
+    ranges_include(&ram->changed, &ram->recent);
+    ranges_include(&ram->freed, &dropped);
+    ranges_exclude(&ram->freed, &ram->recent);
     *out = (struct memory_changes){
-        .ranges = (struct memory_range *)take_pointer(&ranges.storage),
-        .count = ranges.len / sizeof(struct memory_range),
-        .since_bind = !exact,
+        .ranges = ranges_items(&ram->changed),
+        .count = ranges_count(&ram->changed),
+        .since_bind = ram->since_bind,
+        .freed = ram->freed,
+        .recent = ram->recent,
         .read = read_pages,
         .context = ram,
     };
     return 0;
 }
 
+/* Zeros if the VMM has gone. */
+static struct ram_activity read_activity(const struct ram *ram)
+{
+    struct error ignored;
+    AUTO_FREE char *path = xasprintf("/proc/%d/stat", ram->jail->pid);
+    AUTO_BUFFER struct buffer text = { 0 };
+    file_read(AT_FDCWD, path, 4 * KiB, &text, &ignored);
+
+    int64_t columns[STAT_RESIDENT + 1] = { 0 };
+    const char *at = strrchr(buffer_text(&text), ')');
+    for (size_t i = STAT_STATE; at && i < ARRAY_LEN(columns) && (at = strchr(at, ' ')); i++)
+        columns[i] = strtoll(++at, NULL, 10);
+    return (struct ram_activity){
+        .faults = columns[STAT_MINOR_FAULTS] + columns[STAT_MAJOR_FAULTS],
+        .resident = columns[STAT_RESIDENT],
+    };
+}
+
 void ram_changes_kept(struct ram *ram)
 {
-    ram->marks_complete = true;
+    buffer_free(&ram->recent);
+    buffer_free(&ram->changed);
+    buffer_free(&ram->freed);
+    ram->since_bind = false;
+    ram->activity = read_activity(ram);
+}
+
+/* The first write to a page is a fault. In a booted guest one fault may bring a huge page. */
+bool ram_may_have_changed(const struct ram *ram, uint64_t size)
+{
+    if (ram->tracker < 0)
+        return false;
+    struct ram_activity now = read_activity(ram), then = ram->activity;
+    return MAX(now.faults - then.faults, now.resident - then.resident) >=
+           (int64_t)(size / STORE_PAGE_SIZE);
+}
+
+void ram_free(struct ram *ram)
+{
+    buffer_free(&ram->copies);
+    buffer_free(&ram->recent);
+    buffer_free(&ram->changed);
+    buffer_free(&ram->freed);
 }

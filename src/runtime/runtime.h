@@ -93,6 +93,12 @@ struct runtime_ops {
      */
     int (*capture)(struct machine *machine, machine_keep_fn *keep, void *context,
                    struct error *err);
+    /*
+     * Optional, before stop(). If much has been written, runs the machine on and lists those pages
+     * in out, until the next call on it; the capture then says which are `recent`. Otherwise, and
+     * if it fails, out is empty and the machine may be stopped. The channel may stay in use.
+     */
+    int (*precopy)(struct machine *machine, struct memory_changes *out, struct error *err);
     /* Appends a struct memory_range for each run of pages that it has used since its restore. */
     int (*touched)(struct machine *machine, struct buffer *ranges, struct error *err);
     /* A machine in the background yields the CPU to the others. */

@@ -167,7 +167,8 @@ void lifecycle_reattach(struct sandbox *sandbox)
 }
 
 /* Leaves the guest stopped, unless it fails: then it runs on. */
-static struct snapshot *freeze(struct sandbox *sandbox, bool disk_only, struct error *err)
+static struct snapshot *freeze(struct sandbox *sandbox, bool disk_only, struct draft *draft,
+                               struct error *err)
 {
     if (disk_only && guest_sync(sandbox->guest, deadline_in(AGENT_PATIENCE), err) < 0)
         return NULL;
@@ -178,7 +179,7 @@ static struct snapshot *freeze(struct sandbox *sandbox, bool disk_only, struct e
     guest_suspend(sandbox->guest);
     if (machine->ops->stop(machine, err) == 0 &&
         (disk_only || guest_save(sandbox->guest, &streams, err) == 0))
-        snapshot = vm_capture(sandbox->vm, disk_only, &streams, err);
+        snapshot = vm_capture(sandbox->vm, disk_only, draft, &streams, err);
     if (!snapshot) {
         error_wrap(err, "capture the sandbox");
         lifecycle_reattach(sandbox);
@@ -188,7 +189,8 @@ static struct snapshot *freeze(struct sandbox *sandbox, bool disk_only, struct e
 
 struct snapshot *lifecycle_capture(struct sandbox *sandbox, bool disk_only, struct error *err)
 {
-    struct snapshot *snapshot = freeze(sandbox, disk_only, err);
+    AUTO_DRAFT struct draft *draft = disk_only ? NULL : vm_precopy(sandbox->vm);
+    struct snapshot *snapshot = freeze(sandbox, disk_only, draft, err);
     if (snapshot)
         lifecycle_reattach(sandbox);
     return snapshot;
@@ -206,7 +208,7 @@ void lifecycle_remember(struct sandbox *sandbox, struct snapshot *snapshot, bool
 
 static int park_as(struct sandbox *sandbox, bool disk_only, struct error *err)
 {
-    AUTO_SNAPSHOT struct snapshot *snapshot = freeze(sandbox, disk_only, err);
+    AUTO_SNAPSHOT struct snapshot *snapshot = freeze(sandbox, disk_only, NULL, err);
     if (!snapshot)
         return -1;
     lifecycle_remember(sandbox, snapshot, disk_only);

@@ -106,8 +106,22 @@ int vm_load(struct vm *vm, const struct snapshot *snapshot, const struct buffer 
     return vm->machine->ops->restore(vm->machine, devices, err);
 }
 
+struct draft *vm_precopy(struct vm *vm)
+{
+    struct machine *machine = vm->machine;
+    struct memory_changes changes = { 0 };
+    struct draft *draft = NULL;
+    struct error err;
+    if ((machine->ops->precopy && machine->ops->precopy(machine, &changes, &err) < 0) ||
+        (changes.count > 0 &&
+         !(draft = store_draft_begin(vm->fleet->config.store, vm->shape.memory, &changes, &err))))
+        log_debug("copy memory ahead of a capture: %s", err.message);
+    return draft;
+}
+
 struct capture {
     struct vm *vm;
+    struct draft *draft;
     char id[ID_SIZE];
     const struct buffer *host;
 };
@@ -123,14 +137,20 @@ static int keep(void *context, const struct buffer *devices, const struct memory
     struct snapshot_parts parts = { .machine = machine,
                                     .devices = *devices,
                                     .host = *capture->host };
+    struct memory_changes drafted;
+    if (changes && capture->draft) {
+        drafted = *changes;
+        drafted.draft = capture->draft;
+        changes = &drafted;
+    }
     return store_slot_capture(vm->fleet->config.store, vm->name, capture->id, vm->shape.memory,
                               changes, &parts, err);
 }
 
-struct snapshot *vm_capture(struct vm *vm, bool disk_only, const struct buffer *host,
-                            struct error *err)
+struct snapshot *vm_capture(struct vm *vm, bool disk_only, struct draft *draft,
+                            const struct buffer *host, struct error *err)
 {
-    struct capture capture = { .vm = vm, .host = host };
+    struct capture capture = { .vm = vm, .draft = draft, .host = host };
     random_id(capture.id);
     int result = disk_only ? keep(&capture, &(struct buffer){ 0 }, NULL, err)
                            : vm->machine->ops->capture(vm->machine, keep, &capture, err);

@@ -33,9 +33,15 @@ struct vm *vm_attach(struct fleet *fleet, const struct sandbox_record *record,
 int vm_load(struct vm *vm, const struct snapshot *snapshot, const struct buffer *devices,
             struct error *err);
 
-/* Captures a stopped one. host is the state of the guest's streams. */
-struct snapshot *vm_capture(struct vm *vm, bool disk_only, const struct buffer *host,
-                            struct error *err);
+/*
+ * Shortens the stop of the capture that must follow, by copying memory while the guest runs. Gives
+ * NULL if the runtime cannot, if little has changed or if it fails: the capture then copies it all.
+ */
+struct draft *vm_precopy(struct vm *vm);
+
+/* Captures a stopped one. draft may be NULL. host is the state of the guest's streams. */
+struct snapshot *vm_capture(struct vm *vm, bool disk_only, struct draft *draft,
+                            const struct buffer *host, struct error *err);
 
 /* Whether the store that served its RAM and disk has died. */
 bool vm_orphaned(const struct vm *vm);

@@ -29,6 +29,12 @@ struct store {
     enum store_block block;
 };
 
+/* A layer of memory that is still being written, and the connection that has reserved it. */
+struct draft {
+    int connection;
+    struct pack pack;
+};
+
 struct store *store_attach(const char *data_dir, const char *program, struct error *err)
 {
     struct store *store = xmalloc(sizeof(*store));
@@ -273,11 +279,51 @@ int store_slot_bind(struct store *store, const char *slot, const char *snapshot,
     return device.len ? ublk_cache_drop(buffer_text(&device), err) : 0;
 }
 
-static int write_changes(struct store *store, int connection, const struct memory_changes *changes,
-                         uint64_t size, struct error *err)
+/* Takes the connection, which must carry no other request until the draft is committed. */
+static struct draft *draft_on(struct store *store, int connection, uint64_t memory_size,
+                              const struct memory_changes *changes, struct error *err)
 {
-    AUTO_CLOSE int layer = reserve_layer(store, connection, err);
-    return layer < 0 ? -1 : pack_changes(layer, changes, size, err);
+    AUTO_DRAFT struct draft *draft = xmalloc(sizeof(*draft));
+    *draft = (struct draft){ connection, { reserve_layer(store, connection, err), memory_size } };
+    if (draft->pack.fd < 0 || pack_add(&draft->pack, changes, err) < 0)
+        return NULL;
+    return take_pointer(&draft);
+}
+
+struct draft *store_draft_begin(struct store *store, uint64_t memory_size,
+                                const struct memory_changes *changes, struct error *err)
+{
+    int connection = protocol_connect(store->dir, err);
+    return connection < 0 ? NULL : draft_on(store, connection, memory_size, changes, err);
+}
+
+void store_draft_end(struct draft *draft)
+{
+    if (!draft)
+        return;
+    close_fd(&draft->pack.fd);
+    if (draft->connection >= 0)
+        abandon(draft->connection);
+    close_fd(&draft->connection);
+    extents_free(&draft->pack.index);
+    free(draft);
+}
+
+static int commit_draft(struct draft *draft, const struct request *request,
+                        const struct snapshot_parts *parts, struct error *err)
+{
+    if (pack_finish(&draft->pack, err) < 0)
+        return -1;
+    AUTO_CLOSE int connection = take_fd(&draft->connection);
+    return commit(connection, request, parts, err);
+}
+
+static int catch_up(const struct memory_changes *changes, struct error *err)
+{
+    struct memory_changes rest = *changes;
+    rest.ranges = ranges_items(&changes->recent);
+    rest.count = ranges_count(&changes->recent);
+    return pack_add(&changes->draft->pack, &rest, err);
 }
 
 /* Asked of the store, because the slot may be from a server with another choice of block. */
@@ -307,10 +353,13 @@ int store_slot_capture(struct store *store, const char *slot, const char *snapsh
     AUTO_CLOSE int connection = begin(store, &request, slot, snapshot, err);
     if (connection < 0 || flush_device(connection, &request, err) < 0)
         return -1;
-    if (changes && changes->count > 0 &&
-        write_changes(store, connection, changes, memory_size, err) < 0)
-        return abandon(connection);
-    return commit(connection, &request, parts, err);
+    if (changes && changes->draft)
+        return catch_up(changes, err) < 0 ? -1 : commit_draft(changes->draft, &request, parts, err);
+    if (!changes || (changes->count == 0 && changes->freed.len == 0))
+        return commit(connection, &request, parts, err);
+    AUTO_DRAFT struct draft *draft =
+        draft_on(store, take_fd(&connection), memory_size, changes, err);
+    return draft ? commit_draft(draft, &request, parts, err) : -1;
 }
 
 int store_slot_close(struct store *store, const char *slot, struct error *err)

@@ -20,10 +20,12 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "store/ranges.h"
 
 #define STORE_PAGE_SIZE 4096
 #define STORE_TOOLS_SIZE (1 * GiB)
 
+struct draft;
 struct store;
 
 /* How VMMs get their disks. */
@@ -42,12 +44,7 @@ struct snapshot_parts {
 
 void snapshot_parts_free(struct snapshot_parts *parts);
 
-struct memory_range {
-    uint64_t offset;
-    uint64_t len;
-};
-
-/* The pages that a stopped guest has changed: sorted, disjoint, whole pages. */
+/* The pages that a guest has changed: sorted, disjoint, whole pages. */
 struct memory_changes {
     const struct memory_range *ranges;
     size_t count;
@@ -56,6 +53,11 @@ struct memory_changes {
                 struct error *err);
     void *context;
     bool since_bind; /* and not just since the last capture, whose layers they then replace */
+
+    /* Optional, and borrowed. The sets are as in ranges.h. */
+    struct buffer freed;  /* other pages, which the guest has given up: they become zeros */
+    struct draft *draft;  /* with one, only `recent` is read */
+    struct buffer recent; /* those of the ranges that were written since the draft's were listed */
 };
 
 /* Attaches to the store of a data folder, first starting `program store --data DIR` if none runs.
@@ -127,6 +129,24 @@ int store_slot_bind(struct store *store, const char *slot, const char *snapshot,
 int store_slot_capture(struct store *store, const char *slot, const char *snapshot,
                        uint64_t memory_size, const struct memory_changes *changes,
                        const struct snapshot_parts *parts, struct error *err);
+
+/*
+ * Copies pages ahead of a capture, while the guest runs and may change them. The capture takes the
+ * draft in its `changes`, and finishes it as its layer. Whether or not one does, the caller ends
+ * it.
+ */
+struct draft *store_draft_begin(struct store *store, uint64_t memory_size,
+                                const struct memory_changes *changes, struct error *err);
+
+/* Takes NULL. */
+void store_draft_end(struct draft *draft);
+
+static inline void store_draft_end_scoped(struct draft **draft)
+{
+    store_draft_end(*draft);
+}
+
+#define AUTO_DRAFT __attribute__((cleanup(store_draft_end_scoped)))
 
 /* Discards the slot and what was written since its last capture. A missing slot is fine. */
 int store_slot_close(struct store *store, const char *slot, struct error *err);

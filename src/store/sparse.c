@@ -34,8 +34,7 @@ static int find_data(struct sparse_file *file, struct error *err)
         end = roundup(MIN((uint64_t)hole, file->size), STORE_PAGE_SIZE);
         if (start >= end)
             return error_set(err, ERROR_INVALID, "%s has changed while it was read", file->path);
-        buffer_append(&file->ranges, &(struct memory_range){ start, end - start },
-                      sizeof(struct memory_range));
+        ranges_add(&file->ranges, start, end - start);
     }
     return 0;
 }
@@ -53,8 +52,8 @@ int sparse_open(struct sparse_file *file, int dir, const char *path, struct memo
     if (find_data(file, err) < 0)
         return -1;
     *out = (struct memory_changes){
-        .ranges = (const struct memory_range *)file->ranges.data,
-        .count = file->ranges.len / sizeof(struct memory_range),
+        .ranges = ranges_items(&file->ranges),
+        .count = ranges_count(&file->ranges),
         .read = read_pages,
         .context = file,
     };

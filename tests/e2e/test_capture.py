@@ -40,11 +40,37 @@ while not os.path.exists("stop"):
 os.write(1, b"end %d\\n" % n)
 """
 
-# A process of its own, so that it can be timed out: it reads from FUSE.
+# Keeps much memory dirty, so that a fork copies it while the guest runs, and keeps freeing some.
+CHURNER = """
+import mmap, os, time
+size, turn = 24 << 20, 0
+kept = mmap.mmap(-1, size)
+while not os.path.exists("stop"):
+    fresh, stamp, turn = mmap.mmap(-1, size), b"%08d" % turn, turn + 1
+    for at in range(0, size, 4096):
+        kept[at : at + 8] = fresh[at : at + 8] = stamp
+    open("churned", "w").write(str(turn))
+    while not os.path.exists("churn") and not os.path.exists("stop"):
+        time.sleep(0.05)
+    assert all(kept[at : at + 8] == fresh[at : at + 8] == stamp for at in range(0, size, 4096))
+    if os.path.exists("churn"):
+        os.remove("churn")
+print("whole")
+"""
+
+# A process of its own, so that it can be timed out: it reads from FUSE. A page that the guest has
+# given back is zeros in the layers, while the VMM has no copy of it and shows the file beneath.
 COMPARE = """
 import os, sys
 vmm, layers = sys.argv[1:]
-ours, theirs = os.open(vmm + "/mem", os.O_RDONLY), os.open(layers, os.O_RDONLY)
+ours, pagemap, theirs = (os.open(p, os.O_RDONLY) for p in (vmm + "/mem", vmm + "/pagemap", layers))
+def unequal_pages(address, offset, size):
+    real, stored = os.pread(ours, size, address), os.pread(theirs, size, offset)
+    for at in range(0, size, 4096) if real != stored else ():
+        is_file = os.pread(pagemap, 8, (address + at) // 4096 * 8)[7] & 0x20
+        page = stored[at : at + 4096]
+        if page != real[at : at + 4096] and not (is_file and page == bytes(4096)):
+            yield offset + at
 compared, unequal = 0, []
 for line in open(vmm + "/maps"):
     if line.endswith("/ram\\n"):
@@ -53,8 +79,7 @@ for line in open(vmm + "/maps"):
         for at in range(0, end - start, 1 << 20):
             size = min(1 << 20, end - start - at)
             compared += size
-            if os.pread(ours, size, start + at) != os.pread(theirs, size, offset + at):
-                unequal.append(offset + at)
+            unequal += unequal_pages(start + at, offset + at, size)
 print(os.fstat(theirs).st_size - compared, unequal)
 """
 
@@ -82,9 +107,12 @@ def test_captures_under_heavy_writes_and_output_restore_exactly(fresh_server):
     sandbox = server.create(metadata=AWAKE)
     sandbox.files.write("writer.py", WRITER)
     sandbox.files.write("printer.py", PRINTER)
+    sandbox.files.write("churner.py", CHURNER)
     start = {"background": True, "timeout": 0}
     writers = [sandbox.commands.run(f"python3 writer.py {k}", **start) for k in ("direct", "sync")]
-    wait_until(lambda: all(map(sandbox.files.exists, ("direct.started", "sync.started"))), "them")
+    writers.append(sandbox.commands.run("python3 churner.py", **start))
+    started = ("direct.started", "sync.started", "churned")
+    wait_until(lambda: all(map(sandbox.files.exists, started)), "them")
     printer = sandbox.commands.run("python3 printer.py", **start)
     printed = []
     reader = threading.Thread(target=lambda: printer.wait(on_stdout=printed.append), daemon=True)
@@ -93,6 +121,12 @@ def test_captures_under_heavy_writes_and_output_restore_exactly(fresh_server):
     for round in range(12):
         seen = len(printed)
         wait_until(lambda seen=seen: len(printed) > seen + 3, "more output")
+        # A snapshot's layer lies under the next pause's, so the comparison covers it.
+        if round in (0, 5, 11):
+            sandbox.files.remove("churned")
+            sandbox.files.write("churn", "")
+            wait_until(lambda: sandbox.files.exists("churned"), "dirty memory")
+            assert captured_mib(server, sandbox) >= 48
         sandbox.pause()
         if round in (0, 5):
             assert_ram_equals_layers(server, sandbox).kill()

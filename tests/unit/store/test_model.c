@@ -135,27 +135,76 @@ static void a_disk_reads_like_a_flat_array(void **state)
     }
 }
 
-static struct layer *change_memory(uint8_t *model)
+static struct buffer pick_set(void)
 {
-    struct memory_range ranges[BLOCKS];
-    size_t count = 0;
+    struct buffer set = { 0 };
     uint64_t longest_gap = 1 + pick(200);
     uint64_t longest_run = 1 + pick(150);
     for (uint64_t page = pick(longest_gap); page < BLOCKS; page += pick(longest_gap)) {
         uint64_t pages = 1 + pick(MIN(longest_run, BLOCKS - page));
-        ranges[count++] = (struct memory_range){ page * PAGE, pages * PAGE };
-        for (; pages > 0; pages--, page++) {
-            memset(model + page * PAGE, 0, PAGE);
-            if (pick(4))
-                fill(model + (page + 1) * PAGE - 8, 8);
-        }
+        ranges_add(&set, page * PAGE, pages * PAGE);
+        page += pages;
     }
+    return set;
+}
 
+static void paint(uint8_t flags[BLOCKS], const struct buffer *set, bool value)
+{
+    BUFFER_FOREACH (struct memory_range, range, set)
+        memset(flags + range->offset / PAGE, value, range->len / PAGE);
+}
+
+static void sets_of_ranges_act_like_flags(void **state)
+{
+    seed_with(1);
+    uint8_t model[BLOCKS] = { 0 };
+    AUTO_BUFFER struct buffer set = { 0 };
+    for (int step = 0; step < 500; step++) {
+        AUTO_BUFFER struct buffer other = pick_set();
+        bool included = pick(2);
+        (included ? ranges_include : ranges_exclude)(&set, &other);
+        paint(model, &other, included);
+
+        AUTO_BUFFER struct buffer wanted = { 0 };
+        for (uint64_t page = 0; page < BLOCKS; page++)
+            if (model[page])
+                ranges_add(&wanted, page * PAGE, PAGE);
+        assert_int_equal(set.len, wanted.len);
+        assert_memory_equal(buffer_text(&set), buffer_text(&wanted), set.len);
+    }
+}
+
+static void write_and_free_pages(struct pack *pack, uint8_t *model)
+{
+    AUTO_BUFFER struct buffer written = pick_set();
+    AUTO_BUFFER struct buffer freed = pick_set();
+    ranges_exclude(&freed, &written);
+    BUFFER_FOREACH (struct memory_range, range, &written) {
+        memset(model + range->offset, 0, range->len);
+        for (uint64_t at = range->offset; at < range->offset + range->len; at += PAGE)
+            if (pick(4))
+                fill(model + at + PAGE - 8, 8);
+    }
+    BUFFER_FOREACH (struct memory_range, range, &freed)
+        memset(model + range->offset, 0, range->len);
+
+    struct error err;
+    struct memory_changes changes =
+        changes_of(model, ranges_items(&written), ranges_count(&written));
+    changes.freed = freed;
+    assert_ok(pack_add(pack, &changes, &err));
+}
+
+static struct layer *change_memory(uint8_t *model)
+{
     struct error err;
     struct layer *layer = layer_reserve(&layers);
     AUTO_CLOSE int fd = layer_create_file(layers.dir, layer_id(layer), &err);
-    struct memory_changes changes = changes_of(model, ranges, count);
-    assert_ok(pack_changes(fd, &changes, SIZE, &err));
+    struct pack pack = { .fd = fd, .size = SIZE };
+    for (uint64_t rounds = 1 + pick(3); rounds > 0; rounds--)
+        write_and_free_pages(&pack, model);
+    assert_ok(pack_finish(&pack, &err));
+    extents_free(&pack.index);
     return layer;
 }
 
@@ -213,6 +262,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_disk_reads_like_a_flat_array),
+        cmocka_unit_test(sets_of_ranges_act_like_flags),
         cmocka_unit_test(captured_memory_reads_like_a_flat_array),
         cmocka_unit_test(a_top_never_outgrows_its_disk),
     };

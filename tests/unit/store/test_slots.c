@@ -213,6 +213,35 @@ static void a_failed_capture_leaves_the_slot_whole(void **state)
     assert_true(page_is("b", "disk", 0, 'A'));
 }
 
+static void a_capture_finishes_its_draft_in_place(void **state)
+{
+    struct error err;
+    open_slot("a", "booted");
+    uint8_t memory[4 * PAGE];
+    memset(memory, 'x', sizeof(memory));
+    struct memory_changes changes = changes_of(memory, &(struct memory_range){ 0, 3 * PAGE }, 1);
+    store_draft_end(store_draft_begin(store, MEMORY_SIZE, &changes, &err));
+    assert_int_equal(count_layers(), FIRST_LAYERS);
+
+    AUTO_DRAFT struct draft *draft = store_draft_begin(store, MEMORY_SIZE, &changes, &err);
+    AUTO_BUFFER struct buffer recent = { 0 };
+    AUTO_BUFFER struct buffer freed = { 0 };
+    memset(memory, 'y', sizeof(memory));
+    ranges_add(&recent, PAGE, PAGE);
+    ranges_add(&freed, 2 * PAGE, 2 * PAGE);
+    changes = changes_of(memory, &(struct memory_range){ 0, 2 * PAGE }, 1);
+    changes.draft = draft;
+    changes.recent = recent;
+    changes.freed = freed;
+    assert_ok(store_slot_capture(store, "a", "s", MEMORY_SIZE, &changes, &no_parts, &err));
+    assert_int_equal(count_layers(), FIRST_LAYERS + 1);
+
+    open_slot("b", "s");
+    assert_true(page_is("b", "ram", 0, 'x') && page_is("b", "ram", PAGE, 'y'));
+    assert_true(page_is("b", "ram", 2 * PAGE, 0) && page_is("b", "ram", 3 * PAGE, 0));
+    assert_true(page_is("b", "ram", 4 * PAGE, 5));
+}
+
 static void bad_requests_name_their_cause(void **state)
 {
     struct error err;
@@ -324,6 +353,7 @@ int main(int argc, char **argv)
         live_test(what_is_unchanged_costs_no_layer),
         live_test(parts_come_back_as_they_went),
         live_test(a_failed_capture_leaves_the_slot_whole),
+        live_test(a_capture_finishes_its_draft_in_place),
         live_test(bad_requests_name_their_cause),
         live_test(a_closed_slot_is_gone_and_its_name_is_free),
         cmocka_unit_test_setup_teardown(a_full_disk_is_an_error_and_loses_nothing,

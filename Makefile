@@ -18,7 +18,7 @@ define compile
 	@ln -sfn ../assets build/$1/assets
 endef
 
-.PHONY: all assets venv clients install demo test lab test-lab test-slow test-sleepy bench lint format clean
+.PHONY: all assets venv clients install demo test lab test-lab test-slow test-sleepy bench bench-scale lint format clean
 .NOTPARALLEL:
 
 all:
@@ -73,6 +73,10 @@ bench: assets venv
 	$(call compile,release,ramet agent/ramet-agent bench/driver)
 	@scripts/isolated env PYTHONPATH=tests:tests/e2e RAMET_TEST_BINARY=build/release/ramet \
 		$(PYTHON) bench/run.py $(T)
+
+bench-scale: all assets venv
+	@scripts/isolated env PYTHONPATH=tests:tests/e2e RAMET_TEST_BINARY=build/release/ramet \
+		$(PYTHON) bench/scale.py $(T)
 
 lint: clients
 	$(call compile,lint,all meson-test-prereq bench/driver)

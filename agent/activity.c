@@ -48,8 +48,8 @@ static void count_thread(struct census *census, const char *process, const char 
         return;
     struct suspect suspect = { (pid_t)strtol(process, NULL, 10), (pid_t)strtol(thread, NULL, 10) };
     text_copy(suspect.name, MIN(sizeof(suspect.name), strcspn(name, "\n") + 1), name);
-    census->switches += machine_figure(&text, "\nvoluntary_ctxt_switches:") +
-                        machine_figure(&text, "\nnonvoluntary_ctxt_switches:");
+    census->switches += text_figure(buffer_text(&text), "\nvoluntary_ctxt_switches:") +
+                        text_figure(buffer_text(&text), "\nnonvoluntary_ctxt_switches:");
 
     char letter = state[strlen("\nState:\t")];
     if (letter == 'R' || letter == 'D') {

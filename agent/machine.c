@@ -52,18 +52,14 @@ int machine_sync(struct request *request, const struct message *message, struct 
     return request_continue(request, &job, NULL);
 }
 
-uint64_t machine_figure(const struct buffer *text, const char *label)
-{
-    const char *line = strstr(buffer_text(text), label);
-    return line ? strtoull(line + strlen(label), NULL, 10) : 0;
-}
-
 bool machine_is_busy(void)
 {
     struct error ignored;
     AUTO_BUFFER struct buffer text = { 0 };
     return file_read(AT_FDCWD, "/proc/stat", PROC_FILE_LIMIT, &text, &ignored) >= 0 &&
-           machine_figure(&text, "\nprocs_running") + machine_figure(&text, "\nprocs_blocked") > 1;
+           text_figure(buffer_text(&text), "\nprocs_running") +
+                   text_figure(buffer_text(&text), "\nprocs_blocked") >
+               1;
 }
 
 static int add_cpu(struct message_writer reply, struct error *err)
@@ -99,11 +95,12 @@ static int add_memory(struct message_writer reply, struct error *err)
     AUTO_BUFFER struct buffer text = { 0 };
     if (file_read(AT_FDCWD, "/proc/meminfo", PROC_FILE_LIMIT, &text, err) < 0)
         return -1;
-    uint64_t total = machine_figure(&text, "MemTotal:") * KiB;
-    uint64_t available = machine_figure(&text, "\nMemAvailable:") * KiB;
+    uint64_t total = text_figure(buffer_text(&text), "MemTotal:") * KiB;
+    uint64_t available = text_figure(buffer_text(&text), "\nMemAvailable:") * KiB;
     message_add_number(reply, FIELD_MEMORY_TOTAL, total);
     message_add_number(reply, FIELD_MEMORY_USED, total - MIN(available, total));
-    message_add_number(reply, FIELD_MEMORY_CACHE, machine_figure(&text, "\nCached:") * KiB);
+    message_add_number(reply, FIELD_MEMORY_CACHE,
+                       text_figure(buffer_text(&text), "\nCached:") * KiB);
     return 0;
 }
 

@@ -31,6 +31,12 @@ bool text_to_u64(const char *text, uint64_t max, uint64_t *out)
     return true;
 }
 
+uint64_t text_figure(const char *text, const char *label)
+{
+    const char *found = strstr(text, label);
+    return found ? strtoull(found + strlen(label), NULL, 10) : 0;
+}
+
 void text_hex(char *out, const uint8_t *bytes, size_t len)
 {
     static const char digits[] = "0123456789abcdef";

@@ -22,6 +22,9 @@ void text_copy(char *out, size_t size, const char *text);
 /* Accepts decimal digits alone, up to max. */
 bool text_to_u64(const char *text, uint64_t max, uint64_t *out);
 
+/* The number after the first place where a label stands, as in the kernel's files; else 0. */
+uint64_t text_figure(const char *text, const char *label);
+
 /* Writes 2 * len lowercase hex digits and a NUL. */
 void text_hex(char *out, const uint8_t *bytes, size_t len);
 

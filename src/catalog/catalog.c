@@ -34,6 +34,7 @@ static const char *const migrations[] = {
     " created_at INTEGER, PRIMARY KEY (id, tag)) STRICT;",
 
     "ALTER TABLE sandboxes ADD defaults TEXT;"
+    "ALTER TABLE sandboxes ADD displaced INTEGER;"
     "ALTER TABLE templates ADD defaults TEXT;"
     "ALTER TABLE templates ADD build TEXT;"
     "CREATE TABLE builds ("
@@ -76,6 +77,7 @@ static const struct column sandbox_columns[] = {
     SANDBOX("host_mask", CHARS, options.host_mask),
     SANDBOX("paused", BOOL, paused),
     SANDBOX("residency", RESIDENCY, residency),
+    SANDBOX("displaced", BOOL, displaced),
     SANDBOX("started_at", INT64, started_at),
     SANDBOX("end_at", INT64, end_at),
     SANDBOX("timeout", INT64, timeout),
@@ -163,7 +165,8 @@ static const struct {
 } queries[QUERY_COUNT] = {
     [PUT_SANDBOX] = { sandbox_columns, "REPLACE INTO sandboxes (*) VALUES (#)" },
     [GET_SANDBOX] = { sandbox_columns, "SELECT * FROM sandboxes WHERE id = ?" },
-    [LIVE_SANDBOXES] = { sandbox_columns, "SELECT * FROM sandboxes WHERE residency != 'ended'" },
+    [LIVE_SANDBOXES] = { sandbox_columns,
+                         "SELECT * FROM sandboxes WHERE residency != 'ended' ORDER BY started_at" },
     [PRUNE_SANDBOXES] = { sandbox_columns,
                           "DELETE FROM sandboxes WHERE residency = 'ended' AND end_at < ?" },
     [PUT_TEMPLATE] = { template_columns, "REPLACE INTO templates (*) VALUES (#)" },

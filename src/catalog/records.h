@@ -81,6 +81,7 @@ struct sandbox_record {
 
     bool paused; /* E2B's state; a sandbox that is not paused is "running" at any residency */
     enum residency residency;
+    bool displaced; /* it was stopped in the middle of its work, and is owed a wake */
     int64_t started_at;
     int64_t end_at;  /* the deadline; once it has ended, when it did */
     int64_t timeout; /* the duration last granted */

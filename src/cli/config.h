@@ -29,7 +29,14 @@ struct config {
     struct {
         unsigned size;   /* guests of `base` kept restored, exercised and parked */
         unsigned spares; /* VMMs kept started and empty, for forks and resumes */
+        uint64_t memory; /* for what is kept ready beyond those, as demand calls for it */
+        int64_t shrink_after;
     } pool;
+    struct {
+        uint64_t memory; /* 0 for most of what the host, or the server's cgroup, has */
+        unsigned load;
+        int64_t queue_wait;
+    } node;
     struct {
         int64_t park_after;
         int64_t store_after;

@@ -133,6 +133,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
 
     struct fleet_config fleet = {
         .data_dir = node->data_dir,
+        .run_dir = node->run_dir,
         .catalog = node->catalog,
         .store = node->store,
         .runtime = node->runtime,
@@ -145,6 +146,11 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         .sync = config->store.sync,
         .pool_size = config->pool.size,
         .pool_spares = config->pool.spares,
+        .pool_memory = config->pool.memory,
+        .pool_shrink_after = config->pool.shrink_after,
+        .memory = config->node.memory,
+        .load = config->node.load,
+        .queue_wait = config->node.queue_wait,
     };
     if (!(node->fleet = fleet_open(&fleet, err)) ||
         !(node->templates = templates_open(node->catalog, node->snapshots, node->fleet, err)) ||

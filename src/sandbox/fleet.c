@@ -56,6 +56,24 @@ char *sandbox_folder(const struct sandbox *sandbox)
     return xasprintf("%s/%s", sandbox->fleet->folder, sandbox->record.id);
 }
 
+struct lineage sandbox_lineage(const struct sandbox *sandbox)
+{
+    struct lineage lineage = { .shape = sandbox->record.shape };
+    TEXT_COPY(lineage.template_id, sandbox->record.template_id);
+    if (!sandbox->enrolled && !*sandbox->record.parent_id)
+        TEXT_COPY(lineage.snapshot, sandbox->record.snapshot);
+    return lineage;
+}
+
+struct sandbox *sandbox_launch(struct sandbox *sandbox, struct snapshot *snapshot,
+                               struct error *err)
+{
+    if (lifecycle_assign(sandbox, snapshot, err) < 0 ||
+        lifecycle_move(sandbox, RESIDENCY_RUNNING, err) < 0)
+        sandbox_discard(take_pointer(&sandbox));
+    return sandbox;
+}
+
 struct sandbox *sandbox_start(struct fleet *fleet, struct snapshot *snapshot,
                               const struct sandbox_options *options, bool background,
                               struct error *err)
@@ -63,16 +81,39 @@ struct sandbox *sandbox_start(struct fleet *fleet, struct snapshot *snapshot,
     struct sandbox *sandbox = sandbox_new(fleet, NULL);
     sandbox->background = background;
     sandbox_options_copy(&sandbox->record.options, options);
-    if (lifecycle_assign(sandbox, snapshot, err) < 0 ||
-        lifecycle_move(sandbox, RESIDENCY_RUNNING, err) < 0)
-        sandbox_discard(take_pointer(&sandbox));
-    return sandbox;
+    return sandbox_launch(sandbox, snapshot, err);
 }
 
 void sandbox_discard(struct sandbox *sandbox)
 {
     lifecycle_end(sandbox, END_KILLED, NULL);
     sandbox_release(sandbox);
+}
+
+static struct sandbox **by_age(const struct fleet *fleet)
+{
+    return (struct sandbox **)fleet->by_age.data;
+}
+
+static struct fleet_place place_of(const struct sandbox *sandbox)
+{
+    return (struct fleet_place){ sandbox->record.started_at, sandbox->record.id };
+}
+
+/* How many sandboxes come before a place, or with `including` before it and at it. */
+static size_t rank_of(const struct fleet *fleet, struct fleet_place place, bool including)
+{
+    size_t low = 0;
+    for (size_t high = fleet->by_age.len / sizeof(struct sandbox *); low < high;) {
+        size_t middle = (low + high) / 2;
+        struct fleet_place other = place_of(by_age(fleet)[middle]);
+        if (other.started_at != place.started_at ? other.started_at < place.started_at
+                                                 : strcmp(other.id, place.id) < including)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
 void fleet_add(struct fleet *fleet, struct sandbox *sandbox)
@@ -84,6 +125,11 @@ void fleet_add(struct fleet *fleet, struct sandbox *sandbox)
     {
         LOCK(&fleet->lock);
         map_put(&fleet->sandboxes, sandbox->record.id, sandbox_hold(sandbox));
+        size_t at = rank_of(fleet, place_of(sandbox), false);
+        buffer_append(&fleet->by_age, &sandbox, sizeof(struct sandbox *));
+        memmove(by_age(fleet) + at + 1, by_age(fleet) + at,
+                (fleet->sandboxes.count - 1 - at) * sizeof(struct sandbox *));
+        by_age(fleet)[at] = sandbox;
     }
     LOCK(&sandbox->lock);
     upkeep_plan(sandbox);
@@ -94,9 +140,27 @@ void fleet_remove(struct fleet *fleet, struct sandbox *sandbox)
     agenda_cancel(fleet->chores, sandbox->record.id);
     agenda_cancel(fleet->flushes, sandbox->record.id);
     agenda_cancel(fleet->naps, sandbox->record.id);
+    pressure_forget(fleet->pressure, sandbox);
     AUTO_SANDBOX struct sandbox *entry = NULL;
     LOCK(&fleet->lock);
-    entry = map_remove(&fleet->sandboxes, sandbox->record.id);
+    if (!(entry = map_remove(&fleet->sandboxes, sandbox->record.id)))
+        return;
+    size_t at = rank_of(fleet, place_of(sandbox), false);
+    memmove(by_age(fleet) + at, by_age(fleet) + at + 1,
+            (fleet->sandboxes.count - at) * sizeof(struct sandbox *));
+    fleet->by_age.len -= sizeof(struct sandbox *);
+}
+
+size_t fleet_page(struct fleet *fleet, struct fleet_place from, bool forwards, struct sandbox **out,
+                  size_t limit)
+{
+    LOCK(&fleet->lock);
+    size_t all = fleet->sandboxes.count;
+    size_t at = *from.id ? rank_of(fleet, from, forwards) : forwards ? 0 : all;
+    size_t count = MIN(limit, forwards ? all - at : at);
+    for (size_t i = 0; i < count; i++)
+        out[i] = sandbox_hold(by_age(fleet)[forwards ? at + i : at - 1 - i]);
+    return count;
 }
 
 struct sandbox *fleet_find(struct fleet *fleet, const char *id)
@@ -152,6 +216,10 @@ struct fleet *fleet_open(const struct fleet_config *config, struct error *err)
     fleet->config = *config;
     fleet->folder = xasprintf("%s/sandboxes", config->data_dir);
     fleet->pool = pool_new(fleet);
+    fleet->working_sets = working_sets_new();
+    fleet->gauge = gauge_open(config->run_dir);
+    fleet->admission = admission_new();
+    fleet->pressure = pressure_new(fleet);
     fleet->chores = agenda_new(fleet);
     fleet->flushes = agenda_new(fleet);
     fleet->naps = agenda_new(fleet);
@@ -166,6 +234,12 @@ struct fleet *fleet_open(const struct fleet_config *config, struct error *err)
 int fleet_keep_warm(struct fleet *fleet, struct snapshot *snapshot, struct error *err)
 {
     return pool_start(fleet->pool, snapshot, err);
+}
+
+void fleet_forget_template(struct fleet *fleet, const struct snapshot *snapshot)
+{
+    if (snapshot)
+        pool_forget(fleet->pool, snapshot);
 }
 
 struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const char *script,
@@ -239,7 +313,12 @@ void fleet_close(struct fleet *fleet)
     fleet_halt(fleet);
     snapshots_keep_all(fleet->config.snapshots);
     fleet_each(fleet, 1, forget_one, fleet);
+    buffer_free(&fleet->by_age);
     pool_free(fleet->pool);
+    working_sets_free(fleet->working_sets);
+    pressure_free(fleet->pressure);
+    admission_free(fleet->admission);
+    gauge_close(fleet->gauge);
     agenda_free(fleet->chores);
     agenda_free(fleet->flushes);
     agenda_free(fleet->naps);

@@ -10,6 +10,7 @@ struct fleet;
 
 struct fleet_config {
     const char *data_dir;
+    const char *run_dir;
     struct catalog *catalog;
     struct store *store;
     struct runtime *runtime;
@@ -22,6 +23,11 @@ struct fleet_config {
     bool sync;           /* a capture that is kept is flushed before its call returns */
     unsigned pool_size;
     unsigned pool_spares;
+    uint64_t pool_memory; /* for what is kept ready beyond those */
+    int64_t pool_shrink_after;
+    uint64_t memory; /* for all guests; 0 for most of what the host or its cgroup has */
+    unsigned load;   /* runnable threads for each CPU, past which creates wait */
+    int64_t queue_wait;
 };
 
 /* Takes over what the last server left: sandboxes go on, and whatever belongs to none is removed.
@@ -33,6 +39,9 @@ int fleet_start(struct fleet *fleet, struct error *err);
 
 /* Keeps guests of this snapshot ready from now on. Returns when the first is. Call it once. */
 int fleet_keep_warm(struct fleet *fleet, struct snapshot *snapshot, struct error *err);
+
+/* Keeps no guests of a template ready any more, until it is asked for again. Takes NULL. */
+void fleet_forget_template(struct fleet *fleet, const struct snapshot *snapshot);
 
 /* Boots a snapshot's disk, runs a script in it, and gives a new snapshot with the memory too. */
 struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const char *script,
@@ -61,6 +70,17 @@ struct sandbox *fleet_find(struct fleet *fleet, const char *id);
 /* Calls visit() for each live sandbox, on up to width threads, with no lock held. */
 void fleet_each(struct fleet *fleet, size_t width,
                 void (*visit)(void *context, struct sandbox *sandbox), void *context);
+
+/* A place in the order of the sandboxes' starts, then of their ids. With no id, either end. */
+struct fleet_place {
+    int64_t started_at;
+    const char *id;
+};
+
+/* Gives holds on up to limit live sandboxes that follow a place, or precede it, the nearest first.
+ */
+size_t fleet_page(struct fleet *fleet, struct fleet_place from, bool forwards, struct sandbox **out,
+                  size_t limit);
 
 /* The record of a sandbox, live or lately ended. */
 int fleet_recall(struct fleet *fleet, const char *id, struct sandbox_record *out,

@@ -105,6 +105,20 @@ static int run_to_its_end(struct errand *errand, int64_t deadline, struct error 
     return (int)len;
 }
 
+static int run_shell(struct guest *guest, const char *option, const char *script, int64_t deadline,
+                     struct error *err)
+{
+    AUTO_ERRAND struct errand spawn;
+    struct message_writer request = errand_begin(&spawn, guest, -1, REQUEST_SPAWN);
+    message_add_text(request, FIELD_COMMAND, "/bin/bash");
+    message_add_text(request, FIELD_ARGUMENT, option);
+    message_add_text(request, FIELD_ARGUMENT, "-c");
+    message_add_text(request, FIELD_ARGUMENT, script);
+    if (run_to_its_end(&spawn, deadline, err) < 0)
+        return error_wrap(err, "exercise the guest with a command");
+    return 0;
+}
+
 int guest_exercise(struct guest *guest, const char *script, int64_t deadline, struct error *err)
 {
     static const char *const on_disk_and_in_memory[] = { "/etc/passwd", "/etc/hosts" };
@@ -115,18 +129,14 @@ int guest_exercise(struct guest *guest, const char *script, int64_t deadline, st
         if (run_to_its_end(&read, deadline, err) < 0)
             return error_wrap(err, "exercise the guest with a read");
     }
-    if (!script)
-        return 0;
+    return script ? run_shell(guest, "-l", script, deadline, err) : 0;
+}
 
-    AUTO_ERRAND struct errand spawn;
-    struct message_writer request = errand_begin(&spawn, guest, -1, REQUEST_SPAWN);
-    message_add_text(request, FIELD_COMMAND, "/bin/bash");
-    message_add_text(request, FIELD_ARGUMENT, "-l");
-    message_add_text(request, FIELD_ARGUMENT, "-c");
-    message_add_text(request, FIELD_ARGUMENT, script);
-    if (run_to_its_end(&spawn, deadline, err) < 0)
-        return error_wrap(err, "exercise the guest with a command");
-    return 0;
+int guest_exercise_lightly(struct guest *guest, int64_t deadline, struct error *err)
+{
+    if (guest_exercise(guest, NULL, deadline, err) < 0)
+        return -1;
+    return run_shell(guest, "--norc", "/bin/true; :", deadline, err);
 }
 
 int guest_sync(struct guest *guest, int64_t deadline, struct error *err)

@@ -57,5 +57,8 @@ void guest_end_connection(struct guest *guest);
 /* Does what clients do first (file reads, `/bin/bash -l -c script` unless NULL), with no trace. */
 int guest_exercise(struct guest *guest, const char *script, int64_t deadline, struct error *err);
 
+/* The same with a shell that reads no profile, so that nothing of its owner's runs. */
+int guest_exercise_lightly(struct guest *guest, int64_t deadline, struct error *err);
+
 /* Has the guest write its dirty pages to its disk. */
 int guest_sync(struct guest *guest, int64_t deadline, struct error *err);

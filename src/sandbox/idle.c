@@ -19,6 +19,11 @@
 #define SHORTEST_INTERVAL (20 * MILLISECOND)
 #define LONGEST_INTERVAL (30 * SECOND)
 
+/* When memory is short: for the next call of a client that is at work, and between two questions.
+ */
+#define HURRIED_SILENCE (100 * MILLISECOND)
+#define HURRIED_INTERVAL (1 * SECOND)
+
 /* A quiet CPU, for IDLE_ALWAYS: at most this share of one, over a span of time. */
 #define QUIET_PERCENT 10
 #define QUIET_SPAN (500 * MILLISECOND)
@@ -141,6 +146,12 @@ static int ask_agent(struct look *look, int64_t deadline, struct error *err)
     return 0;
 }
 
+bool idle_is_at_rest(struct guest *guest, int64_t deadline)
+{
+    struct look look = { .rule = IDLE_AUTO, .guest = guest };
+    return ask_agent(&look, deadline, &(struct error){ 0 }) == 0 && !look.vigil.reason;
+}
+
 /* The channel is looked at twice: a request must not overtake the question, nor output stay unread.
  */
 static int examine(struct look *look, struct error *err)
@@ -181,6 +192,7 @@ static void stay_awake(struct sandbox *sandbox, struct vigil vigil)
     struct idleness *idle = &sandbox->idle;
     int64_t interval = (clock_now() - idle->stirred_at) / 2;
     idle->vigil = vigil;
+    idle->asked_at = clock_now();
     idle->ask_at = vigil.reason == VIGIL_OLD_AGENT
                        ? NEVER
                        : deadline_in(MIN(MAX(interval, SHORTEST_INTERVAL), LONGEST_INTERVAL));
@@ -248,11 +260,11 @@ static void try_to_sleep(struct sandbox *sandbox)
         return;
 
     AUTO_TURN struct sandbox *turn = sandbox;
-    if (lifecycle_sleep(sandbox, &err) == 0 || sandbox->doomed)
+    if (lifecycle_sleep(sandbox, false, &err) == 0 || sandbox->doomed)
         return;
     log_warn("sandbox %s stays awake: %s", sandbox->record.id, err.message);
     LOCK(&sandbox->lock);
-    sandbox->idle.vigil = (struct vigil){ VIGIL_FAULT };
+    stay_awake(sandbox, (struct vigil){ VIGIL_FAULT });
     sandbox->idle.ask_at = deadline_in(LONGEST_INTERVAL);
 }
 
@@ -284,6 +296,18 @@ void idle_plan(struct sandbox *sandbox)
     int64_t due = is_summoned(sandbox) ? 0 : may_be_asked(sandbox) ? sandbox->idle.ask_at : NEVER;
     if (due != NEVER)
         agenda_add(sandbox->fleet->naps, sandbox->record.id, attend, due);
+}
+
+void idle_hurry(struct sandbox *sandbox)
+{
+    struct idleness *idle = &sandbox->idle;
+    LOCK(&sandbox->lock);
+    if (idle->timing || idle->vigil.reason == VIGIL_OLD_AGENT)
+        return;
+    int64_t due =
+        idle->vigil.reason ? idle->asked_at + HURRIED_INTERVAL : idle->stirred_at + HURRIED_SILENCE;
+    idle->ask_at = MIN(idle->ask_at, due);
+    idle_plan(sandbox);
 }
 
 static void hear_packet(void *fleet, const char *id)

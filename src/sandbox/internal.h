@@ -5,7 +5,8 @@
  * mutex: it is held across I/O, and waiting for it has a deadline. Its holder reads the sandbox
  * freely and takes the lock to write; everyone else takes the lock to read.
  *
- * Order of locks: sandbox, then agenda, snapshots or pool. The fleet's lock is taken alone.
+ * Order of locks: sandbox, then agenda, snapshots, pool or pressure. The fleet's lock is taken
+ * alone.
  */
 #pragma once
 
@@ -16,18 +17,26 @@
 #include "base/map.h"
 #include "base/thread.h"
 #include "net/doorbell.h"
+#include "runtime/gauge.h"
+#include "sandbox/admission.h"
 #include "sandbox/fleet.h"
 #include "sandbox/guest.h"
 #include "sandbox/history.h"
 #include "sandbox/idle.h"
 #include "sandbox/networking.h"
+#include "sandbox/pressure.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/vm.h"
+#include "sandbox/working_sets.h"
 
 struct fleet {
     struct fleet_config config;
     char *folder; /* holds a folder for each sandbox's output */
     struct pool *pool;
+    struct working_sets *working_sets;
+    struct gauge *gauge;
+    struct admission *admission;
+    struct pressure *pressure;
     struct agenda *chores;  /* short work on sandboxes */
     struct agenda *flushes; /* work that waits for the disk */
     struct agenda *naps;    /* work that waits for guests: asking them if they may sleep */
@@ -38,8 +47,9 @@ struct fleet {
     int stop_watching;            /* an eventfd, once the store is being watched */
     pthread_t store_watcher;
 
-    pthread_mutex_t lock; /* sandboxes */
+    pthread_mutex_t lock; /* all below */
     struct map sandboxes; /* each entry is a hold */
+    struct buffer by_age; /* pointers to the same, in the order of their start, then of their ids */
 };
 
 /* What idle.c knows of a sandbox. */
@@ -47,6 +57,7 @@ struct idleness {
     unsigned callers; /* who are talking to the guest, and so keep it awake */
     unsigned stirs;
     int64_t stirred_at;
+    int64_t asked_at;
     int64_t ask_at;
     bool asking;
     bool timing; /* its CPU, since `usage` */
@@ -55,6 +66,16 @@ struct idleness {
     struct usage usage; /* as it fell asleep; zeroed if that is not known */
     bool connected;     /* it sleeps with outside connections, which storing would cut */
     bool summoned;      /* a packet has come for it */
+};
+
+/* What pressure.c knows of it. */
+struct tenancy {
+    LIST_ENTRY(sandbox) link; /* this and the next are under the pressure's lock */
+    bool listed;
+    bool leaving; /* it is to be stored, to make room */
+    bool even_if_awake;
+    int64_t size; /* when that was last decided */
+    int64_t retry_at;
 };
 
 struct sandbox {
@@ -69,7 +90,8 @@ struct sandbox {
     atomic_bool doomed; /* a kill is waiting for the turn */
     bool lost;          /* the channel to the agent has failed */
     unsigned visits;
-    int64_t parked_at;
+    int64_t moved_at; /* to its residency */
+    struct tenancy tenancy;
     struct idleness idle;
 
     struct sandbox_record record;
@@ -93,12 +115,19 @@ struct sandbox *sandbox_new(struct fleet *fleet, const struct sandbox_record *re
 struct sandbox *sandbox_start(struct fleet *fleet, struct snapshot *snapshot,
                               const struct sandbox_options *options, bool background,
                               struct error *err);
+
+/* The same, for one that sandbox_new() has given. It takes over the hold. */
+struct sandbox *sandbox_launch(struct sandbox *sandbox, struct snapshot *snapshot,
+                               struct error *err);
 #define DEFAULT_OPTIONS (&(struct sandbox_options){ .internet = true })
 void sandbox_discard(struct sandbox *sandbox);
 
 void fleet_add(struct fleet *fleet, struct sandbox *sandbox);
 void fleet_remove(struct fleet *fleet, struct sandbox *sandbox);
 char *sandbox_folder(const struct sandbox *sandbox);
+
+/* Of a restore of its newest capture. */
+struct lineage sandbox_lineage(const struct sandbox *sandbox);
 
 /* sandbox.c */
 
@@ -113,6 +142,13 @@ int sandbox_receive(struct sandbox *sandbox, struct error *err);
 /* Notes a sign of life, from which its idle time is counted. */
 void idle_stir(struct sandbox *sandbox);
 void idle_plan(struct sandbox *sandbox);
+
+/* Memory is short: has it asked soon whether it may sleep, whatever idle.park_after says. */
+void idle_hurry(struct sandbox *sandbox);
+
+/* Whether its agent says that nothing would go on by itself. */
+bool idle_is_at_rest(struct guest *guest, int64_t deadline);
+
 int idle_start(struct fleet *fleet, struct error *err);
 void idle_stop(struct fleet *fleet);
 
@@ -143,8 +179,11 @@ void lifecycle_remember(struct sandbox *sandbox, struct snapshot *snapshot, bool
 /* Discards whatever the sandbox is, and leaves it stored as the snapshot. */
 int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, struct error *err);
 
-/* Parks a running sandbox and records that, with no change in its state. On failure it runs on. */
-int lifecycle_sleep(struct sandbox *sandbox, struct error *err);
+/*
+ * Parks a running sandbox and records that, with no change in its state. On failure it runs on.
+ * One that is displaced has work to do, and is brought back with no request.
+ */
+int lifecycle_sleep(struct sandbox *sandbox, bool displaced, struct error *err);
 
 int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err);
 

@@ -74,9 +74,11 @@ static void set_residency(struct sandbox *sandbox, enum residency residency, str
         sandbox->record.residency = residency;
         sandbox->vm = vm;
         sandbox->lost = false;
-        sandbox->parked_at = clock_now();
-        if (residency == RESIDENCY_RUNNING)
+        sandbox->moved_at = clock_now();
+        if (residency == RESIDENCY_RUNNING) {
+            sandbox->record.displaced = false;
             idle_stir(sandbox);
+        }
         json_decref(sandbox->record.machine);
         sandbox->record.machine = vm ? json_incref(vm->description) : NULL;
         if (vm)
@@ -250,13 +252,19 @@ static int unpark(struct sandbox *sandbox, struct error *err)
 static int resume_in(struct sandbox *sandbox, struct vm *vm, const struct buffer *devices,
                      struct error *err)
 {
+    struct working_sets *sets = sandbox->fleet->working_sets;
+    struct lineage lineage = sandbox_lineage(sandbox);
+    bool recorded = working_sets_recall(sets, &lineage, &vm->working_set);
     set_residency(sandbox, RESIDENCY_RUNNING, vm);
-    if (networking_enforce(vm, &sandbox->record.options, err) == 0 &&
-        vm_load(vm, sandbox->latest, devices, err) == 0 && lifecycle_save(sandbox, err) == 0 &&
-        greet(sandbox, AGENT_PATIENCE, err) == 0)
-        return 0;
-    evict(sandbox, err);
-    return -1;
+    if (networking_enforce(vm, &sandbox->record.options, err) < 0 ||
+        vm_load(vm, sandbox->latest, devices, err) < 0 || lifecycle_save(sandbox, err) < 0 ||
+        greet(sandbox, AGENT_PATIENCE, err) < 0) {
+        evict(sandbox, err);
+        return -1;
+    }
+    if (!recorded)
+        working_sets_record(sets, &lineage, vm->machine);
+    return 0;
 }
 
 static int boot(struct sandbox *sandbox, const struct shape *shape, struct error *err)
@@ -363,13 +371,14 @@ static void run_on(struct sandbox *sandbox)
     lifecycle_reattach(sandbox);
 }
 
-int lifecycle_sleep(struct sandbox *sandbox, struct error *err)
+int lifecycle_sleep(struct sandbox *sandbox, bool displaced, struct error *err)
 {
     if (park(sandbox, err) < 0)
         return -1;
     {
         LOCK(&sandbox->lock);
         sandbox->fleeting = true;
+        sandbox->record.displaced = displaced;
     }
     if (lifecycle_save(sandbox, err) == 0)
         return 0;

@@ -1,32 +1,39 @@
 /*
  * Work done ahead of time. A *warm* sandbox has been restored from one template, has done what
  * clients do first, and is parked under the id that it will have; creating it is waking it. A
- * *spare* is an empty VM, for forks, resumes and other snapshots of the same shape.
+ * *spare* is an empty VM of one shape, for forks, wakes and other creates. How many there are of
+ * each follows what is asked for.
  */
 #pragma once
 
 #include "sandbox/vm.h"
+#include "sandbox/warming.h"
 
 struct pool;
 
 struct pool *pool_new(struct fleet *fleet);
 
-/* Fills the pool from now on, and returns once it has its first warm sandbox. */
+/* Fills the pool from now on, and returns once it has the first of this template's pool.size. */
 int pool_start(struct pool *pool, struct snapshot *template, struct error *err);
 
-/* Both give NULL rather than wait. */
-struct sandbox *pool_take_warm(struct pool *pool, const struct snapshot *snapshot);
+/* Both count as demand, and give NULL rather than wait. The pool keeps no hold on the template. */
+struct sandbox *pool_take_warm(struct pool *pool, const struct snapshot *template,
+                               enum template_kind kind);
 struct vm *pool_take_spare(struct pool *pool, const struct shape *shape);
 
-/*
- * The pages that a restore of the template uses up to its first answer, as struct memory_range, or
- * NULL. The kernel and the agent never move, so the template's descendants use much the same.
- */
-const struct buffer *pool_working_set(struct pool *pool, const struct shape *shape);
+/* Has what was made from a template discarded soon. */
+void pool_forget(struct pool *pool, const struct snapshot *template);
 
-/* Bracket each start that a client waits for: refilling gives way to them. */
+/* Bracket each start that a client waits for, and tell of its other calls: refilling gives way. */
 void pool_start_began(struct pool *pool);
 void pool_start_ended(struct pool *pool);
+void pool_note_call(struct pool *pool);
+
+/* The memory that the node has free. Refilling leaves `plenty` of it, but for a spare or two. */
+void pool_set_room(struct pool *pool, int64_t room, int64_t plenty);
+
+/* Discards one thing to free its memory, and those spares only if pressed. False if it has none. */
+bool pool_shed(struct pool *pool, bool pressed);
 
 /* Discards what it holds, to be filled anew. */
 void pool_drain(struct pool *pool);

@@ -55,7 +55,7 @@ static void recover_sandbox(void *context, struct sandbox *sandbox)
     struct error err;
     if (record->residency != RESIDENCY_STORED)
         sandbox->vm = vm_attach(sandbox->fleet, record, &recovery->slots, &err);
-    sandbox->parked_at = clock_now();
+    sandbox->moved_at = clock_now();
     idle_stir(sandbox);
     /* Nobody has been listening for its packets. */
     sandbox->idle.summoned =

@@ -30,16 +30,28 @@ static void grant(struct sandbox *sandbox, int64_t timeout)
     sandbox->record.end_at = clock_wall() + timeout;
 }
 
-static struct sandbox *start_warm(struct fleet *fleet, struct snapshot *snapshot,
-                                  const struct sandbox_options *options)
+static struct sandbox *take_origin(struct sandbox *sandbox, const struct sandbox_origin *origin)
 {
+    struct sandbox_record *record = &sandbox->record;
+    LOCK(&sandbox->lock);
+    sandbox_options_copy(&record->options, origin->options);
+    TEXT_COPY(record->template_id, origin->template_id);
+    TEXT_COPY(record->alias, origin->alias);
+    TEXT_COPY(record->parent_id, origin->parent_id);
+    return sandbox;
+}
+
+/* What a fork starts from is used only once. */
+static struct sandbox *start_warm(struct fleet *fleet, struct snapshot *snapshot,
+                                  const struct sandbox_origin *origin)
+{
+    if (*origin->parent_id)
+        return NULL;
+    working_sets_label(fleet->working_sets, snapshot->id, origin->template_id);
     struct error ignored; /* a cold start will either work or give the cause */
-    struct sandbox *sandbox = pool_take_warm(fleet->pool, snapshot);
-    if (sandbox) {
-        LOCK(&sandbox->lock);
-        sandbox_options_copy(&sandbox->record.options, options);
-    }
-    if (sandbox && lifecycle_move(sandbox, RESIDENCY_RUNNING, &ignored) < 0)
+    struct sandbox *sandbox =
+        pool_take_warm(fleet->pool, snapshot, origin->built ? TEMPLATE_BUILT : TEMPLATE_TAKEN);
+    if (sandbox && lifecycle_move(take_origin(sandbox, origin), RESIDENCY_RUNNING, &ignored) < 0)
         sandbox_discard(take_pointer(&sandbox));
     return sandbox;
 }
@@ -51,9 +63,6 @@ static int enroll(struct sandbox *sandbox, const struct sandbox_origin *origin, 
     grant(sandbox, origin->timeout);
     {
         LOCK(&sandbox->lock);
-        TEXT_COPY(record->template_id, origin->template_id);
-        TEXT_COPY(record->alias, origin->alias);
-        TEXT_COPY(record->parent_id, origin->parent_id);
         record->started_at = record->end_at - origin->timeout;
     }
     if (catalog_put_sandbox(sandbox->fleet->config.catalog, record, err) < 0)
@@ -66,11 +75,15 @@ static int enroll(struct sandbox *sandbox, const struct sandbox_origin *origin, 
 struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
                                const struct sandbox_origin *origin, struct error *err)
 {
-    if (networking_check(fleet, origin->options, err) < 0)
+    AUTO_TICKET struct ticket ticket = { RANK_CREATE, START_COST,
+                                         origin->asked_at + fleet->config.queue_wait };
+    if (networking_check(fleet, origin->options, err) < 0 ||
+        admission_enter(fleet->admission, &ticket, err) < 0)
         return NULL;
     pool_start_began(fleet->pool);
-    struct sandbox *sandbox = start_warm(fleet, snapshot, origin->options)
-                                  ?: sandbox_start(fleet, snapshot, origin->options, false, err);
+    struct sandbox *sandbox = start_warm(fleet, snapshot, origin);
+    if (!sandbox)
+        sandbox = sandbox_launch(take_origin(sandbox_new(fleet, NULL), origin), snapshot, err);
     if (sandbox && enroll(sandbox, origin, err) < 0)
         sandbox_discard(take_pointer(&sandbox));
     pool_start_ended(fleet->pool);
@@ -81,7 +94,12 @@ struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
 static int wake(struct sandbox *sandbox, bool reboot, struct error *err)
 {
     struct sandbox_record *record = &sandbox->record;
-    bool paused = record->paused, disk_only = record->disk_only;
+    AUTO_TICKET struct ticket ticket = { RANK_WAKE, START_COST };
+    if (record->residency == RESIDENCY_STORED &&
+        admission_enter(sandbox->fleet->admission, &ticket, err) < 0)
+        return -1;
+
+    bool paused = record->paused, disk_only = record->disk_only, displaced = record->displaced;
     {
         LOCK(&sandbox->lock);
         record->output_stale |= reboot; /* a boot empties the folder, and may yet fail */
@@ -103,6 +121,7 @@ static int wake(struct sandbox *sandbox, bool reboot, struct error *err)
         LOCK(&sandbox->lock);
         record->paused = paused;
         record->disk_only = disk_only;
+        record->displaced = displaced;
         record->output_stale |= reboot;
     }
     struct error ignored; /* the first failure is the one to tell */

@@ -33,9 +33,14 @@ struct sandbox_origin {
     const char *parent_id;
     const struct sandbox_options *options;
     int64_t timeout;
+    int64_t asked_at; /* its wait for room counts from then */
+    bool built;       /* the template is not a snapshot of a sandbox */
 };
 
-/* Gives a hold on a new sandbox whose agent has answered. A failure leaves nothing behind. */
+/*
+ * Gives a hold on a new sandbox whose agent has answered. A failure leaves nothing behind. If the
+ * node has no room for node.queue_wait, it is ERROR_EXHAUSTED.
+ */
 struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
                                const struct sandbox_origin *origin, struct error *err);
 

@@ -34,7 +34,7 @@ static int64_t eviction_due(const struct sandbox *sandbox)
         return 0;
     if (!sandbox->record.paused && (sandbox->idle.connected || sandbox->idle.summoned))
         return NEVER;
-    return sandbox->parked_at + sandbox->fleet->config.store_after;
+    return sandbox->moved_at + sandbox->fleet->config.store_after;
 }
 
 static bool has_died(const struct sandbox *sandbox)
@@ -218,6 +218,7 @@ void upkeep_plan(struct sandbox *sandbox)
     if (is_worth_flushing(sandbox))
         agenda_add(fleet->flushes, sandbox->record.id, flush_sandbox, deadline_in(FLUSH_DELAY));
     idle_plan(sandbox);
+    pressure_plan(fleet->pressure, sandbox);
 }
 
 static void plan_one(void *context, struct sandbox *sandbox)
@@ -252,7 +253,8 @@ static void watch_store(void *pointer)
 int fleet_start(struct fleet *fleet, struct error *err)
 {
     if (agenda_start(fleet->chores, "chores", CHORE_THREADS, err) < 0 ||
-        agenda_start(fleet->flushes, "flushes", 1, err) < 0 || idle_start(fleet, err) < 0)
+        agenda_start(fleet->flushes, "flushes", 1, err) < 0 || idle_start(fleet, err) < 0 ||
+        pressure_start(fleet->pressure, err) < 0)
         return -1;
     fleet->stop_watching = eventfd(0, EFD_CLOEXEC);
     if (fleet->stop_watching < 0)
@@ -271,6 +273,7 @@ void upkeep_stop(struct fleet *fleet)
         pthread_join(fleet->store_watcher, NULL);
         close_fd(&fleet->stop_watching);
     }
+    pressure_stop(fleet->pressure);
     idle_stop(fleet);
     agenda_stop(fleet->chores);
     agenda_stop(fleet->flushes);

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "sandbox/internal.h"
+#include "sandbox/pool.h"
 
 #define DEFAULT_USER "user"
 
@@ -45,6 +46,7 @@ static bool enter_if_awake(struct sandbox *sandbox, enum visit_kind kind, bool h
 
 int sandbox_visit(struct sandbox *sandbox, struct visit *out, struct error *err)
 {
+    pool_note_call(sandbox->fleet->pool);
     if (enter_if_awake(sandbox, VISIT_CALLING, false, out))
         return 0;
     AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
@@ -81,8 +83,10 @@ static void stop_calling(struct sandbox *sandbox, bool stirs)
 {
     LOCK(&sandbox->lock);
     sandbox->idle.callers--;
-    if (stirs)
+    if (stirs) {
         idle_stir(sandbox);
+        pool_note_call(sandbox->fleet->pool);
+    }
     idle_plan(sandbox);
 }
 

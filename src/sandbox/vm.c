@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "sandbox/internal.h"
-#include "sandbox/pool.h"
 
 static struct vm *vm_new(struct fleet *fleet, const char *name, const struct shape *shape)
 {
@@ -17,6 +16,7 @@ static struct vm *vm_new(struct fleet *fleet, const char *name, const struct sha
 static void vm_free(struct vm *vm)
 {
     prefetch_finish(vm->prefetch);
+    buffer_free(&vm->working_set);
     free(vm->folder);
     json_decref(vm->description);
     free(vm);
@@ -102,7 +102,7 @@ int vm_load(struct vm *vm, const struct snapshot *snapshot, const struct buffer 
         return -1;
     if (!devices)
         return vm->machine->ops->run(vm->machine, err);
-    vm->prefetch = prefetch_start(vm->folder, pool_working_set(vm->fleet->pool, &vm->shape));
+    vm->prefetch = prefetch_start(vm->folder, vm->working_set.len ? &vm->working_set : NULL);
     return vm->machine->ops->restore(vm->machine, devices, err);
 }
 

@@ -12,7 +12,8 @@ struct vm {
     struct link *link; /* NULL only if an earlier server left none */
     json_t *description;
     unsigned store_generation;
-    char *folder; /* of its slot; NULL if it was attached */
+    char *folder;              /* of its slot; NULL if it was attached */
+    struct buffer working_set; /* what vm_load() reads ahead; may be empty */
     struct prefetch *prefetch;
 };
 

@@ -1,77 +1,17 @@
-/* Filtering and paging. A page keeps only the best limit + 1 records that it has met. */
+/* Filtering and paging. */
 #include "base/memory.h"
 #include "service/internal.h"
 #include "service/sandboxes.h"
 
-struct selection {
-    struct list_cursor after;
-    bool oldest_first;
-    size_t limit;
-    size_t record_size;
-    void (*free_record)(void *record);
+/* How many sandboxes are taken from the fleet at a time. */
+#define BATCH 128
 
-    struct list_cursor *places;
-    char *records;
-    size_t count;
-};
-
-static bool precedes(const struct selection *selection, const struct list_cursor *a,
-                     const struct list_cursor *b)
+static struct list_cursor cursor_at(int64_t time, const char *id)
 {
-    int order = a->time != b->time ? (a->time < b->time ? -1 : 1) : strcmp(a->id, b->id);
-    return selection->oldest_first ? order < 0 : order > 0;
+    struct list_cursor cursor = { .time = time };
+    TEXT_COPY(cursor.id, id);
+    return cursor;
 }
-
-static void *record_at(const struct selection *selection, size_t index)
-{
-    return selection->records + index * selection->record_size;
-}
-
-static void selection_begin(struct selection *selection)
-{
-    selection->places = xcalloc(selection->limit + 1, sizeof(*selection->places));
-    selection->records = xcalloc(selection->limit + 1, selection->record_size);
-}
-
-/* Gives the room to copy a record into, or NULL if it is not on this page. */
-static void *admit(struct selection *selection, int64_t time, const char *id)
-{
-    struct list_cursor place = { .time = time };
-    TEXT_COPY(place.id, id);
-    if (*selection->after.id && !precedes(selection, &selection->after, &place))
-        return NULL;
-    size_t at = selection->count;
-    while (at > 0 && precedes(selection, &place, &selection->places[at - 1]))
-        at--;
-    if (at > selection->limit)
-        return NULL;
-
-    if (selection->count > selection->limit)
-        selection->free_record(record_at(selection, --selection->count));
-    size_t behind = selection->count++ - at;
-    memmove(&selection->places[at + 1], &selection->places[at], behind * sizeof(place));
-    memmove(record_at(selection, at + 1), record_at(selection, at),
-            behind * selection->record_size);
-    selection->places[at] = place;
-    return record_at(selection, at);
-}
-
-static void *selection_end(struct selection *selection, size_t *count, struct list_cursor *next)
-{
-    *next = (struct list_cursor){ 0 };
-    if (selection->count > selection->limit) {
-        selection->free_record(record_at(selection, --selection->count));
-        *next = selection->places[selection->count - 1];
-    }
-    *count = selection->count;
-    free(selection->places);
-    return selection->records;
-}
-
-struct listing {
-    const void *query;
-    struct selection selection;
-};
 
 static bool sandbox_matches(const struct sandbox_query *query, const struct sandbox_record *record)
 {
@@ -88,21 +28,22 @@ static bool sandbox_matches(const struct sandbox_query *query, const struct sand
             text_equal(query->template, record->alias));
 }
 
-static void consider_sandbox(void *context, struct sandbox *sandbox)
+/* Adds a sandbox to the page if it matches, and says whether those after it matter. */
+static bool consider_sandbox(const struct sandbox_query *query, struct sandbox *sandbox,
+                             struct list_cursor *place, struct sandbox_page *page)
 {
-    struct listing *listing = context;
     AUTO_RECORD struct sandbox_record record = { 0 };
     sandbox_describe(sandbox, &record);
-    if (!sandbox_matches(listing->query, &record))
-        return;
-    struct sandbox_record *room = admit(&listing->selection, record.started_at, record.id);
-    if (room)
-        sandbox_record_copy(room, &record);
-}
-
-static void free_sandbox_record(void *record)
-{
-    sandbox_record_free(record);
+    *place = cursor_at(record.started_at, record.id);
+    if (!sandbox_matches(query, &record))
+        return query->oldest_first || record.started_at >= query->started_after;
+    if (page->count < query->limit) {
+        sandbox_record_copy(&page->records[page->count++], &record);
+        return true;
+    }
+    const struct sandbox_record *last = &page->records[page->count - 1];
+    page->next = cursor_at(last->started_at, last->id);
+    return false;
 }
 
 int service_list(struct service *service, const struct caller *caller,
@@ -110,12 +51,18 @@ int service_list(struct service *service, const struct caller *caller,
 {
     if (service_authenticate(service, caller, err) < 0)
         return -1;
-    struct listing listing = { query,
-                               { query->after, query->oldest_first, query->limit,
-                                 sizeof(struct sandbox_record), free_sandbox_record } };
-    selection_begin(&listing.selection);
-    fleet_each(service->fleet, 1, consider_sandbox, &listing);
-    out->records = selection_end(&listing.selection, &out->count, &out->next);
+    *out = (struct sandbox_page){ .records = xcalloc(query->limit, sizeof(*out->records)) };
+    struct list_cursor place = query->after;
+    for (bool more = true; more;) {
+        struct sandbox *batch[BATCH];
+        size_t count = fleet_page(service->fleet, (struct fleet_place){ place.time, place.id },
+                                  query->oldest_first, batch, BATCH);
+        for (size_t i = 0; i < count; i++) {
+            more = more && consider_sandbox(query, batch[i], &place, out);
+            sandbox_release(batch[i]);
+        }
+        more &= count == BATCH;
+    }
     return 0;
 }
 
@@ -126,22 +73,34 @@ void sandbox_page_free(struct sandbox_page *page)
     free(page->records);
 }
 
-static void consider_template(void *context, const struct template_record *record)
+struct listing {
+    const struct snapshot_query *query;
+    struct snapshot_page *page; /* keeps only the newest limit + 1 records that it has met */
+};
+
+static bool is_newer(int64_t time, const char *id, const struct template_record *than)
 {
-    struct listing *listing = context;
-    const struct snapshot_query *query = listing->query;
-    if (!*record->sandbox_id ||
-        (query->sandbox_id && !text_equal(query->sandbox_id, record->sandbox_id)) ||
-        (query->name && !template_matches(record, query->name)))
-        return;
-    struct template_record *room = admit(&listing->selection, record->created_at, record->id);
-    if (room)
-        template_record_copy(room, record);
+    return time != than->created_at ? time > than->created_at : strcmp(id, than->id) > 0;
 }
 
-static void free_template_record(void *record)
+static void consider_template(void *context, const struct template_record *record)
 {
-    template_record_free(record);
+    const struct snapshot_query *query = ((struct listing *)context)->query;
+    struct snapshot_page *page = ((struct listing *)context)->page;
+    if (!*record->sandbox_id ||
+        (query->sandbox_id && !text_equal(query->sandbox_id, record->sandbox_id)) ||
+        (query->name && !template_matches(record, query->name)) ||
+        (*query->after.id && !is_newer(query->after.time, query->after.id, record)))
+        return;
+    size_t at = page->count;
+    while (at > 0 && is_newer(record->created_at, record->id, &page->records[at - 1]))
+        at--;
+    if (at > query->limit)
+        return;
+    if (page->count > query->limit)
+        template_record_free(&page->records[--page->count]);
+    memmove(&page->records[at + 1], &page->records[at], (page->count++ - at) * sizeof(*record));
+    template_record_copy(&page->records[at], record);
 }
 
 int service_list_snapshots(struct service *service, const struct caller *caller,
@@ -150,12 +109,13 @@ int service_list_snapshots(struct service *service, const struct caller *caller,
 {
     if (service_authenticate(service, caller, err) < 0)
         return -1;
-    struct listing listing = { query,
-                               { query->after, false, query->limit, sizeof(struct template_record),
-                                 free_template_record } };
-    selection_begin(&listing.selection);
-    templates_each(service->templates, consider_template, &listing);
-    out->records = selection_end(&listing.selection, &out->count, &out->next);
+    *out = (struct snapshot_page){ .records = xcalloc(query->limit + 1, sizeof(*out->records)) };
+    templates_each(service->templates, consider_template, &(struct listing){ query, out });
+    if (out->count > query->limit) {
+        template_record_free(&out->records[--out->count]);
+        const struct template_record *last = &out->records[out->count - 1];
+        out->next = cursor_at(last->created_at, last->id);
+    }
     return 0;
 }
 

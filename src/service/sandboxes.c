@@ -2,6 +2,7 @@
 
 #include <sys/sysinfo.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/thread.h"
 #include "sandbox/idle.h"
@@ -30,7 +31,8 @@ int service_create(struct service *service, const struct caller *caller, const c
     merged.env = json_object_size(env) ? env : NULL;
     merged.defaults = from.defaults;
 
-    struct sandbox_origin origin = { from.id, from.name, "", &merged, timeout };
+    struct sandbox_origin origin = { from.id,     from.name,        "", &merged, timeout,
+                                     clock_now(), !*from.sandbox_id };
     AUTO_SANDBOX struct sandbox *sandbox = sandbox_create(service->fleet, snapshot, &origin, err);
     if (!sandbox)
         return error_wrap(err, "create a sandbox from '%s'", template);
@@ -121,7 +123,8 @@ int service_fork(struct service *service, const struct caller *caller, const cha
     struct brood brood = {
         .fleet = service->fleet,
         .snapshot = snapshot,
-        .origin = { parent.template_id, parent.alias, parent.id, &parent.options, timeout },
+        .origin = { parent.template_id, parent.alias, parent.id, &parent.options, timeout,
+                    clock_now() },
         .results = results,
     };
     thread_for_each(count, (size_t)RESTORES_PER_CPU * get_nprocs(), start_fork, &brood);

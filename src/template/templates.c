@@ -240,6 +240,7 @@ int templates_put(struct templates *templates, struct template_record *record,
         write_tag(templates, record, snapshot, &old, err) < 0)
         return -1;
     int result = fleet_flush(templates->fleet, snapshot, old != NULL, err);
+    fleet_forget_template(templates->fleet, old ? old->snapshot : NULL);
     tag_free(old);
     return result;
 }
@@ -261,6 +262,7 @@ int templates_delete(struct templates *templates, const char *reference, struct 
             continue;
         if (catalog_delete_template(templates->catalog, &(*tag)->record, err) < 0)
             return -1;
+        fleet_forget_template(templates->fleet, (*tag)->snapshot);
         withdraw(templates, *tag);
     }
     fleet_catalog_changed(templates->fleet);

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -87,3 +88,36 @@ def store_pid(server):
 def vmms(server):
     """The pids of the server's VMMs, those in its pools too."""
     return {p.pid for p in server.processes() if server.runtime in "".join(p.arguments[:1])}
+
+
+class MemoryLimit:
+    """A cgroup, beneath this process's own in v1, that holds a server and all that it starts."""
+
+    def __init__(self, limit):
+        root = Path("/sys/fs/cgroup")
+        self._unified = (root / "cgroup.controllers").exists()
+        if not self._unified:
+            lines = Path("/proc/self/cgroup").read_text().splitlines()
+            own = next(line for line in lines if ":memory:" in line).split(":", 2)[2]
+            root = Path(f"{root}/memory{own}")
+        self._group = root / f"ramet-limit-{os.getpid()}"
+        self._leaf = self._group / "server"
+        self._leaf.mkdir(parents=True)
+        name = "memory.max" if self._unified else "memory.limit_in_bytes"
+        (self._group / name).write_text(str(limit))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for folder, _, _ in os.walk(self._group, topdown=False):
+            os.rmdir(folder)
+
+    def enclose(self, *command):
+        return ["sh", "-c", 'echo $$ >"$0" && exec "$@"', self._leaf / "cgroup.procs", *command]
+
+    def kills(self):
+        """By the kernel, for want of memory. In v1 it counts only those in groups that remain."""
+        pattern = "memory.events" if self._unified else "**/memory.oom_control"
+        lines = [line for f in self._group.glob(pattern) for line in f.read_text().splitlines()]
+        return sum(int(line.split()[1]) for line in lines if line.startswith("oom_kill "))

@@ -1,0 +1,73 @@
+/*
+ * The queue of everything that is about to start a guest. It is served by rank, and within a rank
+ * in the order of arrival, as far as memory and CPUs allow. Safe from any thread.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/queue.h>
+
+#include "base/error.h"
+#include "base/thread.h"
+
+/* What a guest is taken to need at first: its VMM, and the pages of its first requests. */
+#define START_COST ((int64_t)(48 * MiB))
+
+struct admission;
+
+enum rank {
+    RANK_WAKE,   /* a client waits for a sandbox that it has */
+    RANK_RETURN, /* a guest that was stored in the middle of its work */
+    RANK_CREATE, /* the only one that can be refused */
+    RANK_COUNT,
+};
+
+/* Fill in the first three members, and zero the rest. */
+struct ticket {
+    enum rank rank;
+    int64_t size;
+    int64_t deadline; /* of a create */
+
+    struct admission *admission;
+    TAILQ_ENTRY(ticket) link;
+    pthread_cond_t called;
+    int64_t admitted_at;
+};
+
+/* Admits nobody before the first admission_update(). */
+struct admission *admission_new(void);
+void admission_free(struct admission *admission);
+
+/* Waits for its turn. A create that finds no room by its deadline is ERROR_EXHAUSTED. */
+int admission_enter(struct admission *admission, struct ticket *ticket, struct error *err);
+
+/* The start is over. A ticket that was not admitted is fine. */
+void admission_leave(struct ticket *ticket);
+
+#define AUTO_TICKET __attribute__((cleanup(admission_leave)))
+
+/* From now on every wait fails. */
+void admission_stop(struct admission *admission);
+
+/* The rest is for the thread that watches the host. */
+
+struct capacity {
+    int64_t room;    /* the memory that guests may still take; negative if they have too much */
+    unsigned starts; /* at one time */
+    bool overloaded; /* the CPUs have more than enough to do */
+    bool vacant;     /* no sandbox holds memory, so waiting would free none */
+};
+
+/* The memory that is lacking, or if negative, that is left over. */
+struct shortage {
+    int64_t firm;   /* for the guests that there are */
+    int64_t total;  /* for new ones too */
+    bool has_wakes; /* a client is waiting */
+    bool has_queue;
+};
+
+struct shortage admission_update(struct admission *admission, const struct capacity *capacity);
+
+/* Returns at the deadline, at a nudge, or when someone begins to wait; false once it is stopped. */
+bool admission_await_news(struct admission *admission, int64_t deadline);
+void admission_nudge(struct admission *admission);

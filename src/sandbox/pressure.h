@@ -1,0 +1,19 @@
+/* Keeps the guests within the node's memory by storing some, and brings back those with work. */
+#pragma once
+
+#include "sandbox/fleet.h"
+
+struct pressure;
+
+struct pressure *pressure_new(struct fleet *fleet);
+int pressure_start(struct pressure *pressure, struct error *err);
+
+/* Stops the fleet's admission too. Call it once. */
+void pressure_stop(struct pressure *pressure);
+void pressure_free(struct pressure *pressure);
+
+/* With the sandbox's lock held, after each turn: notes whether it holds memory, or waits for it. */
+void pressure_plan(struct pressure *pressure, struct sandbox *sandbox);
+
+/* Before the fleet lets go of it. */
+void pressure_forget(struct pressure *pressure, struct sandbox *sandbox);

@@ -6,8 +6,6 @@ source "$(dirname "$0")/../common.sh"
 
 recipes=$CHECKOUT/scripts/assets
 links=${1:?usage: build.sh FOLDER [PART...]}
-parts=("${@:2}")
-((${#parts[@]})) || parts=(qemu kernel image)
 
 # The recipe gets a mount namespace of its own, so even a killed one leaves no mount.
 run_recipe() {
@@ -17,9 +15,26 @@ run_recipe() {
     say "The $part took $((SECONDS - started)) s"
 }
 
+provide() {
+    local part folder
+    for part; do
+        folder=$(cache_entry "$part" "$recipes/$part.sh" "$recipes/recipe.sh")
+        build_once "$folder" run_recipe "$part"
+        ln -sfn --target-directory="$links" "$folder"/*
+    done
+}
+
 mkdir -p "$links"
-for part in "${parts[@]}"; do
-    folder=$(cache_entry "$part" "$recipes/$part.sh" "$recipes/recipe.sh")
-    build_once "$folder" run_recipe "$part"
-    ln -sfn --target-directory="$links" "$folder"/*
-done
+if (($# > 1)); then
+    provide "${@:2}"
+    exit
+fi
+
+provide qemu kernel image
+if grep -qwE 'vmx|svm' /proc/cpuinfo; then
+    # A host that cannot reach the release still works. Any other failure is one to stop for.
+    status=0
+    "$0" "$links" firecracker || status=$?
+    ((status == 75)) || exit "$status"
+    say "Firecracker is missing, so guests will run in QEMU"
+fi

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 # Seconds. Only a hang should reach it.
-PATIENCE = 120
+PATIENCE = 180
 # What a "first file read" reads. Not the file with which Ramet exercises its pool.
 PROBE_FILE = "/etc/hostname"
 # What is uploaded and downloaded.

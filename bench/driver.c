@@ -1,12 +1,14 @@
 /*
  * The part of the benchmark's baseline that is Ramet's own code.
  *
- * `driver describe ASSETS AGENT INITRAMFS` writes the initramfs and prints, as JSON, the size of
- * the disk of `base` and the arguments with which the runtime would boot it.
+ * `driver describe ASSETS AGENT INITRAMFS [KEY=VALUE]...` writes the initramfs and prints, as JSON,
+ * the runtime that a server with those settings would choose, and how it would boot `base`.
  *
  * `driver talk FD FOLDER` talks to the agent on a socket. Each line of its input is an order, and
  * is answered with "done" or with what went wrong:
  *
+ *     api METHOD PATH JSON  makes a request of the Firecracker that runs in the driver's folder
+ *     vsock              replaces the socket with a new connection through that Firecracker
  *     connect NAME       starts an epoch
  *     run SCRIPT         runs it in a login shell
  *     read SIZE PATH     reads a whole file, which must have at least SIZE bytes
@@ -14,42 +16,63 @@
  *     get SIZE PORT      sends a GET, and reads the response, which must have at least SIZE bytes
  *     nothing
  */
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "cli/config.h"
+#include "cli/node.h"
+#include "runtime/firecracker_boot.h"
 #include "runtime/initramfs.h"
 #include "runtime/qemu_command.h"
 #include "sandbox/errand.h"
 
-#define PATIENCE (100 * SECOND)
+#define PATIENCE (170 * SECOND)
 #define DEFAULT_USER "user"
 
-static int describe(const char *assets, const char *agent, const char *initramfs, struct error *err)
+static json_t *qemu_arguments(const struct platform *platform, const struct shape *shape)
 {
-    struct host_cpu cpu;
-    if (host_cpu_read(&cpu, err) < 0 || initramfs_write(initramfs, assets, agent, err) < 0)
-        return -1;
-    struct config config;
-    config_init(&config);
-    struct machine_spec spec = {
-        .shape = { .cpus = config.base.cpus,
-                   .memory = config.base.memory,
-                   .disk = config.base.disk },
-        .boot = true,
-    };
-    config_free(&config);
-
     AUTO_STRINGS struct strings argv = { 0 };
-    qemu_command_build(&argv, "qemu", &cpu, &spec);
+    qemu_command_build(&argv, "qemu", platform,
+                       &(struct machine_spec){ .shape = *shape, .boot = true });
     json_t *arguments = json_array();
     for (size_t i = 0; i < argv.count; i++)
         json_array_append_new(arguments, json_text(argv.items[i]));
+    return arguments;
+}
+
+static int print_description(const struct config *config, const char *assets, struct error *err)
+{
+    struct platform platform = { .config = node_runtime_config(config, assets) };
+    if (host_cpu_read(&platform.cpu, err) < 0)
+        return -1;
+    const struct runtime_ops *runtime = runtime_choose(&platform.config, &platform.cpu);
+    AUTO_FREE char *program = runtime->find_program(&platform.config, err);
+    if (!program)
+        return -1;
+    struct shape shape = { config->base.cpus, config->base.memory, config->base.disk };
     AUTO_JSON json_t *description =
-        json_pack("{sI so}", "disk", (json_int_t)spec.shape.disk, "arguments", arguments);
+        json_pack("{ss ss ss? sb sI so so}", "runtime", runtime->name, "program", program, "kernel",
+                  config->runtime.kernel, "kvm", platform_has_kvm(&platform.config, &platform.cpu),
+                  "disk", (json_int_t)shape.disk, "qemu", qemu_arguments(&platform, &shape),
+                  "firecracker", firecracker_describe_boot(&shape, config->runtime.cpu));
     return json_dumpf(description, stdout, 0);
+}
+
+static int describe(const char *assets, const char *agent, const char *initramfs, char **settings,
+                    struct error *err)
+{
+    struct config config;
+    config_init(&config);
+    int result = initramfs_write(initramfs, assets, agent, err);
+    while (result == 0 && *settings)
+        result = config_set(&config, *settings++, err);
+    if (result == 0)
+        result = print_description(&config, assets, err);
+    config_free(&config);
+    return result;
 }
 
 static void begin_at(struct errand *errand, struct guest *guest, enum request_type type,
@@ -134,11 +157,39 @@ static int run_script(struct guest *guest, const char *script, struct error *err
     return 0;
 }
 
-static int obey(struct guest *guest, int fd, const char *order, struct error *err)
+struct peer {
+    struct guest *guest;
+    int fd;
+    struct firecracker_api api;
+};
+
+static int call_api(struct firecracker_api *api, char *request, struct error *err)
 {
+    const char *method = strsep(&request, " "), *path = strsep(&request, " ");
+    if (!request)
+        return error_set(err, ERROR_INVALID, "a request needs a method, a path and a body");
+    json_t *body = json_parse_object(request, strlen(request), err);
+    return body ? firecracker_call(api, method, path, body, deadline_in(PATIENCE), err) : -1;
+}
+
+static int dial_vsock(struct peer *peer, struct error *err)
+{
+    guest_suspend(peer->guest);
+    close_fd(&peer->fd);
+    peer->fd = firecracker_dial_guest(&peer->api, AGENT_VSOCK_PORT, deadline_in(PATIENCE), err);
+    return peer->fd;
+}
+
+static int obey(struct peer *peer, char *order, struct error *err)
+{
+    struct guest *guest = peer->guest;
     const char *rest;
+    if (text_after(order, "api "))
+        return call_api(&peer->api, order + strlen("api "), err);
+    if (text_equal(order, "vsock"))
+        return dial_vsock(peer, err);
     if ((rest = text_after(order, "connect ")))
-        return guest_connect(guest, fd, rest, NULL, NULL, deadline_in(PATIENCE), err);
+        return guest_connect(guest, peer->fd, rest, NULL, NULL, deadline_in(PATIENCE), err);
     if ((rest = text_after(order, "run ")))
         return run_script(guest, rest, err);
     if (text_equal(order, "nothing"))
@@ -163,25 +214,29 @@ static int talk(int fd, const char *folder, struct error *err)
     struct guest *guest = guest_open(folder, &(struct buffer){ 0 }, err);
     if (!guest)
         return -1;
+    static const struct jail no_jail = { .pidfd = -1 };
+    struct peer peer = { guest, fd, { &no_jail, open(".", O_PATH | O_CLOEXEC) } };
     AUTO_FREE char *line = NULL;
     size_t size = 0;
     while (getline(&line, &size, stdin) > 0) {
         line[strcspn(line, "\n")] = '\0';
-        puts(obey(guest, fd, line, err) < 0 ? err->message : "done");
+        puts(obey(&peer, line, err) < 0 ? err->message : "done");
         fflush(stdout);
     }
     guest_release(guest);
+    firecracker_api_close(&peer.api);
     return 0;
 }
 
 static int dispatch(int argc, char **argv, struct error *err)
 {
     uint64_t fd;
-    if (argc == 5 && text_equal(argv[1], "describe"))
-        return describe(argv[2], argv[3], argv[4], err);
+    if (argc >= 5 && text_equal(argv[1], "describe"))
+        return describe(argv[2], argv[3], argv[4], argv + 5, err);
     if (argc == 4 && text_equal(argv[1], "talk") && text_to_u64(argv[2], INT_MAX, &fd))
         return talk((int)fd, argv[3], err);
-    return error_set(err, ERROR_INVALID, "usage: describe ASSETS AGENT INITRAMFS | talk FD FOLDER");
+    return error_set(err, ERROR_INVALID,
+                     "usage: describe ASSETS AGENT INITRAMFS [KEY=VALUE]... | talk FD FOLDER");
 }
 
 int main(int argc, char **argv)

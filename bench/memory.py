@@ -24,8 +24,9 @@ def kernel_sizes(path: Path, *names: str) -> int:
     return sum(1024 * int(value.split()[0]) for name, _, value in rows if name in names)
 
 
-def cached_bytes(path: Path, size: int) -> int:
+def cached_bytes(path: Path) -> int:
     with path.open("rb", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
         address = libc.mmap(0, size, mmap.PROT_READ, mmap.MAP_PRIVATE, file.fileno(), 0)
     if address == -1:
         raise OSError(ctypes.get_errno(), "mmap", str(path))
@@ -86,9 +87,10 @@ class Census:
         for path in paths:
             with contextlib.suppress(FileNotFoundError):
                 status = path.stat()
-                inode = status.st_dev, status.st_ino
-                if stat.S_ISREG(status.st_mode) and status.st_size:
+                is_device = stat.S_ISBLK(status.st_mode)
+                inode = (status.st_rdev, 0) if is_device else (status.st_dev, status.st_ino)
+                if is_device or (stat.S_ISREG(status.st_mode) and status.st_size):
                     if inode not in self._cached:
-                        self._cached[inode] = cached_bytes(path, status.st_size)
+                        self._cached[inode] = cached_bytes(path)
                     found.add(inode)
         return frozenset(found)

@@ -75,7 +75,7 @@ def check_exit(response: HTTPResponse) -> None:
 class Ramet:
     def __init__(self) -> None:
         self._server = Server()
-        self._defaults = self._server.settings
+        self.defaults = self._server.settings
         self._control = Connection(self._server.address)
         self._connections: list[Connection] = []
         self._resting_vmms = 0
@@ -87,7 +87,7 @@ class Ramet:
 
     def configure(self, settings: dict[str, str], settle: Callable[[], object]) -> None:
         """Has the server run with these settings, and learns how many VMMs its pools hold."""
-        settings = self._defaults | settings
+        settings = self.defaults | settings
         if self._server.process:
             if settings == self._server.settings:
                 return

@@ -104,10 +104,11 @@ def verdicts(results: Sequence[Result]) -> Iterator[str]:
         yield line
 
 
-def show(results: Sequence[Result], accelerator: str) -> None:
-    print("", *table(results), sep="\n")
+def show(results: Sequence[Result], runtime: str, on_kvm: bool) -> None:
+    print("", f"The runtime is {runtime}, and the baseline its own save and restore.", sep="\n")
+    print(*table(results), sep="\n")
     if lines := list(verdicts(results)):
-        guest = "on KVM" if accelerator == "kvm" else "emulated"
+        guest = "on KVM" if on_kvm else "emulated"
         print(f"\nAgainst the field's bar on hardware KVM (medians; this guest is {guest}):")
         print(*(f"  {line}" for line in lines), sep="\n")
 

@@ -1,4 +1,4 @@
-"""Times Ramet beside the same guest under stock QEMU. docs/performance.md gives the method."""
+"""Times Ramet beside the same guest under a stock VMM. docs/performance.md gives the method."""
 
 import argparse
 import contextlib
@@ -68,8 +68,8 @@ def measure(scenario: Scenario, ramet: Stage, baseline: Stage, count: int | None
     return results
 
 
-def conclude(results: Sequence[Result], accelerator: str, quiet: Quiet) -> None:
-    report.show(results, accelerator)
+def conclude(results: Sequence[Result], stock: Stock, quiet: Quiet) -> None:
+    report.show(results, stock.runtime, stock.on_kvm)
     report.write_json(results, CHECKOUT / "build/bench.json")
     if quiet.abandoned:
         print(f"\nThe machine was not idle at {quiet.abandoned} of {quiet.waits} starts, so these")
@@ -79,7 +79,10 @@ def conclude(results: Sequence[Result], accelerator: str, quiet: Quiet) -> None:
 
 def run(names: Sequence[str], count: int | None) -> None:
     results: list[Result] = []
-    with contextlib.closing(Ramet()) as ramet, contextlib.closing(Stock(BINARY.parent)) as stock:
+    with (
+        contextlib.closing(Ramet()) as ramet,
+        contextlib.closing(Stock(BINARY.parent, ramet.defaults)) as stock,
+    ):
         quiet = Quiet(ramet.is_replenished)
         stages = [Stage(each, quiet, BINARY.parent / "assets") for each in (ramet, stock)]
         print("Booting the templates", flush=True)
@@ -93,7 +96,7 @@ def run(names: Sequence[str], count: int | None) -> None:
                     results += [result for result in measured if result.row.name in wanted]
         finally:  # a failure or an interruption does not cost the rows before it
             if results:
-                conclude(results, stock.accelerator, quiet)
+                conclude(results, stock, quiet)
 
 
 def main() -> None:

@@ -21,10 +21,9 @@ static json_t *drive(const char *id, const char *path, bool read_only)
                      read_only, "is_root_device", false);
 }
 
-int firecracker_prepare_boot(struct firecracker_api *api, const struct shape *shape,
-                             enum cpu_baseline baseline, struct error *err)
+json_t *firecracker_describe_boot(const struct shape *shape, enum cpu_baseline baseline)
 {
-    AUTO_JSON json_t *parts = json_object();
+    json_t *parts = json_object();
     json_object_set_new(parts, "/machine-config",
                         json_pack("{si sI sb}", "vcpu_count", shape->cpus, "mem_size_mib",
                                   (json_int_t)(shape->memory / MiB), "track_dirty_pages", true));
@@ -43,7 +42,13 @@ int firecracker_prepare_boot(struct firecracker_api *api, const struct shape *sh
     json_object_set_new(parts, "/balloon",
                         json_pack("{si sb sb}", "amount_mib", 0, "deflate_on_oom", false,
                                   "free_page_reporting", true));
+    return parts;
+}
 
+int firecracker_prepare_boot(struct firecracker_api *api, const struct shape *shape,
+                             enum cpu_baseline baseline, struct error *err)
+{
+    AUTO_JSON json_t *parts = firecracker_describe_boot(shape, baseline);
     const char *path;
     json_t *part;
     json_object_foreach (parts, path, part) {

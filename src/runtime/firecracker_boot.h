@@ -7,6 +7,9 @@
 /* Raise this with any change to the devices, or to their paths in the jail. */
 #define FIRECRACKER_DEVICE_LAYOUT "1"
 
-/* Does all but start it. */
+/* A new object: what is to be PUT, under the path for it. */
+json_t *firecracker_describe_boot(const struct shape *shape, enum cpu_baseline baseline);
+
+/* Sends that. The machine is not started. */
 int firecracker_prepare_boot(struct firecracker_api *api, const struct shape *shape,
                              enum cpu_baseline baseline, struct error *err);

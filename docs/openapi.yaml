@@ -103,6 +103,10 @@ paths:
                 snapshotID:
                   type: string
                   description: A snapshot of a machine of the same size.
+                memory:
+                  type: boolean
+                  default: true
+                  description: With false the snapshot's disk is booted, and its memory is not used.
       responses:
         "204": { description: The sandbox is as the snapshot has it. }
         "400": { $ref: "#/components/responses/Error" }

@@ -25,6 +25,7 @@ static const struct field network_fields[] = {
 const struct field create_fields[] = {
     { "templateID", KIND_TEXT, .max = 512, .required = true },
     { "timeout", KIND_INTEGER, .max = TIMEOUT_LIMIT },
+    { "memory", KIND_FLAG }, /* Ramet's own, with the meaning that it has for connect */
     { "metadata", KIND_TEXT_MAP, .max = METADATA_LIMIT },
     { "envVars", KIND_TEXT_MAP, .max = VARIABLES_LIMIT },
     { "secure", KIND_FLAG }, /* every sandbox is secured, whatever this says */
@@ -90,7 +91,8 @@ static int create(struct call *call, int64_t timeout, struct error *err)
     AUTO_RECORD struct sandbox_record record = { 0 };
     const char *template = json_get_text(call->body, "templateID", NULL);
     if (read_options(call->body, &options, err) < 0 ||
-        service_create(call->service, &call->caller, template, &options, timeout, &record, err) < 0)
+        service_create(call->service, &call->caller, template, &options, timeout,
+                       !field_flag(call->body, "memory", true), &record, err) < 0)
         return -1;
     return call_reply(call, 201, view_connection(call, &record));
 }

@@ -21,13 +21,15 @@ int control_snapshot(struct call *call, struct error *err)
 
 const struct field rollback_fields[] = {
     { "snapshotID", KIND_TEXT, .max = 512, .required = true },
+    { "memory", KIND_FLAG },
     { 0 },
 };
 
 int control_rollback(struct call *call, struct error *err)
 {
     if (service_rollback(call->service, &call->caller, call->parameters[0],
-                         json_get_text(call->body, "snapshotID", NULL), err) < 0)
+                         json_get_text(call->body, "snapshotID", NULL),
+                         !field_flag(call->body, "memory", true), err) < 0)
         return -1;
     return call_reply(call, 204, NULL);
 }

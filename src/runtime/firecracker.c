@@ -32,6 +32,7 @@
 #define SERIES "1.16"
 #define LEAST_PATCH 1
 
+#define PROGRAM "/firecracker"
 #define RAM_FILE "/vm/ram"
 #define DEVICES_FILE "devices"
 #define DIFF_FILE "diff"
@@ -115,7 +116,7 @@ int firecracker_check_version(const char *program, const char *answer, struct er
 static int check_program(struct firecracker *firecracker, struct error *err)
 {
     struct jail_spec jail = { .program = firecracker->program,
-                              .argv = (char *[]){ JAIL_PROGRAM, "--version", NULL } };
+                              .argv = (char *[]){ PROGRAM, "--version", NULL } };
     AUTO_BUFFER struct buffer answer = { 0 };
     if (vmm_ask(firecracker->platform.runtime.jails, jail, &answer, err) == 0)
         return firecracker_check_version(firecracker->program, buffer_text(&answer), err);
@@ -182,8 +183,8 @@ static int start_process(struct firecracker *firecracker, const struct machine_s
         .scratch = spec->shape.memory + VMM_DEVICE_STATE_LIMIT,
         .network = &network,
         .limits.memory = spec->shape.memory,
-        .argv = (char *[]){ JAIL_PROGRAM, "--api-sock", JAIL_SCRATCH "/" FIRECRACKER_API_SOCKET,
-                            "--id", "vmm", "--level", "Error", NULL },
+        .argv = (char *[]){ PROGRAM, "--api-sock", JAIL_SCRATCH "/" FIRECRACKER_API_SOCKET, "--id",
+                            "vmm", "--level", "Error", NULL },
     };
     if (vmm_start(&microvm->vmm, &firecracker->platform, spec, jail, err) < 0 ||
         link_yield_tap(spec->link, jail_uid(&microvm->vmm.jail), err) < 0)

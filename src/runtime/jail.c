@@ -101,7 +101,7 @@ IN_CHILD static void build_root(struct entry *entry)
     STEP("enter the root", SYS_chdir, entry->stage);
 
     admit(entry, spec->usr, "usr", S_IFDIR, MS_RDONLY);
-    admit(entry, spec->program, "." JAIL_PROGRAM, S_IFREG, MS_RDONLY);
+    admit(entry, spec->program, spec->argv[0] + 1, S_IFREG, MS_RDONLY);
     admit(entry, spec->folder, "vm", S_IFDIR, MS_NOEXEC);
     admit(entry, spec->kernel, "kernel", S_IFREG, MS_RDONLY);
     admit(entry, spec->initramfs, "initramfs", S_IFREG, MS_RDONLY);

@@ -13,7 +13,6 @@
 
 #define JAIL_FD_LIMIT 16
 #define JAIL_DISK "/disk"
-#define JAIL_PROGRAM "/vmm"
 #define JAIL_SCRATCH "/tmp"
 
 struct jails;
@@ -22,7 +21,7 @@ struct jail_spec {
     const char *name;
     /* Paths on the host. Each may be NULL. */
     const char *usr;       /* appears as /usr */
-    const char *program;   /* one that needs no libraries; appears as JAIL_PROGRAM */
+    const char *program;   /* one that needs no libraries; appears as argv[0], in the root */
     const char *folder;    /* appears as /vm */
     const char *disk;      /* a file or a block device; appears as JAIL_DISK */
     const char *kernel;    /* appears as /kernel */

@@ -65,10 +65,10 @@ struct lineage sandbox_lineage(const struct sandbox *sandbox)
     return lineage;
 }
 
-struct sandbox *sandbox_launch(struct sandbox *sandbox, struct snapshot *snapshot,
+struct sandbox *sandbox_launch(struct sandbox *sandbox, struct snapshot *snapshot, bool disk_only,
                                struct error *err)
 {
-    if (lifecycle_assign(sandbox, snapshot, err) < 0 ||
+    if (lifecycle_assign(sandbox, snapshot, disk_only, err) < 0 ||
         lifecycle_move(sandbox, RESIDENCY_RUNNING, err) < 0)
         sandbox_discard(take_pointer(&sandbox));
     return sandbox;
@@ -81,7 +81,7 @@ struct sandbox *sandbox_start(struct fleet *fleet, struct snapshot *snapshot,
     struct sandbox *sandbox = sandbox_new(fleet, NULL);
     sandbox->background = background;
     sandbox_options_copy(&sandbox->record.options, options);
-    return sandbox_launch(sandbox, snapshot, err);
+    return sandbox_launch(sandbox, snapshot, false, err);
 }
 
 void sandbox_discard(struct sandbox *sandbox)

@@ -117,7 +117,7 @@ struct sandbox *sandbox_start(struct fleet *fleet, struct snapshot *snapshot,
                               struct error *err);
 
 /* The same, for one that sandbox_new() has given. It takes over the hold. */
-struct sandbox *sandbox_launch(struct sandbox *sandbox, struct snapshot *snapshot,
+struct sandbox *sandbox_launch(struct sandbox *sandbox, struct snapshot *snapshot, bool disk_only,
                                struct error *err);
 #define DEFAULT_OPTIONS (&(struct sandbox_options){ .internet = true })
 void sandbox_discard(struct sandbox *sandbox);
@@ -176,8 +176,9 @@ struct snapshot *lifecycle_capture(struct sandbox *sandbox, bool disk_only, stru
 /* Makes a snapshot the sandbox's newest capture; NULL for none. */
 void lifecycle_remember(struct sandbox *sandbox, struct snapshot *snapshot, bool disk_only);
 
-/* Discards whatever the sandbox is, and leaves it stored as the snapshot. */
-int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, struct error *err);
+/* Discards whatever the sandbox is, and leaves it stored as the snapshot, or as its disk. */
+int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, bool disk_only,
+                     struct error *err);
 
 /*
  * Parks a running sandbox and records that, with no change in its state. On failure it runs on.

@@ -335,14 +335,17 @@ int lifecycle_move(struct sandbox *sandbox, enum residency target, struct error 
     return result;
 }
 
-int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, struct error *err)
+int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, bool disk_only,
+                     struct error *err)
 {
     struct shape *shape = &sandbox->record.shape;
     AUTO_CONTENTS struct snapshot_contents contents = { 0 };
-    if (snapshot_read(snapshot, &contents, err) < 0 ||
-        (contents.needs &&
-         runtime_check_needs(sandbox->fleet->config.runtime, contents.needs, err) < 0))
+    if (snapshot_read(snapshot, &contents, err) < 0)
         return -1;
+    disk_only |= !contents.needs;
+    if (!disk_only && runtime_check_needs(sandbox->fleet->config.runtime, contents.needs, err) < 0)
+        return error_set(err, err->kind, "%s; give memory=false, or --disk-only, to boot its disk",
+                         err->message);
     if (!sandbox->enrolled)
         *shape = contents.shape;
     else if (!shape_equal(shape, &contents.shape))
@@ -353,7 +356,7 @@ int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, struct 
     struct sandbox_record next = sandbox->record;
     next.residency = RESIDENCY_STORED;
     next.machine = NULL;
-    next.disk_only = !contents.needs;
+    next.disk_only = disk_only;
     next.output_stale = true;
     TEXT_COPY(next.snapshot, snapshot->id);
     if (save(sandbox, &next, err) < 0)

@@ -81,9 +81,10 @@ struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
         admission_enter(fleet->admission, &ticket, err) < 0)
         return NULL;
     pool_start_began(fleet->pool);
-    struct sandbox *sandbox = start_warm(fleet, snapshot, origin);
+    struct sandbox *sandbox = origin->disk_only ? NULL : start_warm(fleet, snapshot, origin);
     if (!sandbox)
-        sandbox = sandbox_launch(take_origin(sandbox_new(fleet, NULL), origin), snapshot, err);
+        sandbox = sandbox_launch(take_origin(sandbox_new(fleet, NULL), origin), snapshot,
+                                 origin->disk_only, err);
     if (sandbox && enroll(sandbox, origin, err) < 0)
         sandbox_discard(take_pointer(&sandbox));
     pool_start_ended(fleet->pool);
@@ -231,10 +232,11 @@ int sandbox_set_timeout(struct sandbox *sandbox, int64_t timeout, struct error *
     return lifecycle_save(sandbox, err);
 }
 
-int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, struct error *err)
+int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, bool disk_only,
+                     struct error *err)
 {
     AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
-    if (!turn || lifecycle_assign(sandbox, snapshot, err) < 0)
+    if (!turn || lifecycle_assign(sandbox, snapshot, disk_only, err) < 0)
         return -1;
     history_note(sandbox, HAPPENED_ROLLBACK, 0);
     return sandbox->record.paused ? 0 : wake(sandbox, false, err);

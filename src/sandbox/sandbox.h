@@ -35,6 +35,7 @@ struct sandbox_origin {
     int64_t timeout;
     int64_t asked_at; /* its wait for room counts from then */
     bool built;       /* the template is not a snapshot of a sandbox */
+    bool disk_only;   /* it boots the snapshot's disk, and does without its memory */
 };
 
 /*
@@ -59,7 +60,8 @@ int sandbox_pause(struct sandbox *sandbox, bool disk_only, struct error *err);
 int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct error *err);
 
 int sandbox_set_timeout(struct sandbox *sandbox, int64_t timeout, struct error *err);
-int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, struct error *err);
+int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, bool disk_only,
+                     struct error *err);
 
 /* Takes the egress rules from these options. They cut the connections that they forbid. */
 int sandbox_set_egress(struct sandbox *sandbox, const struct sandbox_options *rules,

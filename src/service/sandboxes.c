@@ -12,7 +12,7 @@
 #define RESTORES_PER_CPU 2
 
 int service_create(struct service *service, const struct caller *caller, const char *template,
-                   const struct sandbox_options *options, int64_t timeout,
+                   const struct sandbox_options *options, int64_t timeout, bool disk_only,
                    struct sandbox_record *out, struct error *err)
 {
     if (service_authenticate(service, caller, err) < 0 ||
@@ -31,8 +31,8 @@ int service_create(struct service *service, const struct caller *caller, const c
     merged.env = json_object_size(env) ? env : NULL;
     merged.defaults = from.defaults;
 
-    struct sandbox_origin origin = { from.id,     from.name,        "", &merged, timeout,
-                                     clock_now(), !*from.sandbox_id };
+    struct sandbox_origin origin = { from.id,     from.name,         "",       &merged, timeout,
+                                     clock_now(), !*from.sandbox_id, disk_only };
     AUTO_SANDBOX struct sandbox *sandbox = sandbox_create(service->fleet, snapshot, &origin, err);
     if (!sandbox)
         return error_wrap(err, "create a sandbox from '%s'", template);
@@ -153,14 +153,14 @@ int service_snapshot(struct service *service, const struct caller *caller, const
 }
 
 int service_rollback(struct service *service, const struct caller *caller, const char *id,
-                     const char *snapshot, struct error *err)
+                     const char *snapshot, bool disk_only, struct error *err)
 {
     AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, id, err);
     if (!sandbox)
         return -1;
     AUTO_TEMPLATE struct template_record record = { 0 };
     AUTO_SNAPSHOT struct snapshot *to = templates_find(service->templates, snapshot, &record, err);
-    return to ? sandbox_rollback(sandbox, to, err) : -1;
+    return to ? sandbox_rollback(sandbox, to, disk_only, err) : -1;
 }
 
 int service_find_template(struct service *service, const struct caller *caller,

@@ -11,7 +11,7 @@
 
 /* template is an id, a name or name:tag. On return the sandbox's agent answers. */
 int service_create(struct service *service, const struct caller *caller, const char *template,
-                   const struct sandbox_options *options, int64_t timeout,
+                   const struct sandbox_options *options, int64_t timeout, bool disk_only,
                    struct sandbox_record *out, struct error *err);
 
 /*
@@ -84,7 +84,7 @@ int service_snapshot(struct service *service, const struct caller *caller, const
 
 /* Puts memory and disk back to a snapshot of the same size, keeping the id and the token. */
 int service_rollback(struct service *service, const struct caller *caller, const char *id,
-                     const char *snapshot, struct error *err);
+                     const char *snapshot, bool disk_only, struct error *err);
 
 struct snapshot_query {
     const char *sandbox_id; /* may be NULL */

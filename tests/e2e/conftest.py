@@ -120,6 +120,13 @@ def fresh_server(booted, request, monkeypatch):
         yield make
 
 
+@pytest.fixture
+def unstarted(fresh_server):
+    server = fresh_server(empty=True, start=False)
+    yield server
+    shutil.rmtree(server.data, ignore_errors=True)
+
+
 @pytest.fixture(scope="module")
 def box(server):
     """A sandbox that a module's tests share, as its first command is the slow one."""

@@ -10,7 +10,7 @@ import pytest
 
 from harness import API_KEY, AWAKE, PATIENCE, wait_until
 from under_test import BINARY, CHECKOUT
-from workloads import catalog, fork, machine, proc, run, store_pid
+from workloads import catalog, fork, machine, proc, refusal, run, store_pid
 
 
 def holdings(server):
@@ -117,7 +117,7 @@ def test_a_create_that_fails_at_any_step_gives_everything_back(fresh_server):
     assert run(server.create(), "echo fine") == "fine\n"
 
 
-def test_each_vmm_is_jailed(server, awake):
+def test_each_vmm_is_jailed(server, awake, runtime):
     def status(vmm):
         lines = (vmm / "status").read_text().splitlines()
         return {key: value.split() for key, _, value in (line.partition(":") for line in lines)}
@@ -133,12 +133,14 @@ def test_each_vmm_is_jailed(server, awake):
         assert os.readlink(vmm / "ns" / kind) != os.readlink(f"/proc/self/ns/{kind}")
     assert "/ramet-" in (vmm / "cgroup").read_text()
     assert (vmm / "environ").read_bytes() == b""
-    assert sorted(os.listdir(vmm / "root")) == ["dev", "disk", "lib", "lib64", "usr", "vm"]
+    program = {"qemu": {"/usr": "ro"}, "firecracker": {"/firecracker": "ro", "/tmp": "rw"}}[runtime]
+    names = set(os.listdir(vmm / "root")) - {"lib", "lib64"}
+    assert names == {"dev", "disk", "vm", *(path[1:] for path in program)}
     mounts = [line.split() for line in (vmm / "mounts").read_text().splitlines()]
     assert {m[1]: m[3][:2] for m in mounts if m[1] != "/disk"} == {
         "/": "ro",
-        "/usr": "ro",
         "/vm": "rw",
+        **program,
     }
 
     write = ["dd", "if=/dev/zero", f"of={vmm}/root/vm/ram", "count=1", "conv=notrunc"]
@@ -203,29 +205,6 @@ def test_the_key_is_generated_once_when_none_is_given(fresh_server):
     server.restart()
     assert server.request("GET", "/v2/sandboxes", key=key).status == 200
     assert server.request("GET", "/v2/sandboxes", key=API_KEY).status == 401
-
-
-def refusal(server, *wrapper, setup=":"):
-    """The one line with which `ramet serve` gives up, after `setup` in a mount namespace."""
-    shell = ["unshare", "--mount", "sh", "-ec", f'{setup}; exec "$@"', "sh", *wrapper]
-    result = subprocess.run(
-        [*shell, BINARY, *server.serve_arguments()],
-        env=server.environment,
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-    )
-    assert result.returncode == 1, result.stderr
-    assert not server.processes()
-    (line,) = [line for line in result.stderr.splitlines() if not line[0].isdigit()]
-    return line
-
-
-@pytest.fixture
-def unstarted(fresh_server):
-    server = fresh_server(empty=True, start=False)
-    yield server
-    shutil.rmtree(server.data, ignore_errors=True)
 
 
 def test_a_host_without_root_is_told(unstarted):

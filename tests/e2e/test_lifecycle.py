@@ -145,6 +145,7 @@ def test_the_end_says_whose_fault_it_was(server):
     os.kill(machine(server, crashed)["pid"], signal.SIGKILL)
     reasons = [end_of(server, sandbox) for sandbox in (killed, rebooted, crashed)]
     assert reasons == ["killed", "guest_exit", "host_fault"]
+    assert server.describe(crashed)["endDetail"].startswith("its VMM died of signal 9")
 
 
 def test_kill_cuts_short_a_pause_that_is_stuck(server, awake):

@@ -4,12 +4,14 @@ import contextlib
 import json
 import os
 import sqlite3
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from e2b import Sandbox
 
 from harness import PATIENCE
+from under_test import BINARY
 
 # Counts in its memory alone: told a number, it prints that many more.
 COUNTER = "n=0; while read -r k; do for ((; k > 0; k--)); do echo $((++n)); done; done"
@@ -121,3 +123,19 @@ class MemoryLimit:
         pattern = "memory.events" if self._unified else "**/memory.oom_control"
         lines = [line for f in self._group.glob(pattern) for line in f.read_text().splitlines()]
         return sum(int(line.split()[1]) for line in lines if line.startswith("oom_kill "))
+
+
+def refusal(server, *wrapper, setup=":"):
+    """The one line with which `ramet serve` gives up, after `setup` in a mount namespace."""
+    shell = ["unshare", "--mount", "sh", "-ec", f'{setup}; exec "$@"', "sh", *wrapper]
+    result = subprocess.run(
+        [*shell, BINARY, *server.serve_arguments()],
+        env=server.environment,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+    assert result.returncode == 1, result.stderr
+    assert not server.processes()
+    (line,) = [line for line in result.stderr.splitlines() if not line[0].isdigit()]
+    return line

@@ -116,7 +116,8 @@ const struct command timeout_command = {
 
 static int roll_back(struct remote *remote, const struct arguments *arguments, struct error *err)
 {
-    json_t *body = json_pack("{so}", "snapshotID", json_text(arguments->operands.items[1]));
+    json_t *body = json_pack("{so sb}", "snapshotID", json_text(arguments->operands.items[1]),
+                             "memory", !(arguments->given & FLAG_DISK_ONLY));
     return apply_to_each(remote, arguments, 1,
                          (struct change){ "POST", "/ramet/v1/sandboxes/{}/rollback", body });
 }
@@ -126,9 +127,10 @@ const struct command rollback_command = {
     .summary = "put a sandbox back to a snapshot",
     .help =
         "Usage: ramet rollback [OPTION]... ID SNAPSHOT\n\n"
-        "Replaces the sandbox's memory and disk with the snapshot's. Its id stays.\n\n" JSON_HELP
+        "Replaces the sandbox's memory and disk with the snapshot's. Its id stays.\n\n"
+        "  --disk-only              boot the snapshot's disk, and do without its memory\n" JSON_HELP
             DATA_HELP "\nExample: ramet rollback k3x before-upgrade\n",
-    .client = &(const struct client_action){ { FLAG_JSON, 2, 2 }, roll_back },
+    .client = &(const struct client_action){ { FLAG_JSON | FLAG_DISK_ONLY, 2, 2 }, roll_back },
 };
 
 static int remove_each(struct remote *remote, const struct arguments *arguments, struct error *err)

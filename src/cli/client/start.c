@@ -38,8 +38,9 @@ static int start(struct remote *remote, const struct arguments *arguments, struc
         return -1;
     const char *template =
         arguments->operands.count ? arguments->operands.items[0] : arguments->template ?: "base";
-    json_t *body = json_pack("{so sO sO}", "templateID", json_text(template), "envVars",
-                             arguments->env, "metadata", arguments->metadata);
+    json_t *body =
+        json_pack("{so sO sO sb}", "templateID", json_text(template), "envVars", arguments->env,
+                  "metadata", arguments->metadata, "memory", !(arguments->given & FLAG_DISK_ONLY));
     AUTO_JSON json_t *sandbox =
         remote_call(remote, "POST", "/v2/sandboxes", with_timeout(body, arguments), err);
     if (!sandbox)
@@ -63,6 +64,7 @@ const struct command start_command = {
             "  -d, --detach             print its id, and open no shell\n"
             "  --rm                     remove it when the shell ends\n"
             "  --template NAME          the same as TEMPLATE\n"
+            "  --disk-only              boot its disk, and do without its memory\n"
             "  --timeout DURATION       end it after this long, like 90s or 2h\n"
             "  -m, --metadata KEY=VALUE label it; may be repeated\n" ENV_HELP USER_HELP CWD_HELP
                 JSON_HELP DATA_HELP
@@ -70,7 +72,7 @@ const struct command start_command = {
     .client =
         &(const struct client_action){
             .syntax = { FLAG_DETACH | FLAG_REMOVE | FLAG_TEMPLATE | FLAG_TIMEOUT | FLAG_METADATA |
-                            FLAG_ENV | FLAG_USER | FLAG_CWD | FLAG_JSON,
+                            FLAG_ENV | FLAG_USER | FLAG_CWD | FLAG_JSON | FLAG_DISK_ONLY,
                         .most = 1 },
             .act = start,
         },

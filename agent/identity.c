@@ -18,6 +18,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "cache.h"
 
 #define STAGING "/dev/.identity"
 #define OWN_ADDRESS "127.0.1.1\t"
@@ -158,4 +159,5 @@ void identity_take(const struct greeting *greeting)
     check(write_hosts(id), "/etc/hosts");
     check(write_machine_id(greeting), "/etc/machine-id");
     memcpy(current_id, id, sizeof(current_id));
+    cache_inherit();
 }

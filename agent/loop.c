@@ -66,7 +66,11 @@ bool loop_has_work(void)
 
 bool loop_has_timer(void)
 {
-    return !LIST_EMPTY(&waiting);
+    struct timer *timer;
+    LIST_FOREACH (timer, &waiting, link)
+        if (!timer->incidental)
+            return true;
+    return false;
 }
 
 static void drop_from_batch(const struct source *source)

@@ -14,9 +14,10 @@ struct source {
     uint32_t events;
 };
 
-/* Fill in fire() and zero the rest. */
+/* Fill in fire(), and `incidental` if no result depends on it, and zero the rest. */
 struct timer {
     void (*fire)(struct timer *timer);
+    bool incidental;
     bool set;
     int64_t deadline;
     LIST_ENTRY(timer) link;
@@ -27,7 +28,7 @@ int loop_init(struct error *err);
 /* Waits, then calls the sources that are ready and the timers that are due, each at most once. */
 void loop_turn(void);
 
-/* Whether the next turn would not wait; and whether a timer would end its wait. */
+/* Whether the next turn would not wait; and whether a timer that matters would end its wait. */
 bool loop_has_work(void);
 bool loop_has_timer(void);
 

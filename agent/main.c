@@ -17,6 +17,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "boot.h"
+#include "cache.h"
 #include "dial.h"
 #include "files.h"
 #include "identity.h"
@@ -54,6 +55,9 @@ static int dispatch(struct request *request, const struct message *message, stru
         return error_set(err, ERROR_UNSUPPORTED, "this sandbox has no network of its own");
     if (message->type == REQUEST_ACTIVITY && !owns_machine)
         return error_set(err, ERROR_UNSUPPORTED, "this sandbox has no kernel of its own");
+    if (message->type != REQUEST_ACTIVITY && message->type != REQUEST_METRICS)
+        cache_note_request(message->type == REQUEST_SPAWN || message->type == REQUEST_WRITE ||
+                           message->type == REQUEST_UNPACK);
     return handlers[message->type](request, message, err);
 }
 

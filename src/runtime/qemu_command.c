@@ -68,7 +68,8 @@ static void add_boot(struct strings *argv, const struct platform *platform)
      * new process also translates anew whatever the kernel runs, so it is spared some bookkeeping.
      */
     AUTO_FREE char *emulated = xasprintf(" tsc_early_khz=%u tsc=reliable no_timer_check "
-                                         "mitigations=off psi=0 hardened_usercopy=off",
+                                         "mitigations=off psi=0 hardened_usercopy=off "
+                                         "cgroup.memory=nokmem,nosocket",
                                          platform->cpu.khz);
     OPTION(argv, "-kernel", "/kernel");
     OPTION(argv, "-initrd", "/initramfs");

@@ -180,11 +180,11 @@ static void read_memory(fuse_req_t request, fuse_ino_t inode, size_t len, uint64
     struct error err;
     bool failed = len > 0 && stack_read(memory, offset / LAYER_BLOCK,
                                         howmany(skip + len, LAYER_BLOCK), read_buffer, &err) < 0;
-    stack_release(memory);
     if (failed)
         fuse_reply_err(request, slot_errno(&err));
-    else
-        fuse_reply_buf(request, (char *)read_buffer + skip, len);
+    else if (fuse_reply_buf(request, (char *)read_buffer + skip, len) == 0 && len > 0)
+        stack_served(memory, offset / LAYER_BLOCK, howmany(skip + len, LAYER_BLOCK));
+    stack_release(memory);
 }
 
 static void read_disk(fuse_req_t request, fuse_ino_t inode, size_t len, uint64_t offset)

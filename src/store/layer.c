@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "store/served.h"
 
 struct layer {
     struct layers *owner;
@@ -20,13 +21,14 @@ struct layer {
     int sync_errno;
 
     pthread_mutex_t open_lock; /* guards openers; the rest is constant while there are any */
-    size_t openers;
+    atomic_size_t openers;
     int fd;
     struct layer_header header;
     struct extents index;
 
     atomic_bool has_checksums;
     atomic_uchar *verified; /* a bit for each place */
+    struct served *served;
 };
 
 int layers_open(struct layers *layers, const char *folder, struct error *err)
@@ -133,6 +135,7 @@ static int load(struct layer *layer, struct error *err)
         return error_wrap(err, "layer %s", layer->id);
     layer->has_checksums = layer->header.has_checksums;
     layer->verified = xcalloc((PLACE_FIRST + layer->header.data_blocks) / 8 + 1, 1);
+    layer->served = served_new(fd, PLACE_FIRST + layer->header.data_blocks);
     layer->fd = take_fd(&fd);
     return 0;
 }
@@ -154,6 +157,7 @@ void layer_close(struct layer *layer)
     close_fd(&layer->fd);
     extents_free(&layer->index);
     free(take_pointer(&layer->verified));
+    free(take_pointer(&layer->served));
 }
 
 const struct extents *layer_index(const struct layer *layer)
@@ -182,6 +186,12 @@ int layer_read(struct layer *layer, uint32_t place, uint32_t count, void *out, s
     return 0;
 }
 
+void layer_served(struct layer *layer, uint32_t place, uint32_t count)
+{
+    if (layer->served && layer->openers == 1)
+        served_note(layer->served, place, count, layer->has_checksums);
+}
+
 static int flush_open_layer(struct layer *layer, struct error *err)
 {
     AUTO_CLOSE int fd = openat(layer->owner->dir, layer->id, O_RDWR | O_CLOEXEC);
@@ -194,6 +204,7 @@ static int flush_open_layer(struct layer *layer, struct error *err)
     /* The kernel reports lost writes once, so a second try would seem to succeed. */
     if (!layer->sync_errno && fdatasync(fd) < 0)
         layer->sync_errno = errno;
+    served_now_on_disk(layer->served);
     return layer->sync_errno ? error_system(err, layer->sync_errno, "sync it") : 0;
 }
 

@@ -50,6 +50,9 @@ void layer_close(struct layer *layer);
 const struct extents *layer_index(const struct layer *layer);
 int layer_read(struct layer *layer, uint32_t place, uint32_t count, void *out, struct error *err);
 
+/* What was read is cached elsewhere, so the open file need not be, unless others read it too. */
+void layer_served(struct layer *layer, uint32_t place, uint32_t count);
+
 /* Adds the checksums and waits for the disk. The folder itself is the caller's to sync. */
 int layer_flush(struct layer *layer, struct error *err);
 

@@ -179,3 +179,16 @@ int stack_read(const struct stack *stack, uint32_t block, uint32_t count, void *
     memset(next, 0, (end - block) * LAYER_BLOCK);
     return 0;
 }
+
+/* The bottom layer is a template's, which the next restore of any of its descendants reads again.
+ */
+void stack_served(const struct stack *stack, uint32_t block, uint32_t count)
+{
+    const struct pieces *index = &stack->index;
+    for (size_t i = first_ending_after(index, block);
+         i < index->count && index->items[i].start < block + count; i++) {
+        struct piece piece = clip(index->items[i], block, block + count);
+        if (place_has_data(piece.place) && piece.layer != stack->chain.layers[0])
+            layer_served(piece.layer, piece.place, piece.end - piece.start);
+    }
+}

@@ -21,3 +21,6 @@ const struct chain *stack_chain(const struct stack *stack);
 /* Reads whole blocks. Those that no layer holds are zeros. */
 int stack_read(const struct stack *stack, uint32_t block, uint32_t count, void *out,
                struct error *err);
+
+/* Says that the page cache has these blocks as `ram`, and need not keep them as layers too. */
+void stack_served(const struct stack *stack, uint32_t block, uint32_t count);

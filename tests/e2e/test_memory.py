@@ -35,7 +35,7 @@ def free_and_wait(server, sandbox, path, mib):
 def lone(fresh_server, runtime):
     """A server on which nothing but the test's own sandboxes makes layers."""
     if runtime != "qemu":
-        pytest.skip("only QEMU's guests report free pages and discard blocks")
+        pytest.skip("only QEMU leaves freed pages out of a capture, and discards blocks")
     return fresh_server(pool_size=0, pool_spares=0, idle_store_after="1h")
 
 

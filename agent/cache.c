@@ -43,7 +43,7 @@ static uint64_t figure_in(int dir, const char *file, const char *label)
     struct error ignored;
     AUTO_BUFFER struct buffer text = { 0 };
     file_read(dir, file, PROC_FILE_LIMIT, &text, &ignored);
-    return machine_figure(&text, label);
+    return text_figure(buffer_text(&text), label);
 }
 
 /* Processes that users have put in cgroups of their own stay there. */
@@ -85,13 +85,14 @@ static void look(struct timer *timer)
     }
 
     struct error ignored;
-    AUTO_BUFFER struct buffer status = { 0 };
-    file_read(group, "memory.stat", PROC_FILE_LIMIT, &status, &ignored);
-    uint64_t cached = machine_figure(&status, "\nfile ");
+    AUTO_BUFFER struct buffer text = { 0 };
+    file_read(group, "memory.stat", PROC_FILE_LIMIT, &text, &ignored);
+    const char *status = buffer_text(&text);
+    uint64_t cached = text_figure(status, "\nfile ");
     uint64_t needed =
-        KEPT + machine_figure(&status, "\nshmem ") + machine_figure(&status, "\nfile_mapped ");
+        KEPT + text_figure(status, "\nshmem ") + text_figure(status, "\nfile_mapped ");
     uint64_t dirty =
-        machine_figure(&status, "\nfile_dirty ") + machine_figure(&status, "\nfile_writeback ");
+        text_figure(status, "\nfile_dirty ") + text_figure(status, "\nfile_writeback ");
     if (cached <= needed)
         return;
     if (dirty > KEPT)

@@ -38,6 +38,7 @@ const struct setting config_settings[] = {
     { KEY(idle.store_after), &setting_duration, "60s", .min = "0s", .max = "365d" },
     { KEY(store.sync), &setting_flag, "false" },
     { KEY(store.block), &setting_block, "auto" },
+    { KEY(store.cache_size), &setting_mebibytes, "20GiB", .min = "16MiB", .max = "64TiB" },
     { "net.default", offsetof(struct config, net.allow_by_default), &setting_verdict, "allow" },
     { KEY(net.allow_private), &setting_text },
     { KEY(net.dns), &setting_text },

@@ -44,6 +44,7 @@ struct config {
     struct {
         bool sync;
         enum store_block block;
+        uint64_t cache_size;
     } store;
     struct {
         bool allow_by_default;

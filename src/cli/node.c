@@ -106,6 +106,14 @@ static int open_network(struct node *node, const struct config *config, struct e
     return (node->network = network_open(&options, err)) ? 0 : -1;
 }
 
+/* Only to serve, for the same reason. */
+static int configure_store(struct node *node, const struct config *config, struct error *err)
+{
+    AUTO_JSON json_t *settings =
+        json_pack("{sI}", "cacheSize", (json_int_t)config->store.cache_size);
+    return store_configure(node->store, settings, err);
+}
+
 int node_open(struct node *node, const struct config *config, enum node_purpose purpose,
               struct error *err)
 {
@@ -128,6 +136,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         !(node->store = store_attach(node->data_dir, node->program, err)) ||
         (purpose == NODE_TO_SERVE &&
          store_choose_block(node->store, config->store.block, err) < 0) ||
+        (purpose == NODE_TO_SERVE && configure_store(node, config, err) < 0) ||
         !(node->snapshots = snapshots_open(node->store, err)))
         return -1;
 

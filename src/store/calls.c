@@ -81,6 +81,33 @@ static int derive(struct call *call, struct error *err)
     return root_create(call->state->snapshots, request->snapshot, chains, &parts, err);
 }
 
+static int import_foreign(struct call *call, struct error *err)
+{
+    size_t len = strlen(buffer_text(&call->body));
+    AUTO_JSON json_t *description = json_parse_object(call->body.data, len, err);
+    AUTO_PARTS struct snapshot_parts parts = { 0 };
+    if (!description || len == call->body.len ||
+        !parts_decode(call->body.data + len + 1, call->body.len - len - 1, &parts))
+        return malformed(err);
+    if (protocol_check_size("disk", call->request.size, err) < 0)
+        return -1;
+    struct layer *layer = layer_adopt(roots_layers(call->state->snapshots), description, err);
+    if (!layer)
+        return -1;
+    chain_push(call->reserved, layer);
+    struct chain chains[ROLE_COUNT] = {
+        [ROLE_DISK] = { call->request.size, &layer, 1 },
+        [ROLE_TOOLS] = { STORE_TOOLS_SIZE },
+    };
+    return root_create(call->state->snapshots, call->request.snapshot, chains, &parts, err);
+}
+
+static int configure(struct call *call, struct error *err)
+{
+    AUTO_JSON json_t *settings = json_parse_object(call->body.data, call->body.len, err);
+    return settings ? outside_configure(call->state->outside, settings, err) : malformed(err);
+}
+
 static int read_parts(struct call *call, struct error *err)
 {
     AUTO_ROOT struct root *snapshot = root_get(call->state->snapshots, call->request.snapshot, err);
@@ -204,6 +231,8 @@ static const struct handler {
     [OPERATION_DEVICE_FIND] = { find_device, .names_slot = true },
     [OPERATION_DEVICE_CHECK] = { check_device, .names_slot = true },
     [OPERATION_DEVICE_RECYCLE] = { recycle_device },
+    [OPERATION_CONFIGURE] = { configure },
+    [OPERATION_IMPORT_FOREIGN] = { import_foreign, .names_snapshot = true },
 };
 
 static int dispatch(struct call *call, struct error *err)

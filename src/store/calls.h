@@ -10,6 +10,7 @@ struct store_state {
     struct slots *slots;
     struct mount *mount;
     struct ublk_pool *devices;
+    struct outside *outside;
 };
 
 /* Answers a connection's requests until it ends. Does not close it. */

@@ -20,13 +20,14 @@
 #define CALL_TIMEOUT (60 * SECOND)
 #define FLUSH_TIMEOUT (1800 * SECOND)
 
-/* Constant once attached. */
+/* Constant once attached and configured. */
 struct store {
     char *path;
     char *program;
     int dir;
     int pidfd;
     enum store_block block;
+    struct buffer settings;
 };
 
 /* A layer of memory that is still being written, and the connection that has reserved it. */
@@ -59,12 +60,29 @@ void store_detach(struct store *store)
     close_fd(&store->dir);
     free(store->path);
     free(store->program);
+    buffer_free(&store->settings);
     free(store);
 }
 
 int store_exit_fd(struct store *store)
 {
     return store->pidfd;
+}
+
+static int send_settings(struct store *store, struct error *err)
+{
+    struct request request = { .operation = OPERATION_CONFIGURE };
+    AUTO_CLOSE int fd = protocol_connect(store->dir, err);
+    if (fd < 0)
+        return -1;
+    return protocol_call(fd, &request, &store->settings, NULL, deadline_in(FLUSH_TIMEOUT), err);
+}
+
+int store_configure(struct store *store, const json_t *settings, struct error *err)
+{
+    buffer_clear(&store->settings);
+    json_append(&store->settings, settings);
+    return send_settings(store, err);
 }
 
 int store_restart(struct store *store, struct error *err)
@@ -75,7 +93,7 @@ int store_restart(struct store *store, struct error *err)
         return -1;
     if (dup3(pidfd, store->pidfd, O_CLOEXEC) < 0)
         return error_system(err, errno, "watch the store");
-    return 0;
+    return store->settings.len ? send_settings(store, err) : 0;
 }
 
 /* Puts the names, of which either may be NULL, into the request, and gives a connection for it. */
@@ -163,6 +181,20 @@ int store_derive(struct store *store, const char *snapshot, const char *disk_of,
     TEXT_COPY(request.tools_of, tools_of ?: "");
     AUTO_CLOSE int connection = begin(store, &request, NULL, snapshot, err);
     return connection < 0 ? -1 : commit(connection, &request, parts, err);
+}
+
+int store_import_foreign(struct store *store, const char *snapshot, const json_t *description,
+                         uint64_t disk_size, const struct snapshot_parts *parts, struct error *err)
+{
+    struct request request = { .operation = OPERATION_IMPORT_FOREIGN, .size = disk_size };
+    AUTO_CLOSE int connection = begin(store, &request, NULL, snapshot, err);
+    if (connection < 0)
+        return -1;
+    AUTO_BUFFER struct buffer body = { 0 };
+    json_append(&body, description);
+    buffer_append(&body, "", 1);
+    parts_encode(parts, &body);
+    return protocol_call(connection, &request, &body, NULL, deadline_in(CALL_TIMEOUT), err);
 }
 
 int store_read_parts(struct store *store, const char *snapshot, struct snapshot_parts *out,

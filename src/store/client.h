@@ -18,6 +18,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/json.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "store/ranges.h"
@@ -67,6 +68,13 @@ struct store *store_attach(const char *data_dir, const char *program, struct err
 /* Tries the choice on this host. Call it before other threads use the store; the default is FUSE.
  */
 int store_choose_block(struct store *store, enum store_block block, struct error *err);
+/*
+ * Gives the store its settings, now and after each store_restart(); one that is given none keeps
+ * those that it has. They may hold secrets. Call it before other threads use the store.
+ *
+ *   cacheSize   in bytes
+ */
+int store_configure(struct store *store, const json_t *settings, struct error *err);
 
 /* Leaves the store running. */
 void store_detach(struct store *store);
@@ -91,6 +99,13 @@ int store_import(struct store *store, const char *snapshot, const char *disk_ima
  */
 int store_derive(struct store *store, const char *snapshot, const char *disk_of, uint64_t disk_size,
                  const char *tools_of, const struct snapshot_parts *parts, struct error *err);
+
+/*
+ * Makes a snapshot with no memory and no tools, whose disk is one foreign layer (see foreign.h).
+ * Nothing is fetched or checked until a slot is bound to it.
+ */
+int store_import_foreign(struct store *store, const char *snapshot, const json_t *description,
+                         uint64_t disk_size, const struct snapshot_parts *parts, struct error *err);
 
 /* ERROR_NOT_FOUND if it is absent. A damaged manifest is an error that says so. */
 int store_read_parts(struct store *store, const char *snapshot, struct snapshot_parts *out,

@@ -116,6 +116,12 @@ static int serve(const char *path, int data_dir, int signals, struct error *err)
     state->snapshots = roots_open(path, err);
     if (!state->snapshots)
         return -1;
+    state->outside = outside_open(path, err);
+    if (!state->outside) {
+        roots_close(state->snapshots);
+        return -1;
+    }
+    roots_layers(state->snapshots)->outside = state->outside;
     state->slots = slots_new(state->snapshots);
     state->devices = ublk_pool_open(path, state->slots);
     state->mount = mount_start(path, state->slots, err);
@@ -126,6 +132,7 @@ static int serve(const char *path, int data_dir, int signals, struct error *err)
     if (ublk_pool_close(state->devices, err) < 0)
         return -1;
     slots_free(state->slots);
+    outside_close(state->outside);
     roots_close(state->snapshots);
     return result;
 }

@@ -5,24 +5,31 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "store/document.h"
 #include "store/served.h"
+
+#define DESCRIPTION_MAGIC "RAMETFOR"
+#define DESCRIPTION_SUFFIX ".foreign"
+#define DESCRIPTION_LIMIT MiB
 
 struct layer {
     struct layers *owner;
     char id[ID_SIZE];
-    size_t holders;
+    size_t holders; /* 0 while its files are being removed */
 
-    pthread_mutex_t flush_lock; /* guards these two; taken before open_lock */
+    pthread_mutex_t flush_lock; /* guards these two and the description; taken before open_lock */
     bool flushed;
     int sync_errno;
 
     pthread_mutex_t open_lock; /* guards openers; the rest is constant while there are any */
     atomic_size_t openers;
-    int fd;
+    int fd;                  /* or else */
+    struct foreign *foreign; /* has the data */
     struct layer_header header;
     struct extents index;
 
@@ -43,8 +50,14 @@ static void remove_file(struct layers *layers, const char *name)
         log_warn("remove layer %s: %m", name);
 }
 
-static bool is_held(struct layers *layers, const char *id)
+static char *description_file(const struct layer *layer)
 {
+    return xasprintf("%s" DESCRIPTION_SUFFIX, layer->id);
+}
+
+static bool is_held(struct layers *layers, const char *file)
+{
+    AUTO_FREE char *id = xstrndup(file, strcspn(file, "."));
     LOCK(&layers->lock);
     return map_get(&layers->by_id, id) != NULL;
 }
@@ -72,7 +85,9 @@ void layers_close(struct layers *layers)
 struct layer *layer_get(struct layers *layers, const char *id)
 {
     LOCK(&layers->lock);
-    struct layer *layer = map_get(&layers->by_id, id);
+    struct layer *layer;
+    while ((layer = map_get(&layers->by_id, id)) && layer->holders == 0)
+        condition_wait(&layers->removed, &layers->lock, NEVER);
     if (!layer) {
         layer = xcalloc(1, sizeof(*layer));
         layer->owner = layers;
@@ -91,6 +106,41 @@ struct layer *layer_reserve(struct layers *layers)
     return layer_get(layers, id);
 }
 
+static int write_description(struct layer *layer, const struct buffer *bytes, struct error *err)
+{
+    AUTO_FREE char *file = description_file(layer);
+    LOCK(&layer->flush_lock);
+    if (faccessat(layer->owner->dir, file, F_OK, 0) == 0)
+        return 0;
+    return file_replace(layer->owner->dir, file, bytes->data, bytes->len, false, err);
+}
+
+struct layer *layer_adopt(struct layers *layers, const json_t *description, struct error *err)
+{
+    AUTO_BUFFER struct buffer bytes = { 0 };
+    document_encode(DESCRIPTION_MAGIC, description, NULL, &bytes);
+    struct digest digest = digest_of(bytes.data, bytes.len);
+    char id[ID_SIZE] = "";
+    for (size_t i = 0; i < ID_SIZE - 1; i++)
+        id[i] = "abcdefghijklmnopqrstuvwxyz0123456789"[digest.bytes[i] % 36];
+
+    struct layer *layer = layer_get(layers, id);
+    if (write_description(layer, &bytes, err) < 0)
+        layer_release(take_pointer(&layer));
+    return layer;
+}
+
+static json_t *layer_description(struct layer *layer, struct error *err)
+{
+    AUTO_FREE char *file = description_file(layer);
+    AUTO_BUFFER struct buffer bytes = { 0 };
+    AUTO_DOCUMENT struct document document = { 0 };
+    if (file_read(layer->owner->dir, file, DESCRIPTION_LIMIT, &bytes, err) < 0 ||
+        document_decode(DESCRIPTION_MAGIC, &bytes, &document, err) < 0)
+        return NULL;
+    return take_pointer(&document.head);
+}
+
 struct layer *layer_hold(struct layer *layer)
 {
     LOCK(&layer->owner->lock);
@@ -101,17 +151,21 @@ struct layer *layer_hold(struct layer *layer)
 static bool drop_last_holder(struct layer *layer)
 {
     LOCK(&layer->owner->lock);
-    if (--layer->holders > 0)
-        return false;
-    map_remove(&layer->owner->by_id, layer->id);
-    return true;
+    return --layer->holders == 0;
 }
 
+/* A foreign layer's name can come back, so it stays taken until the files have gone. */
 void layer_release(struct layer *layer)
 {
     if (!layer || !drop_last_holder(layer))
         return;
-    remove_file(layer->owner, layer->id);
+    struct layers *layers = layer->owner;
+    AUTO_FREE char *description = description_file(layer);
+    remove_file(layers, layer->id);
+    remove_file(layers, description);
+    LOCK(&layers->lock);
+    map_remove(&layers->by_id, layer->id);
+    pthread_cond_broadcast(&layers->removed);
     free(layer);
 }
 
@@ -126,9 +180,38 @@ int layer_create_file(int dir, const char *id, struct error *err)
     return fd < 0 ? error_system(err, errno, "create a layer") : fd;
 }
 
+/* Whatever a kind finds missing or invalid is no fault of the caller's request. */
+static int foreign_failed(const struct layer *layer, struct error *err)
+{
+    bool passing = err->kind == ERROR_DISCONNECTED || err->kind == ERROR_TIMEOUT ||
+                   err->kind == ERROR_EXHAUSTED;
+    err->kind = passing ? ERROR_EXHAUSTED : ERROR_INTERNAL;
+    return error_wrap(err, "layer %s", layer->id);
+}
+
+static int load_foreign(struct layer *layer, struct error *err)
+{
+    AUTO_JSON json_t *description = layer_description(layer, err);
+    if (!description && err->errnum == ENOENT)
+        return error_system(err, ENOENT, "open layer %s", layer->id);
+    if (description)
+        layer->foreign = foreign_open(layer->owner->outside, description, &layer->index, err);
+    if (layer->foreign)
+        return 0;
+    extents_free(&layer->index);
+    return foreign_failed(layer, err);
+}
+
+bool layer_is_foreign(struct layer *layer)
+{
+    return faccessat(layer->owner->dir, layer->id, F_OK, 0) < 0;
+}
+
 static int load(struct layer *layer, struct error *err)
 {
     AUTO_CLOSE int fd = openat(layer->owner->dir, layer->id, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 && errno == ENOENT)
+        return load_foreign(layer, err);
     if (fd < 0)
         return error_system(err, errno, "open layer %s", layer->id);
     if (layer_file_load(fd, &layer->header, &layer->index, err) < 0)
@@ -154,6 +237,9 @@ void layer_close(struct layer *layer)
     LOCK(&layer->open_lock);
     if (--layer->openers > 0)
         return;
+    if (layer->foreign)
+        layer->foreign->kind->close(layer->foreign);
+    layer->foreign = NULL;
     close_fd(&layer->fd);
     extents_free(&layer->index);
     free(take_pointer(&layer->verified));
@@ -173,7 +259,8 @@ static bool is_verified(const struct layer *layer, uint32_t place, uint32_t coun
     return true;
 }
 
-int layer_read(struct layer *layer, uint32_t place, uint32_t count, void *out, struct error *err)
+static int read_file(struct layer *layer, uint32_t place, uint32_t count, void *out,
+                     struct error *err)
 {
     if (pread_all(layer->fd, out, count * LAYER_BLOCK, place * LAYER_BLOCK) < 0)
         return error_system(err, errno, "read layer %s", layer->id);
@@ -190,6 +277,31 @@ void layer_served(struct layer *layer, uint32_t place, uint32_t count)
 {
     if (layer->served && layer->openers == 1)
         served_note(layer->served, place, count, layer->has_checksums);
+}
+
+int layer_read(struct layer *layer, uint32_t place, uint32_t count, void *out, struct error *err)
+{
+    struct foreign *foreign = layer->foreign;
+    if (!foreign)
+        return read_file(layer, place, count, out, err);
+    return foreign->kind->read(foreign, place, count, out, err) < 0 ? foreign_failed(layer, err)
+                                                                    : 0;
+}
+
+void layer_prefetch(struct layer *layer, uint32_t place, uint32_t count)
+{
+    struct foreign *foreign = layer->foreign;
+    if (foreign && foreign->kind->prefetch)
+        foreign->kind->prefetch(foreign, place, count);
+}
+
+static int flush_description(struct layer *layer, struct error *err)
+{
+    AUTO_FREE char *file = description_file(layer);
+    AUTO_CLOSE int fd = openat(layer->owner->dir, file, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || fdatasync(fd) < 0)
+        return error_system(err, errno, "sync layer %s", layer->id);
+    return 0;
 }
 
 static int flush_open_layer(struct layer *layer, struct error *err)
@@ -213,6 +325,10 @@ int layer_flush(struct layer *layer, struct error *err)
     LOCK(&layer->flush_lock);
     if (layer->flushed)
         return 0;
+    if (layer_is_foreign(layer)) {
+        layer->flushed = flush_description(layer, err) == 0;
+        return layer->flushed ? 0 : -1;
+    }
     if (layer_open(layer, err) < 0)
         return -1;
     layer->flushed = flush_open_layer(layer, err) == 0;

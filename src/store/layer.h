@@ -1,18 +1,21 @@
 /*
  * The folder of layers, and who holds them. A layer's file exists while it is held, by a snapshot,
  * a stack or whoever is writing it. It costs a descriptor and memory only while it is also open.
- * Every call is safe from any thread.
+ * A layer has a file of data, or a description of data that lies elsewhere (see foreign.h), or
+ * both. Every call is safe from any thread.
  */
 #pragma once
 
 #include "base/map.h"
 #include "base/random.h"
 #include "base/thread.h"
-#include "store/layer_file.h"
+#include "store/foreign.h"
 
 struct layers {
     int dir;
-    pthread_mutex_t lock; /* guards the map and every layer's count of holders */
+    struct outside *outside; /* set before any foreign layer is opened */
+    pthread_mutex_t lock;    /* guards the map and every layer's count of holders */
+    pthread_cond_t removed;
     struct map by_id;
 };
 
@@ -32,6 +35,9 @@ struct layer *layer_get(struct layers *layers, const char *id);
 /* Holds a new name, for a file that the caller or another process will write. */
 struct layer *layer_reserve(struct layers *layers);
 
+/* Holds a foreign layer. Equal descriptions give the same one. */
+struct layer *layer_adopt(struct layers *layers, const json_t *description, struct error *err);
+
 struct layer *layer_hold(struct layer *layer);
 
 /* The last release removes the file. NULL is fine. */
@@ -46,12 +52,21 @@ int layer_create_file(int dir, const char *id, struct error *err);
 int layer_open(struct layer *layer, struct error *err);
 void layer_close(struct layer *layer);
 
-/* These two need the layer to be open. A block that fails its checksum fails the read. */
+/*
+ * These two need the layer to be open. A block that fails its checksum fails the read. Data that is
+ * out of reach for now is ERROR_EXHAUSTED, here and in layer_open().
+ */
 const struct extents *layer_index(const struct layer *layer);
 int layer_read(struct layer *layer, uint32_t place, uint32_t count, void *out, struct error *err);
 
 /* What was read is cached elsewhere, so the open file need not be, unless others read it too. */
 void layer_served(struct layer *layer, uint32_t place, uint32_t count);
+
+/* A hint that blocks of an open layer will be read soon. */
+void layer_prefetch(struct layer *layer, uint32_t place, uint32_t count);
+
+/* Whether opening or reading it may wait for the network. */
+bool layer_is_foreign(struct layer *layer);
 
 /* Adds the checksums and waits for the disk. The folder itself is the caller's to sync. */
 int layer_flush(struct layer *layer, struct error *err);

@@ -35,6 +35,8 @@ enum operation {
     OPERATION_DEVICE_CHECK,  /* slot; fails if any write to its device has */
     /* Keeps the device of the slot just closed. Otherwise it goes with the connection. */
     OPERATION_DEVICE_RECYCLE,
+    OPERATION_CONFIGURE,      /* the body is the settings */
+    OPERATION_IMPORT_FOREIGN, /* snapshot, size; the body is a description, a NUL, and the parts */
     OPERATION_COUNT,
 };
 

@@ -5,6 +5,8 @@
 
 #include "base/memory.h"
 
+#define OPENING_THREADS 64
+
 /* What shows of one extent when the stack is seen from above. */
 struct piece {
     uint32_t start;
@@ -85,17 +87,47 @@ static struct pieces merge(struct layer **layers, size_t count)
 static void close_layers(struct layer **layers, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        layer_close(layers[i]);
+        if (layers[i])
+            layer_close(layers[i]);
+}
+
+struct opening {
+    struct layer **layers;
+    struct layer **opened;
+    atomic_bool failed;
+    struct error *err; /* filled in by the first to fail */
+};
+
+static void open_one(void *pointer, size_t index)
+{
+    struct opening *opening = pointer;
+    struct error err;
+    if (opening->failed)
+        return;
+    if (layer_open(opening->layers[index], &err) == 0)
+        opening->opened[index] = opening->layers[index];
+    else if (!atomic_exchange(&opening->failed, true))
+        *opening->err = err;
+}
+
+/* Layers that may each cost a round trip are opened together. */
+static size_t opening_width(const struct chain *chain)
+{
+    size_t width = 0;
+    for (size_t i = 0; i < chain->count && width < OPENING_THREADS; i++)
+        width += layer_is_foreign(chain->layers[i]);
+    return MAX(width, 1);
 }
 
 /* A stack that still lacks its index. */
-static struct stack *open_chain(const struct chain *chain, struct error *err)
+static struct stack *open_chain(const struct chain *chain, size_t width, struct error *err)
 {
-    for (size_t i = 0; i < chain->count; i++) {
-        if (layer_open(chain->layers[i], err) < 0) {
-            close_layers(chain->layers, i);
-            return NULL;
-        }
+    AUTO_FREE struct layer **opened = xcalloc(chain->count, sizeof(struct layer *));
+    struct opening opening = { chain->layers, opened, .err = err };
+    thread_for_each(chain->count, width, open_one, &opening);
+    if (opening.failed) {
+        close_layers(opened, chain->count);
+        return NULL;
     }
     struct stack *stack = xcalloc(1, sizeof(*stack));
     stack->holders = 1;
@@ -105,7 +137,7 @@ static struct stack *open_chain(const struct chain *chain, struct error *err)
 
 struct stack *stack_build(const struct chain *chain, struct error *err)
 {
-    struct stack *stack = open_chain(chain, err);
+    struct stack *stack = open_chain(chain, opening_width(chain), err);
     if (stack)
         stack->index = merge(chain->layers, chain->count);
     return stack;
@@ -115,7 +147,7 @@ struct stack *stack_extend(const struct stack *base, struct layer *layer, struct
 {
     AUTO_CHAIN struct chain chain = chain_copy(&base->chain);
     chain_push(&chain, layer_hold(layer));
-    struct stack *stack = open_chain(&chain, err);
+    struct stack *stack = open_chain(&chain, 1, err);
     if (!stack)
         return NULL;
     struct pieces upper = pieces_of(layer);

@@ -79,9 +79,6 @@ static const struct {
     { "/proc/sys/fs/inotify/max_user_watches", "131072" },
     /* Each command leads a session, so a fork bomb gets one share of the CPU, as the agent does. */
     { "/proc/sys/kernel/sched_autogroup_enabled", "1" },
-    /* The host gets back free runs of 64 KiB. With the default of 2 MiB, most would be too short.
-     */
-    { "/sys/module/page_reporting/parameters/page_reporting_order", "4" },
     /* These would wake an idle guest. */
     { "/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1" },
     { "/proc/sys/vm/compaction_proactiveness", "0" },

@@ -342,6 +342,16 @@ static int firecracker_touched(struct machine *machine, struct buffer *ranges, s
     return ram_find_touched_in(&microvm_of(machine)->vmm.jail, RAM_FILE, ranges, err);
 }
 
+/* Only its parent learns its status. A later server has the guest kernel's word for it. */
+static bool was_ended_by_guest(const struct vmm *vmm)
+{
+    siginfo_t end;
+    if (jail_find_end(&vmm->jail, 0, &end))
+        return end.si_code == CLD_EXITED && end.si_status == 0;
+    return vmm_has_said(vmm, "reboot: Restarting") || vmm_has_said(vmm, "sysrq: Resetting") ||
+           vmm_has_said(vmm, "Kernel panic");
+}
+
 static enum end_reason firecracker_autopsy(struct machine *machine, struct buffer *detail)
 {
     struct microvm *microvm = microvm_of(machine);
@@ -350,13 +360,7 @@ static enum end_reason firecracker_autopsy(struct machine *machine, struct buffe
     bool alive =
         firecracker_call(&microvm->api, "GET", "/", NULL, deadline_in(SECOND), &ignored) == 0 ||
         !jail_ended(&vmm->jail, deadline_in(EXIT_PATIENCE));
-    /* Only its parent learns its status. A later server has the guest kernel's word for it. */
-    siginfo_t end;
-    bool by_guest =
-        !alive && (jail_find_end(&vmm->jail, 0, &end)
-                       ? end.si_code == CLD_EXITED && end.si_status == 0
-                       : vmm_has_said(vmm, "reboot: ") || vmm_has_said(vmm, "Kernel panic"));
-    return vmm_explain_end(vmm, alive, by_guest, detail);
+    return vmm_explain_end(vmm, alive, !alive && was_ended_by_guest(vmm), detail);
 }
 
 const struct runtime_ops firecracker_ops = {

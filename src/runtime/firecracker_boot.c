@@ -5,14 +5,30 @@
 
 #define GUEST_CID 3
 
+/* Of the 65,530 mappings that a process may have by default. */
+#define MAPPING_LIMIT 32768
+#define LARGEST_ORDER 10
+
+/* A restored Firecracker makes a mapping of each run that its guest gives back. */
+static unsigned reporting_order(uint64_t memory)
+{
+    unsigned order = PLATFORM_REPORTING_ORDER;
+    while (order < LARGEST_ORDER && memory / STORE_PAGE_SIZE >> order > MAPPING_LIMIT)
+        order++;
+    return order;
+}
+
 /*
- * Firecracker ends when the keyboard controller is told to reset, which is all that its controller
- * is good for. It gives its disks no serial numbers of our choosing, so the agent is told their
- * names.
+ * Firecracker ends when the keyboard controller is told to reset, which is all that it is good for.
+ * It gives disks no serial numbers of our choosing, so the agent is told their names.
  */
-#define KERNEL_OPTIONS                                                                 \
-    PLATFORM_KERNEL_OPTIONS " reboot=k initcall_blacklist=i8042_init swiotlb=noforce " \
-                            "ramet_root=/dev/vda ramet_tools=/dev/vdb ramet_channel=vsock"
+static json_t *kernel_options(const struct shape *shape)
+{
+    return json_sprintf(PLATFORM_KERNEL_OPTIONS PLATFORM_REPORTING_OPTION
+                        " reboot=k initcall_blacklist=i8042_init swiotlb=noforce"
+                        " ramet_root=/dev/vda ramet_tools=/dev/vdb ramet_channel=vsock",
+                        reporting_order(shape->memory));
+}
 
 /* By default it offers the guest no flush, and a running disk needs none: only captures last. */
 static json_t *drive(const char *id, const char *path, bool read_only)
@@ -29,8 +45,8 @@ json_t *firecracker_describe_boot(const struct shape *shape, enum cpu_baseline b
                                   (json_int_t)(shape->memory / MiB), "track_dirty_pages", true));
     json_object_set_new(parts, "/cpu-config", cpu_for_firecracker(baseline));
     json_object_set_new(parts, "/boot-source",
-                        json_pack("{ss ss ss}", "kernel_image_path", "/kernel", "initrd_path",
-                                  "/initramfs", "boot_args", KERNEL_OPTIONS));
+                        json_pack("{ss ss so}", "kernel_image_path", "/kernel", "initrd_path",
+                                  "/initramfs", "boot_args", kernel_options(shape)));
     json_object_set_new(parts, "/drives/root", drive("root", JAIL_DISK, false));
     json_object_set_new(parts, "/drives/tools", drive("tools", "/vm/tools", true));
     json_object_set_new(parts, "/network-interfaces/net",

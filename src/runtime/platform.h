@@ -8,6 +8,11 @@
 #define PLATFORM_KERNEL_OPTIONS \
     "console=ttyS0 quiet panic=-1 cryptomgr.notests init_on_alloc=0 lsm=landlock,yama,bpf"
 
+/* The host gets back free runs of 4 KiB << this. With the default of 2 MiB, most would be too
+ * short. */
+#define PLATFORM_REPORTING_ORDER 4
+#define PLATFORM_REPORTING_OPTION " page_reporting.page_reporting_order=%u"
+
 struct platform {
     struct runtime runtime;
     struct runtime_config config;

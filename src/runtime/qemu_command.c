@@ -73,8 +73,8 @@ static void add_boot(struct strings *argv, const struct platform *platform)
                                          platform->cpu.khz);
     OPTION(argv, "-kernel", "/kernel");
     OPTION(argv, "-initrd", "/initramfs");
-    OPTION(argv, "-append", PLATFORM_KERNEL_OPTIONS " reboot=t%s",
-           is_emulated(platform) ? emulated : "");
+    OPTION(argv, "-append", PLATFORM_KERNEL_OPTIONS PLATFORM_REPORTING_OPTION " reboot=t%s",
+           PLATFORM_REPORTING_ORDER, is_emulated(platform) ? emulated : "");
     strings_add(argv, "-S");
 }
 

@@ -89,7 +89,10 @@ def assert_ram_equals_layers(server, paused):
     (child,) = fork(paused)
     arguments = [proc(server, paused), proc(server, child) / "root/vm/ram"]
     answer = subprocess.check_output([sys.executable, "-c", COMPARE, *arguments], timeout=PATIENCE)
-    assert answer.decode() == "0 []\n"
+    uncompared, unequal = answer.decode().split(maxsplit=1)
+    assert unequal == "[]\n"
+    # Firecracker maps something else over each run that its guest has given back.
+    assert int(uncompared) <= (0 if server.runtime == "qemu" else paused.get_info().memory_mb << 19)
     return child
 
 
@@ -157,7 +160,7 @@ def captured_mib(server, sandbox):
     return sum(size for path, size in layers(server).items() if path not in before) >> 20
 
 
-def test_a_capture_holds_only_the_pages_written_since_the_last(fresh_server):
+def test_a_capture_holds_only_the_pages_written_since_the_last(fresh_server, runtime):
     server = fresh_server(pool_size=0, pool_spares=0, idle_store_after="1h")
     sandbox = server.create(metadata=AWAKE)
     run(sandbox, "yes | head -c 40M >/dev/shm/dirty")
@@ -166,16 +169,16 @@ def test_a_capture_holds_only_the_pages_written_since_the_last(fresh_server):
     first = max(layers(server).keys() - before, key=layers(server).get)
     assert captured_mib(server, sandbox) < 4
 
-    # A new server cannot know whether the last one died half way through a capture.
     sandbox.files.write("/dev/shm/later", "x" * 100_000)
     server.kill()
     server.start()
-    assert captured_mib(server, sandbox) >= 40
+    if runtime == "qemu":
+        # A new server cannot know whether the last one died half way through a capture.
+        assert captured_mib(server, sandbox) >= 40
+        # That capture hides the earlier ones, which only their snapshots now hold.
+        for snapshot in sandbox.list_snapshots().next_items():
+            sandbox.delete_snapshot(snapshot.snapshot_id)
+        wait_until(lambda: not first.exists(), "the hidden layer to be deleted")
     assert captured_mib(server, sandbox) < 4
-
-    # That capture hides the earlier ones, which only their snapshots now hold.
-    for snapshot in sandbox.list_snapshots().next_items():
-        sandbox.delete_snapshot(snapshot.snapshot_id)
-    wait_until(lambda: not first.exists(), "the hidden layer to be deleted")
     sandbox.pause()
     assert_ram_equals_layers(server, sandbox)

@@ -15,6 +15,7 @@ import pytest
 from e2b import Sandbox, SandboxException
 
 from harness import AWAKE, PATIENCE, wait_until
+from test_memory import fill, free_and_wait
 from under_test import BINARY
 from workloads import catalog, fork, machine, proc, refusal, run
 
@@ -230,15 +231,8 @@ def test_a_firecracker_that_a_dying_server_only_paused_runs_on(firecracker, fres
 
 
 def test_firecracker_gives_back_what_its_guest_frees(firecracker, server, awake):
-    def private_mib():
-        return int(re.search(r"RssAnon:\s*(\d+)", (vmm / "status").read_text())[1]) >> 10
-
-    vmm = proc(server, awake)
-    run(awake, "fallocate --length 80M /dev/shm/large; cat /dev/shm/large 1<>/dev/shm/large")
-    full = private_mib()
-    assert full >= 80
-    awake.files.remove("/dev/shm/large")
-    wait_until(lambda: private_mib() < full - 40, "the memory to come back")
+    fill(awake, "/dev/shm/passing", 60)
+    free_and_wait(server, awake, "/dev/shm/passing", 50)
     with fork(awake)[0] as child:
         assert run(child, "echo whole") == "whole\n"
 

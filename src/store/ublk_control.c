@@ -46,6 +46,7 @@
 
 /* The kernel may take 30 s to fail the requests of a store that was killed. */
 #define COMMAND_TIMEOUT (45 * SECOND)
+#define PROGRAM_TIMEOUT (20 * SECOND)
 #define LOOK_INTERVAL (5 * MILLISECOND)
 
 struct command {
@@ -205,6 +206,17 @@ static char *rule_path(uint64_t owner)
     return xasprintf(RULES_FOLDER "/10-ramet-%016" PRIx64 ".rules", owner);
 }
 
+/* The host may lack the program, so its failure is none of the store's. */
+static void try_program(char *const arguments[])
+{
+    pid_t pid;
+    if (posix_spawnp(&pid, arguments[0], NULL, NULL, arguments, environ) != 0)
+        return;
+    AUTO_CLOSE int child = pidfd_open(pid, 0);
+    if (child >= 0 && fd_wait(child, POLLIN, deadline_in(PROGRAM_TIMEOUT)))
+        process_reap(child);
+}
+
 /* Unlike FUSE or tun, the driver is not loaded on demand. This does as the kernel would. */
 static void load_driver(void)
 {
@@ -213,13 +225,7 @@ static void load_driver(void)
     if (file_read(AT_FDCWD, "/proc/sys/kernel/modprobe", PATH_MAX, &setting, &ignored) < 0)
         return;
     AUTO_FREE char *program = xstrndup(buffer_text(&setting), strcspn(buffer_text(&setting), "\n"));
-    pid_t pid;
-    char *arguments[] = { program, "-q", "ublk_drv", NULL };
-    if (posix_spawn(&pid, program, NULL, NULL, arguments, environ) != 0)
-        return;
-    AUTO_CLOSE int child = pidfd_open(pid, 0);
-    if (child >= 0 && fd_wait(child, POLLIN, deadline_in(COMMAND_TIMEOUT)))
-        process_reap(child);
+    try_program((char *[]){ program, "-q", "ublk_drv", NULL });
 }
 
 int ublk_host_prepare(uint64_t owner, struct error *err)
@@ -233,9 +239,12 @@ int ublk_host_prepare(uint64_t owner, struct error *err)
     if (access("/run/udev", F_OK) < 0)
         return 0;
     AUTO_FREE char *path = rule_path(owner);
-    if (make_folders(RULES_FOLDER, 0755, err) < 0)
+    if (make_folders(RULES_FOLDER, 0755, err) < 0 ||
+        file_replace(AT_FDCWD, path, UDEV_RULE, strlen(UDEV_RULE), false, err) < 0)
         return -1;
-    return file_replace(AT_FDCWD, path, UDEV_RULE, strlen(UDEV_RULE), false, err);
+    /* By itself udev may take three seconds to notice. */
+    try_program((char *[]){ "udevadm", "control", "--reload", NULL });
+    return 0;
 }
 
 struct sweep {

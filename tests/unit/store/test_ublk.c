@@ -4,16 +4,18 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <poll.h>
+#include <sys/fanotify.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "store/layout.h"
+#include "store/ublk_control.h"
 #include "store/ublk_pool.h"
 
-#define BLKDISCARD _IO(0x12, 119) /* <linux/fs.h> clashes with <sys/mount.h> */
-#define BLKZEROOUT _IO(0x12, 127)
 #define BUFFERED 0
 
 static _Alignas(STORE_PAGE_SIZE) uint8_t data[2 * MiB];
@@ -277,6 +279,50 @@ static void no_snapshot_lacks_a_write_that_the_page_cache_took(void **state)
     assert_ok(capture_page("b", "s", 0, 'x', &err));
 }
 
+struct reader {
+    _Alignas(STORE_PAGE_SIZE) uint8_t page[STORE_PAGE_SIZE];
+    pthread_t thread;
+    int disk;
+};
+
+static void read_first_page(void *argument)
+{
+    struct reader *reader = argument;
+    pread_all(reader->disk, reader->page, PAGE, 0);
+}
+
+static void reads_that_block_hold_up_no_other_device(void **state)
+{
+    struct error err;
+    AUTO_FREE char *slow = open_bound("a", "booted");
+    AUTO_FREE char *quick = open_bound("b", "booted");
+    AUTO_CLOSE int slow_disk = open_device(slow, O_DIRECT);
+    AUTO_CLOSE int quick_disk = open_device(quick, O_DIRECT);
+    /* Each read of a layer waits for this gate's permission, which closing it gives. */
+    AUTO_CLOSE int gate = fanotify_init(FAN_CLASS_CONTENT | FAN_CLOEXEC, O_RDONLY | O_CLOEXEC);
+    assert_int_equal(fanotify_mark(gate, FAN_MARK_ADD, FAN_ACCESS_PERM | FAN_EVENT_ON_CHILD,
+                                   AT_FDCWD, data_path(LAYERS_FOLDER)),
+                     0);
+    assert_true(put(slow_disk, 0, PAGE, 'A'));
+
+    static struct reader readers[UBLK_DEPTH];
+    for (size_t i = 0; i < UBLK_DEPTH; i++) {
+        readers[i].disk = slow_disk;
+        assert_ok(thread_start(&readers[i].thread, "reader", read_first_page, &readers[i], &err));
+        struct fanotify_event_metadata held;
+        assert_true(fd_wait(gate, POLLIN, deadline_in(30 * SECOND)));
+        assert_int_equal(read(gate, &held, sizeof(held)), sizeof(held));
+        close(held.fd);
+    }
+    assert_true(put(quick_disk, 0, PAGE, 'B') && holds(quick_disk, 2 * MiB, PAGE, 0));
+
+    close_fd(&gate);
+    for (size_t i = 0; i < UBLK_DEPTH; i++) {
+        pthread_join(readers[i].thread, NULL);
+        assert_true(is_filled(readers[i].page, PAGE, 'A'));
+    }
+}
+
 #define MANY (UBLK_SPARE_LIMIT + 6)
 
 static void many_devices_share_threads_and_few_stay(void **state)
@@ -394,6 +440,7 @@ int main(int argc, char **argv)
         device_test(the_host_neither_scans_a_disk_nor_flushes_it, start),
         device_test(a_direct_writer_hears_of_a_full_disk_and_goes_on, start_on_a_small_disk),
         device_test(no_snapshot_lacks_a_write_that_the_page_cache_took, start_on_a_small_disk),
+        device_test(reads_that_block_hold_up_no_other_device, start),
         device_test(many_devices_share_threads_and_few_stay, start),
         device_test(the_next_store_removes_the_devices_of_a_killed_one, start),
         device_test(shutting_down_leaves_no_device_and_spares_other_stores, start),

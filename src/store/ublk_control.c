@@ -44,7 +44,6 @@
 #define GET_INFO _IOR('u', UBLK_CMD_GET_DEV_INFO, struct ublksrv_ctrl_cmd)
 #define COMMAND(name) UBLK_OPCODE(UBLK_CMD_##name, ublksrv_ctrl_cmd)
 
-/* The kernel may take 30 s to fail the requests of a store that was killed. */
 #define COMMAND_TIMEOUT (45 * SECOND)
 #define PROGRAM_TIMEOUT (20 * SECOND)
 #define LOOK_INTERVAL (5 * MILLISECOND)
@@ -176,7 +175,16 @@ int ublk_control_add(uint64_t owner, uint64_t size, uint32_t *id, struct error *
 
 int ublk_control_start(uint32_t id, struct error *err)
 {
-    return execute("start", (struct command){ COMMAND(START_DEV), id, getpid() }, err);
+    if (execute("start", (struct command){ COMMAND(START_DEV), id, getpid() }, err) < 0)
+        return -1;
+    /*
+     * If the store dies with every tag in hand, some kernels notice only when a request times out,
+     * by default after 30 s. While the store lives, a time-out does nothing.
+     */
+    struct error ignored;
+    AUTO_FREE char *setting = xasprintf("/sys/block/ublkb%" PRIu32 "/queue/io_timeout", id);
+    file_write_text(AT_FDCWD, setting, "1000", &ignored);
+    return 0;
 }
 
 int ublk_control_stop(uint32_t id, struct error *err)

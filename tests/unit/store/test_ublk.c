@@ -279,48 +279,71 @@ static void no_snapshot_lacks_a_write_that_the_page_cache_took(void **state)
     assert_ok(capture_page("b", "s", 0, 'x', &err));
 }
 
-struct reader {
+static struct reader {
     _Alignas(STORE_PAGE_SIZE) uint8_t page[STORE_PAGE_SIZE];
     pthread_t thread;
     int disk;
-};
+} readers[UBLK_DEPTH];
 
 static void read_first_page(void *argument)
 {
     struct reader *reader = argument;
+    memset(reader->page, 0, PAGE);
     pread_all(reader->disk, reader->page, PAGE, 0);
 }
 
-static void reads_that_block_hold_up_no_other_device(void **state)
+/* Fills a device's queue with reads of 'A' that wait in the store until the result is closed. */
+static int block_reads(int disk)
 {
     struct error err;
-    AUTO_FREE char *slow = open_bound("a", "booted");
-    AUTO_FREE char *quick = open_bound("b", "booted");
-    AUTO_CLOSE int slow_disk = open_device(slow, O_DIRECT);
-    AUTO_CLOSE int quick_disk = open_device(quick, O_DIRECT);
-    /* Each read of a layer waits for this gate's permission, which closing it gives. */
-    AUTO_CLOSE int gate = fanotify_init(FAN_CLASS_CONTENT | FAN_CLOEXEC, O_RDONLY | O_CLOEXEC);
+    int gate = fanotify_init(FAN_CLASS_CONTENT | FAN_CLOEXEC, O_RDONLY | O_CLOEXEC);
     assert_int_equal(fanotify_mark(gate, FAN_MARK_ADD, FAN_ACCESS_PERM | FAN_EVENT_ON_CHILD,
                                    AT_FDCWD, data_path(LAYERS_FOLDER)),
                      0);
-    assert_true(put(slow_disk, 0, PAGE, 'A'));
-
-    static struct reader readers[UBLK_DEPTH];
+    assert_true(put(disk, 0, PAGE, 'A'));
     for (size_t i = 0; i < UBLK_DEPTH; i++) {
-        readers[i].disk = slow_disk;
+        readers[i].disk = disk;
         assert_ok(thread_start(&readers[i].thread, "reader", read_first_page, &readers[i], &err));
         struct fanotify_event_metadata held;
         assert_true(fd_wait(gate, POLLIN, deadline_in(30 * SECOND)));
         assert_int_equal(read(gate, &held, sizeof(held)), sizeof(held));
         close(held.fd);
     }
-    assert_true(put(quick_disk, 0, PAGE, 'B') && holds(quick_disk, 2 * MiB, PAGE, 0));
+    return gate;
+}
 
-    close_fd(&gate);
+static void assert_readers_got(uint8_t value)
+{
     for (size_t i = 0; i < UBLK_DEPTH; i++) {
         pthread_join(readers[i].thread, NULL);
-        assert_true(is_filled(readers[i].page, PAGE, 'A'));
+        assert_true(is_filled(readers[i].page, PAGE, value));
     }
+}
+
+static void reads_that_block_hold_up_no_other_device(void **state)
+{
+    AUTO_FREE char *slow = open_bound("a", "booted");
+    AUTO_FREE char *quick = open_bound("b", "booted");
+    AUTO_CLOSE int slow_disk = open_device(slow, O_DIRECT);
+    AUTO_CLOSE int quick_disk = open_device(quick, O_DIRECT);
+    AUTO_CLOSE int gate = block_reads(slow_disk);
+    assert_true(put(quick_disk, 0, PAGE, 'B') && holds(quick_disk, 2 * MiB, PAGE, 0));
+    clock_sleep(3 * SECOND); /* past the device's time-out, which must fail none of them */
+    close_fd(&gate);
+    assert_readers_got('A');
+}
+
+static void a_store_that_is_killed_with_a_full_queue_leaves_nobody_waiting(void **state)
+{
+    struct error err;
+    AUTO_FREE char *device = open_bound("a", "booted");
+    AUTO_CLOSE int disk = open_device(device, O_DIRECT);
+    AUTO_CLOSE int gate = block_reads(disk);
+    kill_store();
+    close_fd(&gate);
+    assert_ok(store_restart(store, &err));
+    assert_true(is_removed(device));
+    assert_readers_got(0);
 }
 
 #define MANY (UBLK_SPARE_LIMIT + 6)
@@ -441,6 +464,7 @@ int main(int argc, char **argv)
         device_test(a_direct_writer_hears_of_a_full_disk_and_goes_on, start_on_a_small_disk),
         device_test(no_snapshot_lacks_a_write_that_the_page_cache_took, start_on_a_small_disk),
         device_test(reads_that_block_hold_up_no_other_device, start),
+        device_test(a_store_that_is_killed_with_a_full_queue_leaves_nobody_waiting, start),
         device_test(many_devices_share_threads_and_few_stay, start),
         device_test(the_next_store_removes_the_devices_of_a_killed_one, start),
         device_test(shutting_down_leaves_no_device_and_spares_other_stores, start),

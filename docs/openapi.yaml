@@ -18,6 +18,48 @@ paths:
       responses:
         "200": { description: It can. }
 
+  /ramet/v1/images:
+    post:
+      operationId: pullImage
+      summary: Resolve an image anew, convert it and boot it, and perhaps make a template of it.
+      description: The work goes on if the client leaves. docs/images.md has the rules and limits.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [image]
+              additionalProperties: false
+              properties:
+                image:
+                  type: string
+                  description: A name as Docker takes it, or files by their absolute path on the server.
+                  examples: ["python:3.12", "oci:/srv/images/app:v1", "docker-archive:/srv/app.tar"]
+                name: { type: string, description: "The template to make, as name or name:tag." }
+                username: { type: string, description: "For the registry, in place of the operator's." }
+                password: { type: string, format: password }
+      responses:
+        "200":
+          description: >
+            Lines of JSON, each with one property. The last is `result` or `error`; a reply that
+            ends with neither was cut off.
+          content:
+            application/x-ndjson:
+              schema:
+                type: object
+                properties:
+                  progress: { type: string, description: For a person to read. }
+                  result:
+                    type: object
+                    properties:
+                      digest: { type: string, description: Of the image's index or manifest. }
+                      templateID: { type: [string, "null"] }
+                      name: { type: [string, "null"] }
+                  error: { $ref: "#/components/responses/Error/content/application~1json/schema" }
+        "400": { $ref: "#/components/responses/Error" }
+        "401": { $ref: "#/components/responses/Error" }
+
   /ramet/v1/sandboxes/{sandboxID}:
     parameters:
       - $ref: "#/components/parameters/sandboxID"

@@ -34,6 +34,10 @@ int control_rollback(struct call *call, struct error *err);
 int control_find_alias(struct call *call, struct error *err);
 int control_delete_template(struct call *call, struct error *err);
 
+/* images.c */
+extern const struct field pull_fields[];
+int control_pull(struct call *call, struct error *err);
+
 /* lists.c */
 extern const char *const list_query[], *const list_v1_query[], *const snapshot_list_query[];
 int control_list(struct call *call, struct error *err);

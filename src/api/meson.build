@@ -8,3 +8,5 @@ sources += files('connect.c', 'envd.c', 'envd_download.c', 'envd_filesystem.c',
 
 # Metrics, logs and the list of templates.
 sources += files('logs.c', 'reports.c')
+
+sources += files('images.c')

@@ -28,6 +28,7 @@ const struct route api_routes[] = {
     { "GET", "/templates/aliases/{alias}", control_find_alias },
     { "DELETE", "/templates/{templateID}", control_delete_template },
 
+    { "POST", "/ramet/v1/images", control_pull, pull_fields },
     { "GET", "/ramet/v1/sandboxes/{sandboxID}", control_inspect },
     { "GET", "/ramet/v1/sandboxes/{sandboxID}/processes/{pid}", control_get_process },
     { "GET", "/ramet/v1/sandboxes/{sandboxID}/processes/{pid}/output", control_get_output,

@@ -1,5 +1,5 @@
 base_sources = files('buffer.c', 'clock.c', 'error.c', 'file.c', 'log.c', 'memory.c', 'random.c',
   'text.c', 'thread.c')
 agent_shared_sources += base_sources
-sources += base_sources + files('agenda.c', 'base64.c', 'json.c', 'map.c')
+sources += base_sources + files('agenda.c', 'base64.c', 'json.c', 'map.c', 'quantity.c')
 libraries += dependency('jansson')

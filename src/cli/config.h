@@ -27,6 +27,18 @@ struct config {
         uint64_t disk;
     } base;
     struct {
+        unsigned cpus;
+        uint64_t memory;
+        uint64_t disk;      /* free */
+        char *metadata_key; /* these four may be NULL */
+        char *allow;
+        char *insecure_registries;
+        char *mirror;
+        uint64_t max_layer_size;
+        unsigned concurrency;
+        int64_t keep_for;
+    } image;
+    struct {
         unsigned size;   /* guests of `base` kept restored, exercised and parked */
         unsigned spares; /* VMMs kept started and empty, for forks and resumes */
         uint64_t memory; /* for what is kept ready beyond those, as demand calls for it */

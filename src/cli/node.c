@@ -114,6 +114,25 @@ static int configure_store(struct node *node, const struct config *config, struc
     return store_configure(node->store, settings, err);
 }
 
+static int open_images(struct node *node, const struct config *config, struct error *err)
+{
+    struct images_config images = {
+        .store = node->store,
+        .snapshots = node->snapshots,
+        .fleet = node->fleet,
+        .templates = node->templates,
+        .products = node->products,
+        .program = node->program,
+        .staging = { node->data_dir, config->image.max_layer_size },
+        .rules = { config->image.allow, config->image.insecure_registries, config->image.mirror },
+        .metadata_key = config->image.metadata_key,
+        .shape = { config->image.cpus, config->image.memory, config->image.disk },
+        .concurrency = config->image.concurrency,
+        .keep_for = config->image.keep_for,
+    };
+    return (node->images = images_open(&images, err)) ? 0 : -1;
+}
+
 int node_open(struct node *node, const struct config *config, enum node_purpose purpose,
               struct error *err)
 {
@@ -166,11 +185,12 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         !(node->products = products_open(node->catalog, node->snapshots, node->fleet, err)))
         return -1;
     snapshots_sweep(node->snapshots);
-    return 0;
+    return purpose == NODE_TO_SERVE ? open_images(node, config, err) : 0;
 }
 
 static void close_parts(struct node *node)
 {
+    images_close(take_pointer(&node->images));
     fleet_close(take_pointer(&node->fleet));
     network_close(take_pointer(&node->network));
     products_close(take_pointer(&node->products));

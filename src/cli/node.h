@@ -2,8 +2,7 @@
 #pragma once
 
 #include "cli/config.h"
-#include "template/products.h"
-#include "template/templates.h"
+#include "template/images.h"
 
 struct node {
     char *data_dir; /* absolute */
@@ -24,6 +23,7 @@ struct node {
     struct fleet *fleet;
     struct templates *templates;
     struct products *products;
+    struct images *images; /* NULL unless it is opened to serve */
 };
 
 enum node_purpose {

@@ -8,6 +8,7 @@
 #include "cli/flags.h"
 #include "cli/key.h"
 #include "cli/node.h"
+#include "http/fetch.h"
 #include "http/tls.h"
 #include "net/diagnose.h"
 #include "template/base.h"
@@ -73,7 +74,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         .tls_cert = config->server.tls_cert,
         .tls_key = config->server.tls_key,
     };
-    struct service *service = service_new(node->fleet, node->templates, key);
+    struct service *service = service_new(node->fleet, node->templates, node->images, key);
     struct api *api = api_start(service, &options, err);
     if (api) {
         if (address_publish(node->data_dir, config, api_address(api), err) < 0)
@@ -83,6 +84,8 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         address_withdraw(node->data_dir);
         log_info("stopping; the sandboxes run on, until `ramet down` stores them");
         /* First, or the listener would wait for requests that wait for guests. */
+        images_halt(node->images);
+        fetch_halt();
         fleet_halt(node->fleet);
         api_stop(api);
     }

@@ -1,18 +1,10 @@
 #include "cli/settings.h"
 
-#include <strings.h>
-
-#include "base/clock.h"
 #include "base/memory.h"
+#include "base/quantity.h"
 #include "base/text.h"
 #include "http/socket.h"
 #include "http/url.h"
-
-/* A word, or the unit after a number, and what it is worth. A list ends with a zeroed row. */
-struct word {
-    const char *text;
-    uint64_t value;
-};
 
 /* Text has accepts(). All else is read as a number, and has parse() and store(). */
 struct setting_type {
@@ -33,44 +25,19 @@ static bool is_address(const char *text)
     return socket_check_address(text, &ignored) == 0;
 }
 
-static bool parse_word(const struct word *words, const char *text, uint64_t *out)
-{
-    for (const struct word *word = words; word->text; word++) {
-        if (strcasecmp(word->text, text) == 0) {
-            *out = word->value;
-            return true;
-        }
-    }
-    return false;
-}
-
-/* Digits, then a unit, which only zero can do without. */
-static bool parse_quantity(const struct word *units, const char *text, uint64_t *out)
-{
-    size_t len = strspn(text, "0123456789");
-    AUTO_FREE char *digits = xstrndup(text, len);
-    uint64_t count;
-    uint64_t unit = 0;
-    if (!text_to_u64(digits, UINT64_MAX, &count))
-        return false;
-    const char *name = text + len + strspn(text + len, " ");
-    return (parse_word(units, name, &unit) || (count == 0 && !*name)) &&
-           !__builtin_mul_overflow(count, unit, out);
-}
-
 static bool parse_flag(const char *text, uint64_t *out)
 {
     static const struct word words[] = {
         { "true", 1 }, { "yes", 1 }, { "on", 1 }, { "1", 1 }, { "false", 0 },
         { "no", 0 },   { "off", 0 }, { "0", 0 },  { 0 },
     };
-    return parse_word(words, text, out);
+    return word_parse(words, text, out);
 }
 
 static bool parse_verdict(const char *text, uint64_t *out)
 {
     static const struct word words[] = { { "allow", 1 }, { "deny", 0 }, { 0 } };
-    return parse_word(words, text, out);
+    return word_parse(words, text, out);
 }
 
 static bool parse_log_level(const char *text, uint64_t *out)
@@ -82,7 +49,7 @@ static bool parse_log_level(const char *text, uint64_t *out)
         { "error", LOG_LEVEL_ERROR },
         { 0 },
     };
-    return parse_word(words, text, out);
+    return word_parse(words, text, out);
 }
 
 static bool parse_runtime(const char *text, uint64_t *out)
@@ -93,7 +60,7 @@ static bool parse_runtime(const char *text, uint64_t *out)
         { "qemu", RUNTIME_QEMU },
         { 0 },
     };
-    return parse_word(words, text, out);
+    return word_parse(words, text, out);
 }
 
 static bool parse_cpu(const char *text, uint64_t *out)
@@ -104,7 +71,7 @@ static bool parse_cpu(const char *text, uint64_t *out)
         { "x86-64-v3", CPU_X86_64_V3 },
         { 0 },
     };
-    return parse_word(words, text, out);
+    return word_parse(words, text, out);
 }
 
 static bool parse_block(const char *text, uint64_t *out)
@@ -115,29 +82,12 @@ static bool parse_block(const char *text, uint64_t *out)
         { "fuse", STORE_BLOCK_FUSE },
         { 0 },
     };
-    return parse_word(words, text, out);
+    return word_parse(words, text, out);
 }
 
 static bool parse_count(const char *text, uint64_t *out)
 {
     return text_to_u64(text, UINT32_MAX, out);
-}
-
-static bool parse_mebibytes(const char *text, uint64_t *out)
-{
-    static const struct word units[] = {
-        { "KiB", KiB }, { "MiB", MiB }, { "GiB", GiB }, { "TiB", KiB * GiB }, { 0 },
-    };
-    return parse_quantity(units, text, out) && *out % MiB == 0;
-}
-
-static bool parse_duration(const char *text, uint64_t *out)
-{
-    static const struct word units[] = {
-        { "ms", MILLISECOND },  { "s", SECOND },         { "m", 60 * SECOND },
-        { "h", 3600 * SECOND }, { "d", 86400 * SECOND }, { 0 },
-    };
-    return parse_quantity(units, text, out);
 }
 
 static void store_flag(void *slot, uint64_t number)
@@ -171,9 +121,9 @@ const struct setting_type setting_block = { "auto, ublk or fuse", NULL, parse_bl
                                             store_unsigned };
 const struct setting_type setting_count = { "a whole number", NULL, parse_count, store_unsigned };
 const struct setting_type setting_mebibytes = { "a whole number of MiB, GiB or TiB", NULL,
-                                                parse_mebibytes, store_wide };
+                                                quantity_parse_mebibytes, store_wide };
 const struct setting_type setting_duration = { "a whole number of ms, s, m, h or d", NULL,
-                                               parse_duration, store_wide };
+                                               quantity_parse_duration, store_wide };
 
 bool setting_parse(const struct setting_type *type, const char *text, uint64_t *out)
 {

@@ -23,6 +23,12 @@ static struct {
     size_t count;
 } idle;
 
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t came;
+    bool is_set;
+} halt;
+
 struct transfer {
     CURL *curl;
     const struct fetch_request *request;
@@ -45,6 +51,30 @@ static bool keep_handle(CURL *curl)
         return false;
     idle.handles[idle.count++] = curl;
     return true;
+}
+
+void fetch_halt(void)
+{
+    LOCK(&halt.lock);
+    halt.is_set = true;
+    pthread_cond_broadcast(&halt.came);
+}
+
+static bool halts_by(int64_t deadline)
+{
+    LOCK(&halt.lock);
+    while (!halt.is_set && deadline > 0 && condition_wait(&halt.came, &halt.lock, deadline))
+        continue;
+    return halt.is_set;
+}
+
+static int on_tick(void *pointer, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d)
+{
+    struct transfer *transfer = pointer;
+    if (!halts_by(0))
+        return 0;
+    transfer->refused = true;
+    return error_set(transfer->err, ERROR_CONFLICT, "the server is stopping");
 }
 
 static size_t on_header(char *line, size_t one, size_t len, void *pointer)
@@ -113,6 +143,9 @@ static void configure(struct transfer *transfer, struct curl_slist *headers, cha
     if (request->method && text_equal(request->method, "HEAD"))
         curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
 
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_tick);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
@@ -202,8 +235,5 @@ bool fetch_should_retry(int result, const struct fetch_reply *reply, const struc
     if (!passing || attempt + 1 >= ATTEMPT_LIMIT)
         return false;
     int64_t pause = MAX(pause_asked(reply), FIRST_PAUSE << attempt);
-    if (deadline_in(pause) >= deadline)
-        return false;
-    clock_sleep(pause);
-    return true;
+    return deadline_in(pause) < deadline && !halts_by(deadline_in(pause));
 }

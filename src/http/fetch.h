@@ -49,3 +49,6 @@ void fetch_reply_free(struct fetch_reply *reply);
  */
 bool fetch_should_retry(int result, const struct fetch_reply *reply, const struct error *err,
                         unsigned attempt, int64_t deadline);
+
+/* For a process that is stopping: every transfer fails within a second, and none is tried again. */
+void fetch_halt(void);

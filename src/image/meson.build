@@ -3,3 +3,7 @@ sources += files('convert.c', 'converter.c', 'ext4.c', 'ext4_folder.c', 'ext4_in
   'tar_layer.c', 'tar_stream.c', 'tree.c')
 libraries += [dependency('com_err'), dependency('ext2fs'), dependency('libarchive'),
   dependency('libseccomp')]
+
+# From a name to verified layers.
+sources += files('bundle.c', 'credentials.c', 'downloads.c', 'manifest.c', 'oci_digest.c',
+  'reference.c', 'source.c', 'source_local.c', 'source_registry.c')

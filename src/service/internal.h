@@ -7,6 +7,7 @@
 struct service {
     struct fleet *fleet;
     struct templates *templates;
+    struct images *images;
     char *api_key;
 };
 

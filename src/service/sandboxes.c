@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/thread.h"
 #include "sandbox/idle.h"
-#include "service/internal.h"
+#include "service/origin.h"
 
 /* A restore is mostly CPU, with short waits for the store between. */
 #define RESTORES_PER_CPU 2
@@ -20,7 +20,7 @@ int service_create(struct service *service, const struct caller *caller, const c
         return -1;
     AUTO_TEMPLATE struct template_record from = { 0 };
     AUTO_SNAPSHOT struct snapshot *snapshot =
-        templates_find(service->templates, template, &from, err);
+        service_find_origin(service, template, options->metadata, &from, err);
     if (!snapshot)
         return -1;
 

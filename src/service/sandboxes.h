@@ -9,7 +9,7 @@
 
 #define FORK_COUNT_LIMIT 100
 
-/* template is an id, a name or name:tag. On return the sandbox's agent answers. */
+/* template is an id, a name, name:tag or an image. On return the sandbox's agent answers. */
 int service_create(struct service *service, const struct caller *caller, const char *template,
                    const struct sandbox_options *options, int64_t timeout, bool disk_only,
                    struct sandbox_record *out, struct error *err);

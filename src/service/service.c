@@ -1,10 +1,11 @@
 #include "base/memory.h"
 #include "service/internal.h"
 
-struct service *service_new(struct fleet *fleet, struct templates *templates, const char *api_key)
+struct service *service_new(struct fleet *fleet, struct templates *templates, struct images *images,
+                            const char *api_key)
 {
     struct service *service = xmalloc(sizeof(*service));
-    *service = (struct service){ fleet, templates, xstrdup(api_key) };
+    *service = (struct service){ fleet, templates, images, xstrdup(api_key) };
     return service;
 }
 

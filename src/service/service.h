@@ -7,10 +7,12 @@
 #include "sandbox/visit.h"
 
 struct fleet;
+struct images;
 struct service;
 struct templates;
 
-struct service *service_new(struct fleet *fleet, struct templates *templates, const char *api_key);
+struct service *service_new(struct fleet *fleet, struct templates *templates, struct images *images,
+                            const char *api_key);
 void service_free(struct service *service);
 
 /* Who asks, on the control plane. */

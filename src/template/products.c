@@ -202,6 +202,12 @@ static void forget_if_stale(struct products *products, char *key, enum product_k
     release(products, key);
 }
 
+void products_forget(struct products *products, enum product_kind kind, const char *recipe)
+{
+    struct product_record record = record_for(kind, recipe);
+    forget_if_stale(products, record.key, kind, NEVER);
+}
+
 void products_prune(struct products *products, enum product_kind kind, int64_t before)
 {
     AUTO_STRINGS struct strings keys = { 0 };

@@ -45,5 +45,7 @@ int products_obtain(struct products *products, const struct product_order *order
 bool products_find(struct products *products, enum product_kind kind, const char *recipe,
                    struct product *out);
 
+void products_forget(struct products *products, enum product_kind kind, const char *recipe);
+
 /* Forgets those of a kind that were last used before a wall time. */
 void products_prune(struct products *products, enum product_kind kind, int64_t before);

@@ -162,6 +162,13 @@ struct snapshot *templates_find(struct templates *templates, const char *referen
     return snapshot_hold(tag->snapshot);
 }
 
+bool templates_have(struct templates *templates, const char *reference)
+{
+    LOCK(&templates->lock);
+    const char *tag;
+    return look_up(templates, reference, &tag);
+}
+
 bool template_matches(const struct template_record *record, const char *reference)
 {
     const char *colon = strchrnul(reference, ':');

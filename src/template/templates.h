@@ -18,6 +18,9 @@ void templates_close(struct templates *templates);
 struct snapshot *templates_find(struct templates *templates, const char *reference,
                                 struct template_record *out, struct error *err);
 
+/* Whether the template that a reference names exists, with whatever tags. */
+bool templates_have(struct templates *templates, const char *reference);
+
 /* Fills in a new record's name and tag from a name or name:tag that is free for a snapshot. */
 int templates_parse_name(struct templates *templates, const char *reference,
                          struct template_record *record, struct error *err);

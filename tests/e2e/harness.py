@@ -104,7 +104,8 @@ class Server:
 
     def __init__(self, settings=None, copy_of=None):
         # Not the host's name servers: a guest's questions stay on loopback unless a test has one.
-        self.settings = {"net.dns": "127.0.0.1"} | SETTINGS
+        # Nor is Docker Hub ever asked.
+        self.settings = {"net.dns": "127.0.0.1", "image.mirror": "http://127.0.0.1:1"} | SETTINGS
         self.settings.setdefault("node.load", 1000)  # The host's other work must hold up no create.
         if self.runtime:
             self.settings["runtime.name"] = self.runtime

@@ -16,6 +16,7 @@ import json
 import re
 import secrets
 import shutil
+import ssl
 import subprocess
 import tarfile
 import tempfile
@@ -263,6 +264,15 @@ def write_docker_archive(image, path, legacy=False, tag="app:latest"):
 # Servers.
 
 
+def make_certificate(folder):
+    """Gives the paths of a self-signed certificate, which is good for 127.0.0.2, and of its key."""
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
+    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=tests"]
+    make += ["-addext", "subjectAltName=IP:127.0.0.2", "-out", certificate, "-keyout", key]
+    subprocess.run(make, check=True, capture_output=True)
+    return certificate, key
+
+
 def basic(username=USERNAME, password=PASSWORD):
     return base64.b64encode(f"{username}:{password}".encode()).decode()
 
@@ -273,7 +283,7 @@ class Web:
     A Content-Length that is longer than the body breaks the connection off.
     """
 
-    def __init__(self, answer, host="127.0.0.1"):
+    def __init__(self, answer, host="127.0.0.1", certificate=None):
         self.requests = requests = []
 
         class Handler(http.server.BaseHTTPRequestHandler):
@@ -291,6 +301,10 @@ class Web:
             do_HEAD = do_POST = do_GET
 
         self._server = http.server.ThreadingHTTPServer((host, 0), Handler)
+        if certificate:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(*certificate)
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self.address = f"{host}:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
 
@@ -304,10 +318,7 @@ class TokenService(Web):
 
     def __init__(self, keys):
         super().__init__(self._answer)
-        self.key, self.certificate = keys / "token.key", keys / "token.pem"
-        make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=tokens"]
-        files = ["-keyout", self.key, "-out", self.certificate]
-        subprocess.run(make + files, check=True, capture_output=True)
+        self.certificate, self.key = make_certificate(keys)
 
     def sign(self, repository, actions):
         def encode(data):

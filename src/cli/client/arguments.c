@@ -26,6 +26,7 @@ static const struct flag_name {
     { FLAG_HELP, "help", 'h' },
     { FLAG_JSON, "json" },
     { FLAG_METADATA, "metadata", 'm', true },
+    { FLAG_NAME, "name", 0, true },
     { FLAG_NO_STDIN, "no-stdin", 'n' },
     { FLAG_QUIET, "quiet", 'q' },
     { FLAG_REMOVE, "rm" },
@@ -77,6 +78,8 @@ static int take_value(struct arguments *out, enum flag flag, const char *value, 
         return -1;
     else if (flag == FLAG_CWD)
         out->cwd = value;
+    else if (flag == FLAG_NAME)
+        out->name = value;
     else if (flag == FLAG_STATE)
         out->state = value;
     else if (flag == FLAG_TEMPLATE)

@@ -24,6 +24,7 @@ enum flag {
     FLAG_TIMEOUT = 1 << 16,
     FLAG_TTY = 1 << 17,
     FLAG_USER = 1 << 18,
+    FLAG_NAME = 1 << 19,
 };
 
 #define ANY_NUMBER SIZE_MAX
@@ -41,6 +42,7 @@ struct arguments {
     struct strings operands;
     const char *data;
     const char *cwd;
+    const char *name;
     const char *state;
     const char *template;
     const char *user;

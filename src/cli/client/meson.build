@@ -4,3 +4,4 @@ sources += files('arguments.c', 'attach.c', 'client.c', 'copy.c', 'endpoint.c', 
 libraries += dependency('libarchive')
 
 sources += files('capture.c', 'change.c', 'cp.c', 'env.c', 'exec.c', 'logs.c', 'ls.c', 'start.c')
+sources += files('pull.c')

@@ -85,8 +85,9 @@ static struct buffer serialise(json_t *body)
 
 /* The control plane */
 
-static int exchange(struct remote *remote, const char *method, const char *target, json_t *body,
-                    struct http_head *head, struct buffer *reply, struct error *err)
+/* Leaves the body of a successful reply to be read. */
+static int send_request(struct remote *remote, const char *method, const char *target, json_t *body,
+                        struct http_head *head, struct error *err)
 {
     AUTO_BUFFER struct buffer text = serialise(body);
     AUTO_STRINGS struct strings headers = { 0 };
@@ -100,8 +101,38 @@ static int exchange(struct remote *remote, const char *method, const char *targe
         http_client_write(http, text.data, text.len, err) < 0)
         return -1;
     if (await_success(http, head, err) == 0)
-        return read_body(http, reply, err);
+        return 0;
     return head->status == 401 ? error_wrap(err, "%s", remote->endpoint->api_url) : -1;
+}
+
+static int exchange(struct remote *remote, const char *method, const char *target, json_t *body,
+                    struct http_head *head, struct buffer *reply, struct error *err)
+{
+    if (send_request(remote, method, target, body, head, err) < 0)
+        return -1;
+    return read_body(remote->control, reply, err);
+}
+
+int remote_stream(struct remote *remote, const char *target, json_t *body, int64_t patience,
+                  void (*take)(void *context, json_t *line), void *context, struct error *err)
+{
+    struct http_head head = { 0 };
+    if (send_request(remote, "POST", target, body, &head, err) < 0)
+        return -1;
+    AUTO_BUFFER struct buffer text = { 0 };
+    const uint8_t *data;
+    ssize_t len;
+    while ((len = http_client_read(remote->control, &data, deadline_in(patience), err)) > 0) {
+        buffer_append(&text, data, len);
+        for (uint8_t *end; (end = memchr(text.data, '\n', text.len));) {
+            AUTO_JSON json_t *line = json_parse_object(text.data, end - text.data, err);
+            if (!line)
+                return error_wrap(err, "the server's reply");
+            take(context, line);
+            buffer_consume(&text, end + 1 - text.data);
+        }
+    }
+    return (int)len;
 }
 
 json_t *remote_call(struct remote *remote, const char *method, const char *target, json_t *body,

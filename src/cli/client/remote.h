@@ -40,6 +40,10 @@ json_t *remote_call(struct remote *remote, const char *method, const char *targe
 char *remote_fetch(struct remote *remote, const char *target, const char *header,
                    struct buffer *out, struct error *err);
 
+/* A POST whose reply is lines of JSON, each within patience of the last. take() borrows them. */
+int remote_stream(struct remote *remote, const char *target, json_t *body, int64_t patience,
+                  void (*take)(void *context, json_t *line), void *context, struct error *err);
+
 /* All the pages of a list, as one array. The target has a query already. */
 json_t *remote_list(struct remote *remote, const char *target, struct error *err);
 

@@ -237,7 +237,7 @@ int registry_read_manifest(struct registry *registry, const char *name, struct b
         .registry = registry,
         .url = xasprintf("%s/manifests/%s", registry->root, name),
         .header = ACCEPT_MANIFESTS,
-        .request = { .body_limit = MANIFEST_LIMIT, .deadline = deadline },
+        .request = { .body_limit = REGISTRY_DOCUMENT_LIMIT, .deadline = deadline },
     };
     int result;
     for (unsigned tries = 0;; tries++) {

@@ -10,14 +10,14 @@
 
 #include "base/json.h"
 
-#define MANIFEST_LIMIT (4 * MiB)
+#define REGISTRY_DOCUMENT_LIMIT (4 * MiB)
 
 struct registry;
 
 /*
  * Sends nothing yet. The description holds secrets, and its members are strings:
  *
- *   url                  "https://HOST[:PORT]", or http, perhaps with a path before /v2
+ *   url                  "https://HOST[:PORT]", or http
  *   repository           such as "library/python"
  *   username, password   optional
  *   identityToken        optional: an OAuth refresh token, as `docker login` may leave one

@@ -1,0 +1,140 @@
+/* A registry as a source: which server a name leads to, and with whose credentials. */
+#include <fnmatch.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "image/credentials.h"
+#include "image/source.h"
+
+#define HUB_HOST "registry-1.docker.io"
+#define SEPARATORS ", \t"
+
+/* A transfer has this long, and a second more for each SLOWEST_RATE bytes. */
+#define PATIENCE (300 * SECOND)
+#define SLOWEST_RATE (128 * KiB)
+
+struct registry_source {
+    struct source base;
+    struct reference reference;
+};
+
+/* Whether the name, or its start up to a slash, matches a pattern of the list. */
+static bool is_listed(const char *list, const char *name)
+{
+    AUTO_STRINGS struct strings patterns = { 0 };
+    strings_split(&patterns, list ?: "", SEPARATORS);
+    for (size_t i = 0; i < patterns.count; i++) {
+        AUTO_BUFFER struct buffer escaped = { 0 };
+        for (const char *letter = patterns.items[i]; *letter; letter++) {
+            if (*letter != '/' || letter[1]) /* brackets hold an IPv6 address */
+                buffer_printf(&escaped, "%s%c", *letter == '[' ? "\\" : "", *letter);
+        }
+        if (fnmatch(buffer_text(&escaped), name, FNM_PATHNAME | FNM_LEADING_DIR | FNM_CASEFOLD) ==
+            0)
+            return true;
+    }
+    return false;
+}
+
+bool registry_rules_allow(const struct registry_rules *rules, const struct reference *reference)
+{
+    AUTO_FREE char *name = xasprintf("%s/%s", reference->host, reference->repository);
+    return !rules->allow || is_listed(rules->allow, name);
+}
+
+/* A mirror is [SCHEME://]HOST[/PATH], and its path goes before each repository's. */
+static int find_in_mirror(const char *mirror, const char *repository, struct reference *out,
+                          struct error *err)
+{
+    const char *place = text_after(mirror, "https://") ?: text_after(mirror, "http://") ?: mirror;
+    size_t host_len = strcspn(place, "/"), len = strlen(place);
+    len -= len > 0 && place[len - 1] == '/';
+    /* Any name would do for the host, since one without a dot is not read as a host. */
+    AUTO_FREE char *name =
+        xasprintf("localhost%.*s/%s", (int)(len - host_len), place + host_len, repository);
+    if (host_len == 0 || reference_parse(name, out, err) < 0)
+        return error_set(err, ERROR_INVALID,
+                         "image.mirror takes [https://]HOST[:PORT][/PATH], not \"%.100s\"", mirror);
+    text_copy(out->host, MIN(host_len + 1, sizeof(out->host)), place);
+    return 0;
+}
+
+int registry_rules_check(const struct registry_rules *rules, struct error *err)
+{
+    if (strstr(rules->allow ?: "", "://") || strstr(rules->insecure ?: "", "://"))
+        return error_set(err, ERROR_INVALID,
+                         "image.allow and image.insecure_registries take hosts without a scheme");
+    struct reference unused;
+    return rules->mirror ? find_in_mirror(rules->mirror, "library/a", &unused, err) : 0;
+}
+
+static int read_root(struct source *source, struct buffer *out, struct error *err)
+{
+    const struct reference *reference =
+        &CONTAINER_OF(source, struct registry_source, base)->reference;
+    const char *name = *reference->digest ? reference->digest : reference->tag;
+    if (registry_read_manifest(source->registry, name, out, deadline_in(PATIENCE), err) < 0) {
+        if (strstr(err->message, "SSL routines"))
+            error_prefix(err, "TLS failed; a registry that speaks plain HTTP must be among "
+                              "image.insecure_registries");
+        return -1;
+    }
+    char found[DIGEST_SIZE];
+    oci_digest_of(out->data, out->len, found);
+    return *reference->digest ? source_check_digest(reference->digest, found, err) : 0;
+}
+
+static int stream(struct source *source, const struct blob *blob, blob_sink_fn *sink, void *context,
+                  struct error *err)
+{
+    int64_t deadline = deadline_in(PATIENCE + (int64_t)(blob->size / SLOWEST_RATE) * SECOND);
+    if (!blob_is_manifest(blob))
+        return registry_stream_blob(source->registry, blob->digest, blob->size, sink, context,
+                                    deadline, err);
+    AUTO_BUFFER struct buffer text = { 0 };
+    if (registry_read_manifest(source->registry, blob->digest, &text, deadline, err) < 0)
+        return -1;
+    return sink(context, buffer_text(&text), text.len, err);
+}
+
+static void close_source(struct source *source)
+{
+    registry_close(source->registry);
+    free(CONTAINER_OF(source, struct registry_source, base));
+}
+
+static const struct source_ops registry_ops = {
+    .read_root = read_root,
+    .stream = stream,
+    .close = close_source,
+};
+
+struct source *source_open_registry(const struct reference *reference,
+                                    const struct registry_rules *rules, const char *username,
+                                    const char *password, struct error *err)
+{
+    /* A client's credentials for Docker Hub are not for the mirror's eyes. */
+    bool mirrored = rules->mirror && !username && text_equal(reference->host, DOCKER_HUB);
+    struct reference at = *reference;
+    if (mirrored && find_in_mirror(rules->mirror, reference->repository, &at, err) < 0)
+        return NULL;
+    bool plain = mirrored && strstr(rules->mirror, "://") ? !!text_after(rules->mirror, "http://")
+                                                          : is_listed(rules->insecure, at.host);
+
+    AUTO_JSON json_t *description = username ? json_pack("{so so}", "username", json_text(username),
+                                                         "password", json_text(password ?: ""))
+                                             : credentials_find(at.host, err);
+    if (!description)
+        return NULL;
+    AUTO_FREE char *url = xasprintf("%s://%s", plain ? "http" : "https",
+                                    text_equal(at.host, DOCKER_HUB) ? HUB_HOST : at.host);
+    json_object_set_new(description, "url", json_text(url));
+    json_object_set_new(description, "repository", json_text(at.repository));
+    struct registry *registry = registry_open(description, err);
+    if (!registry)
+        return NULL;
+    struct registry_source *source = xmalloc(sizeof(*source));
+    *source = (struct registry_source){ { &registry_ops, registry }, *reference };
+    return &source->base;
+}

@@ -1,0 +1,118 @@
+#include "service/origin.h"
+
+#include <inttypes.h>
+
+#include "base/memory.h"
+#include "base/quantity.h"
+#include "template/base.h"
+#include "template/images.h"
+
+#define CPU_LIMIT 64
+
+static int read_size(const json_t *metadata, const char *key, uint64_t least, uint64_t *out,
+                     struct error *err)
+{
+    const char *text = json_get_text(metadata, key, NULL);
+    if (!text || (quantity_parse_mebibytes(text, out) && *out >= least && *out <= KiB * GiB))
+        return 0;
+    return error_set(err, ERROR_INVALID,
+                     "metadata \"%s\" takes a size like 4GiB, from %" PRIu64
+                     "MiB to 1TiB, not \"%.100s\"",
+                     key, least / MiB, text);
+}
+
+/* What is not asked for stays zero. */
+static int read_wish(const json_t *metadata, struct image_shape *out, struct error *err)
+{
+    const char *text = json_get_text(metadata, "ramet.cpu", NULL);
+    uint64_t cpus = 0;
+    if (text && (!text_to_u64(text, CPU_LIMIT, &cpus) || cpus == 0))
+        return error_set(err, ERROR_INVALID,
+                         "metadata \"ramet.cpu\" takes a whole number from 1 to %d, not \"%.100s\"",
+                         CPU_LIMIT, text);
+    *out = (struct image_shape){ .cpus = (unsigned)cpus };
+    if (read_size(metadata, "ramet.memory", 128 * MiB, &out->memory, err) < 0)
+        return -1;
+    return read_size(metadata, "ramet.disk", 64 * MiB, &out->free_space, err);
+}
+
+static int check_fixed(const char *name, const struct snapshot *snapshot,
+                       const struct image_shape *wish, struct error *err)
+{
+    if (!wish->cpus && !wish->memory && !wish->free_space)
+        return 0;
+    AUTO_CONTENTS struct snapshot_contents contents = { 0 };
+    if (snapshot_read(snapshot, &contents, err) < 0)
+        return -1;
+    const struct shape *fixed = &contents.shape;
+    const char *key = wish->cpus && wish->cpus != fixed->cpus               ? "cpu"
+                      : wish->memory && wish->memory != fixed->memory       ? "memory"
+                      : wish->free_space && wish->free_space != fixed->disk ? "disk"
+                                                                            : NULL;
+    if (!key)
+        return 0;
+    return error_set(
+        err, ERROR_INVALID,
+        "metadata \"ramet.%s\" can resize only an image: the shape of template '%s' is "
+        "fixed, at %u vCPU, %" PRIu64 "MiB of memory and a disk of %" PRIu64 "MiB",
+        key, name, fixed->cpus, fixed->memory / MiB, fixed->disk / MiB);
+}
+
+/* Takes the error from looking for a template, and leaves it or a better one if this is false. */
+static bool may_be_image(struct templates *templates, const char *name, struct error *err)
+{
+    const char *colon = strchrnul(name, ':');
+    /* The SDKs write a snapshot's id with this tag, and one that is deleted is no image. */
+    if (err->kind != ERROR_NOT_FOUND || !strpbrk(name, "/:") || text_equal(colon, ":" DEFAULT_TAG))
+        return false;
+    /* Nor may a slip in a tag bring a stranger's image in place of a template. */
+    if (strchr(name, '/') || !templates_have(templates, name))
+        return true;
+    error_set(err, ERROR_NOT_FOUND,
+              "template '%s' not found: it has no such tag; for the image, write docker.io/%s",
+              name, name);
+    return false;
+}
+
+static struct snapshot *find_image(struct images *images, const char *name,
+                                   const struct image_shape *wish, struct template_record *out,
+                                   struct error *err)
+{
+    AUTO_IMAGE_DISK struct image_disk disk = { 0 };
+    if (images_obtain(images, &(struct image_request){ .reference = name }, &disk, err) < 0) {
+        if (err->kind == ERROR_NOT_FOUND)
+            error_prefix(err, "template '%.300s' not found", name);
+        return NULL;
+    }
+    TEXT_COPY(out->id, "i");
+    text_copy(out->id + 1, sizeof(out->id) - 1, disk.digest + strlen(DIGEST_PREFIX));
+    TEXT_COPY(out->name, name);
+    out->env = json_incref(disk.env);
+    out->defaults = json_incref(disk.defaults);
+
+    const struct image_shape *usual = &images_config(images)->shape;
+    struct image_shape shape = { wish->cpus ?: usual->cpus, wish->memory ?: usual->memory,
+                                 wish->free_space ?: usual->free_space };
+    return images_boot(images, &disk, &shape, err);
+}
+
+struct snapshot *service_find_origin(struct service *service, const char *template,
+                                     const json_t *metadata, struct template_record *out,
+                                     struct error *err)
+{
+    /* The SDKs send `base` when they are given no template. */
+    const char *key = images_config(service->images)->metadata_key;
+    const char *named =
+        key && text_equal(template, BASE_TEMPLATE) ? json_get_text(metadata, key, "") : "";
+    const char *name = *named ? named : template;
+
+    struct image_shape wish;
+    if (read_wish(metadata, &wish, err) < 0)
+        return NULL;
+    AUTO_SNAPSHOT struct snapshot *snapshot = templates_find(service->templates, name, out, err);
+    if (snapshot)
+        return check_fixed(name, snapshot, &wish, err) < 0 ? NULL : take_pointer(&snapshot);
+    if (!may_be_image(service->templates, name, err))
+        return NULL;
+    return find_image(service->images, name, &wish, out, err);
+}

@@ -1,0 +1,9 @@
+/* What a create starts from: a template, or else an image. */
+#pragma once
+
+#include "service/internal.h"
+
+/* Gives a hold on its snapshot. For an image the record is made up, and is in no catalog. */
+struct snapshot *service_find_origin(struct service *service, const char *template,
+                                     const json_t *metadata, struct template_record *out,
+                                     struct error *err);

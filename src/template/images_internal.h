@@ -1,0 +1,50 @@
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/thread.h"
+#include "image/manifest.h"
+#include "template/images.h"
+
+/* Lets a few threads in at a time. Those inside have deadlines, so those outside need none. */
+struct gate {
+    unsigned inside;
+    pthread_cond_t left;
+};
+
+struct images {
+    struct images_config config;
+    struct agenda *chores;
+    atomic_bool halted;
+
+    pthread_mutex_t lock; /* all below */
+    struct gate pulls;
+    struct gate conversions;
+    struct gate boots;
+    struct buffer converting; /* the descriptors of the blobs in hand, as ints */
+};
+
+/* Fails only once the images are halted. */
+int gate_enter(struct images *images, struct gate *gate, unsigned width, struct error *err);
+void gate_leave(struct images *images, struct gate *gate);
+
+/* One call of images_obtain(). */
+struct pull {
+    struct images *images;
+    const struct image_request *request;
+    struct reference reference; /* zeroed for files */
+    char *scope; /* empty, or the repository if the client's own credentials opened it */
+
+    char pinned[DIGEST_SIZE];
+    struct source *source; /* these two only once the source has been asked */
+    struct buffer root;
+};
+
+void pull_tell(const struct pull *pull, const char *format, ...) PRINTF_LIKE(2);
+
+/* Gives the product of the image's top layer, whose facts are "size" and "used". */
+int layers_obtain(struct pull *pull, const struct image *image, struct product *out,
+                  struct error *err);
+
+/* Ends the conversions in progress. */
+void layers_halt(struct images *images);

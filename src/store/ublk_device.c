@@ -114,8 +114,10 @@ static int serve_write(const struct tag *tag, struct slot *slot, uint64_t offset
     struct error err;
     if (!slot)
         return -ESTALE;
-    if (data && pread_all(tag->device->fd, data, len, DATA_OFFSET(tag->number)) < 0)
-        return -(tag->device->lost_write = EIO);
+    if (data && pread_all(tag->device->fd, data, len, DATA_OFFSET(tag->number)) < 0) {
+        tag->device->lost_write = EIO;
+        return -EIO;
+    }
     if (slot_write(slot, offset, len, data, &err) == 0)
         return data ? (int)len : 0;
     int failure = slot_errno(&err);

@@ -229,7 +229,7 @@ static int make_warm(struct fleet *fleet, const struct shelf *order, struct sand
     int fit = template != NULL;
     if (fit && order->fitness == FITNESS_UNKNOWN)
         fit = warming_rehearse(fleet, template, order->kind, true, err);
-    if (fit > 0 && !(*out = warming_make(fleet, template, order->kind, err)))
+    if (fit > 0 && !(*out = warming_make(fleet, template, order->kind, true, err)))
         return -1;
     return fit;
 }
@@ -306,7 +306,8 @@ static void fill(void *pointer)
     struct pool *pool = pointer;
     struct error err;
     for (struct job job; await_job(pool, &job);) {
-        if (!discard(job.surplus) && stock(pool, job.shelf, &job.order, &err) < 0)
+        if (!discard(job.surplus) && stock(pool, job.shelf, &job.order, &err) < 0 &&
+            !pool->fleet->halted)
             log_warn("fill the pool: %s", err.message);
     }
 }
@@ -319,6 +320,26 @@ struct pool *pool_new(struct fleet *fleet)
     return pool;
 }
 
+static bool has_room(struct pool *pool)
+{
+    LOCK(&pool->lock);
+    return pool->room >= START_COST + pool->plenty;
+}
+
+static void lay_floors(struct pool *pool, const struct snapshot *template,
+                       const struct shape *shape, void *first)
+{
+    LOCK(&pool->lock);
+    struct shelf *spares = find_shelf(pool, "", shape) ?: add_shelf(pool, "", shape);
+    spares->floor = pool->fleet->config.pool_spares;
+    struct shelf *shelf = add_shelf(pool, template->id, NULL);
+    shelf->kind = TEMPLATE_BUILT;
+    shelf->fitness = FITNESS_FIT;
+    shelf->floor = pool->fleet->config.pool_size;
+    if (first)
+        buffer_append(&shelf->items, &first, sizeof(first));
+}
+
 int pool_start(struct pool *pool, struct snapshot *template, struct error *err)
 {
     const struct fleet_config *config = &pool->fleet->config;
@@ -328,20 +349,13 @@ int pool_start(struct pool *pool, struct snapshot *template, struct error *err)
         warming_rehearse(pool->fleet, template, TEMPLATE_BUILT, false, err) < 0)
         return -1;
 
-    struct job first;
-    {
-        LOCK(&pool->lock);
-        struct shelf *spares = find_shelf(pool, "", &contents.shape);
-        (spares ?: add_shelf(pool, "", &contents.shape))->floor = config->pool_spares;
-        struct shelf *shelf = add_shelf(pool, template->id, NULL);
-        shelf->kind = TEMPLATE_BUILT;
-        shelf->fitness = FITNESS_FIT;
-        shelf->floor = config->pool_size;
-        shelf->making = shelf->floor > 0;
-        first = (struct job){ .shelf = shelf, .order = *shelf };
-    }
-    if (first.order.making && stock(pool, first.shelf, &first.order, err) < 0)
+    /* Not in the background, where the guests that are at work already could starve it. */
+    struct sandbox *first = NULL;
+    if (config->pool_size && has_room(pool) &&
+        !(first = warming_make(pool->fleet, template, TEMPLATE_BUILT, false, err)))
         return -1;
+    lay_floors(pool, template, &contents.shape, first);
+
     size_t fillers = MIN(MAX(get_nprocs() / 2, 1), FILLER_LIMIT);
     for (; pool->filler_count < fillers; pool->filler_count++) {
         if (thread_start(&pool->fillers[pool->filler_count], "pool", fill, pool, err) < 0)

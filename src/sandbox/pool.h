@@ -13,7 +13,7 @@ struct pool;
 
 struct pool *pool_new(struct fleet *fleet);
 
-/* Fills the pool from now on, and returns once it has the first of this template's pool.size. */
+/* Fills the pool from now on, and returns with the first of this template's, if there is room. */
 int pool_start(struct pool *pool, struct snapshot *template, struct error *err);
 
 /* Both count as demand, and give NULL rather than wait. The pool keeps no hold on the template. */

@@ -46,6 +46,8 @@ static int exercise(struct sandbox *sandbox, enum template_kind kind, struct err
 static int warm(struct sandbox *sandbox, enum template_kind kind, struct error *err)
 {
     for (int round = 0; round < 2; round++) {
+        if (sandbox->fleet->halted)
+            return error_set(err, ERROR_CONFLICT, "the server is stopping");
         if (exercise(sandbox, kind, err) < 0)
             return -1;
     }
@@ -56,9 +58,9 @@ static int warm(struct sandbox *sandbox, enum template_kind kind, struct error *
 }
 
 struct sandbox *warming_make(struct fleet *fleet, struct snapshot *template,
-                             enum template_kind kind, struct error *err)
+                             enum template_kind kind, bool background, struct error *err)
 {
-    struct sandbox *sandbox = sandbox_start(fleet, template, &offline, true, err);
+    struct sandbox *sandbox = sandbox_start(fleet, template, &offline, background, err);
     if (sandbox && warm(sandbox, kind, err) < 0)
         sandbox_discard(take_pointer(&sandbox));
     return sandbox;

@@ -17,4 +17,4 @@ int warming_rehearse(struct fleet *fleet, struct snapshot *template, enum templa
 
 /* A sandbox that is parked and not enrolled. */
 struct sandbox *warming_make(struct fleet *fleet, struct snapshot *template,
-                             enum template_kind kind, struct error *err);
+                             enum template_kind kind, bool background, struct error *err);

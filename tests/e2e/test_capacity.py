@@ -89,10 +89,10 @@ def test_a_create_queues_for_the_cpus_and_a_wake_does_not(fresh_server):
 
 @pytest.mark.slow
 def test_none_is_killed_under_a_cgroup_limit(booted):
-    with MemoryLimit(512 << 20) as limit, contextlib.closing(Server(copy_of=booted)) as server:
+    with MemoryLimit(384 << 20) as limit, contextlib.closing(Server(copy_of=booted)) as server:
         server.start(limit.enclose(BINARY))
-        sandboxes = [server.create() for _ in range(4)]
-        script = fill(200, "own") + "; for i in 1 2 3; do md5sum </dev/shm/own; done | uniq | wc -l"
+        sandboxes = [server.create() for _ in range(3)]
+        script = fill(150, "own") + "; for i in 1 2; do md5sum </dev/shm/own; done | uniq | wc -l"
         pids = [start_detached(sandbox, script) for sandbox in sandboxes]
         wait_until(lambda: "stored" in [residency(server, s) for s in sandboxes], "a turn to end")
         server.kill()

@@ -55,6 +55,7 @@ test-sleepy: assets clients
 
 # The release build, because these cases are about size and number.
 test-slow: all assets clients
+	@scripts/assets/build.sh build/docker docker
 	@scripts/isolated env RAMET_TEST_BINARY=build/release/ramet \
 		$(PYTHON) -m pytest -m slow --timeout 3600 $(T)
 

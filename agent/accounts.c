@@ -20,6 +20,7 @@ enum column {
     COLUMN_ID = 2,
     COLUMN_USER_GID = 3,
     COLUMN_GROUP_MEMBERS = 3,
+    COLUMN_USER_COMMENT = 4,
     COLUMN_USER_HOME = 5,
     COLUMN_COUNT = 7,
 };
@@ -118,6 +119,9 @@ static bool look_up(struct table *table, const char *text, uint32_t *id, const s
     if (!text_equal(text, "root") && !parse_id(text, id))
         return false;
     *row = row_with_id(table, *id);
+    /* `USER 1000` means what it does in Docker, though an added account has taken that number. */
+    if (*row && text_equal((*row)->columns[COLUMN_USER_COMMENT], ACCOUNT_ADDED))
+        *row = NULL;
     return true;
 }
 

@@ -9,6 +9,9 @@
 
 #include "base/error.h"
 
+/* The comment in the entries that the agent has added to /etc/passwd. */
+#define ACCOUNT_ADDED "Ramet"
+
 /* Its texts are valid until the next account_find() or accounts_refresh(). */
 struct account {
     uid_t uid;

@@ -9,7 +9,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/utsname.h>
 #include <sys/vfs.h>
 #include <termios.h>
 #include <unistd.h>
@@ -23,7 +22,9 @@
 #include "base/text.h"
 #include "cache.h"
 #include "identity.h"
+#include "layout.h"
 #include "network.h"
+#include "tools.h"
 #include "walk.h"
 #include "wire/protocol.h"
 
@@ -36,7 +37,7 @@
  * Whatever the disk does unasked lands in every clone's layer, and costs emulated time. Deleted
  * blocks are discarded with the journal's next commit, which needs no sweep while the guest idles.
  */
-#define ROOT_OPTIONS "noinit_itable,no_prefetch_block_bitmaps,noauto_da_alloc,discard"
+#define ROOT_OPTIONS "no_prefetch_block_bitmaps,noauto_da_alloc,discard"
 
 struct file_system {
     const char *type;
@@ -87,7 +88,7 @@ static const struct {
 
 static int mount_one(const struct file_system *system, struct error *err)
 {
-    if (make_folders(system->path, 0755, err) < 0)
+    if (layout_make_folder(system->path, err) < 0)
         return -1;
     const char *source = system->device ? system->device : system->type;
     if (mount(source, system->path, system->type, system->flags, system->options) < 0)
@@ -151,6 +152,10 @@ static char *await_device(const char *class, const char *attribute, const char *
     return NULL;
 }
 
+/*
+ * Growing leaves the new inode tables alone only while the kernel means to zero them later, which
+ * it is then told not to do. Otherwise it would write a sixty-fourth of the disk.
+ */
 static int grow_root(const char *device, struct error *err)
 {
     AUTO_CLOSE int disk = open(device, O_RDONLY | O_CLOEXEC);
@@ -160,8 +165,11 @@ static int grow_root(const char *device, struct error *err)
     if (disk < 0 || root < 0 || ioctl(disk, BLKGETSIZE64, &size) < 0 || fstatfs(root, &system) < 0)
         return error_system(err, errno, "measure the root disk");
     uint64_t blocks = size / system.f_bsize;
-    if (ioctl(root, EXT4_IOC_RESIZE_FS, &blocks) < 0)
+    /* One that an image brings ready-made may be of a kind that cannot grow while it is mounted. */
+    if (ioctl(root, EXT4_IOC_RESIZE_FS, &blocks) < 0 && errno != EOPNOTSUPP)
         return error_system(err, errno, "grow the root file system to %ju bytes", (uintmax_t)size);
+    if (mount(NULL, NEW_ROOT, NULL, MS_REMOUNT | MS_NOATIME, ROOT_OPTIONS ",noinit_itable") < 0)
+        return error_system(err, errno, "mount the root disk anew");
     return 0;
 }
 
@@ -184,12 +192,13 @@ static int switch_root(struct error *err)
 
 static int mount_tools(struct error *err)
 {
-    struct utsname kernel;
-    uname(&kernel);
-    AUTO_FREE char *path = xasprintf("/lib/modules/%s", kernel.release);
     AUTO_FREE char *device = await_device("/sys/block", "serial", "tools", err);
-    struct file_system tools = { "ext4", path, MS_RDONLY | MS_NOSUID | MS_NODEV, NULL, device };
-    return device ? mount_one(&tools, err) : -1;
+    struct file_system tools = { "ext4", TOOLS, MS_RDONLY | MS_NOSUID | MS_NODEV, NULL, device };
+    if (!device || mount_one(&tools, err) < 0)
+        return -1;
+    if (tools_offer_modules(err) < 0)
+        log_warn("no module will be loaded: %s", err->message);
+    return 0;
 }
 
 /* What every process inherits or expects. */
@@ -199,6 +208,7 @@ static int furnish(struct error *err)
         if (symlink(links[i].target, links[i].path) < 0)
             return error_system(err, errno, "create %s", links[i].path);
     }
+    layout_complete();
     struct error ignored;
     for (size_t i = 0; i < ARRAY_LEN(settings); i++)
         file_write_text(AT_FDCWD, settings[i].path, settings[i].value, &ignored);

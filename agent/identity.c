@@ -59,7 +59,7 @@ int identity_init(struct error *err)
     random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
     if (random_fd < 0)
         return error_system(err, errno, "open /dev/urandom");
-    if (make_folders("/etc", 0755, err) < 0 || make_folders(STAGING, 0755, err) < 0)
+    if (make_folders(STAGING, 0755, err) < 0)
         return -1;
     if (mount("identity", STAGING, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOATIME, "size=16m") < 0)
         return error_system(err, errno, "mount " STAGING);

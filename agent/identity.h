@@ -3,7 +3,8 @@
 
 #include "wire/session.h"
 
-/* Provides /etc/hostname, /etc/hosts and /etc/machine-id. Needs the final root, with /dev. */
+/* Provides /etc/hostname, /etc/hosts and /etc/machine-id. Needs the final root, with /dev
+ * and /etc. */
 int identity_init(struct error *err);
 
 /* Sets the clock and reseeds the kernel. A new sandbox id also renames the machine. */

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "activity.h"
+#include "add_user.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "boot.h"
@@ -30,18 +31,18 @@
 #include "watch.h"
 
 static request_handler *const handlers[] = {
-    [REQUEST_SPAWN] = process_spawn,      [REQUEST_PROCESSES] = process_list,
-    [REQUEST_INPUT] = process_input,      [REQUEST_CLOSE_STDIN] = process_close_stdin,
-    [REQUEST_SIGNAL] = process_signal,    [REQUEST_RESIZE] = process_resize,
-    [REQUEST_STAT] = files_stat,          [REQUEST_MAKE_FOLDER] = files_make_folder,
-    [REQUEST_MOVE] = files_move,          [REQUEST_REMOVE] = files_remove,
-    [REQUEST_LIST] = files_list,          [REQUEST_READ] = transfer_read,
-    [REQUEST_WRITE] = transfer_write,     [REQUEST_UNPACK] = unpack_tree,
-    [REQUEST_WATCH] = watch_stream,       [REQUEST_WATCHER_CREATE] = watch_create,
-    [REQUEST_WATCHER_POLL] = watch_poll,  [REQUEST_WATCHER_REMOVE] = watch_remove,
-    [REQUEST_DIAL] = dial_port,           [REQUEST_SYNC] = machine_sync,
-    [REQUEST_METRICS] = machine_metrics,  [REQUEST_NETWORK] = network_configure,
-    [REQUEST_ACTIVITY] = activity_report,
+    [REQUEST_SPAWN] = process_spawn,     [REQUEST_PROCESSES] = process_list,
+    [REQUEST_INPUT] = process_input,     [REQUEST_CLOSE_STDIN] = process_close_stdin,
+    [REQUEST_SIGNAL] = process_signal,   [REQUEST_RESIZE] = process_resize,
+    [REQUEST_STAT] = files_stat,         [REQUEST_MAKE_FOLDER] = files_make_folder,
+    [REQUEST_MOVE] = files_move,         [REQUEST_REMOVE] = files_remove,
+    [REQUEST_LIST] = files_list,         [REQUEST_READ] = transfer_read,
+    [REQUEST_WRITE] = transfer_write,    [REQUEST_UNPACK] = unpack_tree,
+    [REQUEST_WATCH] = watch_stream,      [REQUEST_WATCHER_CREATE] = watch_create,
+    [REQUEST_WATCHER_POLL] = watch_poll, [REQUEST_WATCHER_REMOVE] = watch_remove,
+    [REQUEST_DIAL] = dial_port,          [REQUEST_SYNC] = machine_sync,
+    [REQUEST_METRICS] = machine_metrics, [REQUEST_NETWORK] = network_configure,
+    [REQUEST_ADD_USER] = add_user,       [REQUEST_ACTIVITY] = activity_report,
 };
 
 static bool owns_machine;

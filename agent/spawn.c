@@ -17,10 +17,15 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "layout.h"
 #include "place.h"
+#include "tools.h"
 #include "wire/protocol.h"
 
 #define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+/* What the SDKs run every command and terminal with, as a login shell. */
+#define SDK_SHELL "/bin/bash"
 
 enum stage {
     STAGE_SETUP,
@@ -114,6 +119,12 @@ static void build_environment(struct launch *launch, const struct message *messa
             launch->search_path = text_after(kept, "PATH=");
     }
     tdestroy(seen, keep);
+
+    if (layout_keeps_path() &&
+        !text_equal(launch->search_path, text_after(DEFAULT_PATH, "PATH=")) &&
+        text_equal(launch->arguments.items[0], SDK_SHELL) &&
+        strings_contain(&launch->arguments, "-l"))
+        add_variable(&launch->environment, LAYOUT_KEPT_PATH "=", launch->search_path);
 }
 
 int terminal_resize(int terminal, const struct message *message, struct error *err)
@@ -187,6 +198,8 @@ static void run_command(const struct launch *launch)
     char *const *arguments = launch->arguments.items;
     if (strchr(arguments[0], '/')) {
         execve(arguments[0], arguments, launch->environment.items);
+        if (errno == ENOENT && text_equal(arguments[0], SDK_SHELL))
+            execve(TOOLS_BASH, arguments, launch->environment.items);
         return;
     }
     int failure = ENOENT;

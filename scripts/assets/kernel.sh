@@ -1,5 +1,6 @@
 #!/bin/bash
 # vmlinux, initramfs.cpio and modules.ext4, from Debian's stock 6.12 cloud kernel.
+# Beside the modules lie the static programs that an image may lack; agent/tools.h names them.
 
 source "$(dirname "$0")/recipe.sh"
 
@@ -35,7 +36,13 @@ make_initramfs() {
     (cd "$tree" && find dev modules | sort | cpio --quiet --create --format=newc --reproducible)
 }
 
-unpack linux-image-6.12-cloud-amd64
+add_programs() {
+    mkdir "$modules/bin"
+    cp "$ROOT/bin/bash-static" "$modules/bin/bash"
+    cp "$ROOT/bin/busybox" "$modules/bin/modprobe"
+}
+
+unpack linux-image-6.12-cloud-amd64,bash-static,busybox-static
 
 version=$(basename "$ROOT"/boot/vmlinuz-* | cut -d- -f2-)
 modules=$ROOT/lib/modules/$version
@@ -44,6 +51,7 @@ if [[ ! -d $modules ]]; then
     mv "$ROOT/usr/lib/modules/$version" "$modules"
 fi
 depmod --config=/dev/null --basedir="$ROOT" "$version"
+add_programs
 
 extract_vmlinux "$ROOT/boot/vmlinuz-$version" >"$OUT/vmlinux"
 make_initramfs >"$OUT/initramfs.cpio"

@@ -251,8 +251,9 @@ struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const ch
     struct snapshot *baked = NULL;
     int64_t deadline = deadline_in(BAKE_PATIENCE);
     /* Synced, or every child would write the same dirty pages to its own disk. */
-    if (networking_add_trust(fleet, sandbox->guest, deadline, err) == 0 &&
-        guest_exercise(sandbox->guest, script, deadline, err) == 0 &&
+    if (guest_add_user(sandbox->guest, GUEST_USER, true, deadline, err) == 0 &&
+        networking_add_trust(fleet, sandbox->guest, deadline, err) == 0 &&
+        guest_exercise(sandbox->guest, script ?: "", deadline, err) == 0 &&
         guest_sync(sandbox->guest, deadline, err) == 0) {
         clock_sleep(SETTLE_TIME);
         if (lifecycle_move(sandbox, RESIDENCY_PARKED, err) == 0)

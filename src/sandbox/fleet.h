@@ -43,7 +43,10 @@ int fleet_keep_warm(struct fleet *fleet, struct snapshot *snapshot, struct error
 /* Keeps no guests of a template ready any more, until it is asked for again. Takes NULL. */
 void fleet_forget_template(struct fleet *fleet, const struct snapshot *snapshot);
 
-/* Boots a snapshot's disk, runs a script in it, and gives a new snapshot with the memory too. */
+/*
+ * Boots a snapshot's disk, adds the SDKs' user, runs a script unless that is NULL, and gives a new
+ * snapshot with the memory too.
+ */
 struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const char *script,
                             struct error *err);
 

@@ -139,6 +139,17 @@ int guest_exercise_lightly(struct guest *guest, int64_t deadline, struct error *
     return run_shell(guest, "--norc", "/bin/true; :", deadline, err);
 }
 
+int guest_add_user(struct guest *guest, const char *user, bool sudo, int64_t deadline,
+                   struct error *err)
+{
+    AUTO_ERRAND struct errand errand;
+    struct message_writer request = errand_begin(&errand, guest, -1, REQUEST_ADD_USER);
+    errand.deadline = deadline;
+    message_add_text(request, FIELD_USER, user);
+    message_add_number(request, FIELD_SUDO, sudo);
+    return errand_run(&errand, err) < 0 ? error_wrap(err, "add the user \"%.64s\"", user) : 0;
+}
+
 int guest_sync(struct guest *guest, int64_t deadline, struct error *err)
 {
     AUTO_ERRAND struct errand errand;

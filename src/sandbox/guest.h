@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/buffer.h"
 #include "base/error.h"
 
@@ -59,6 +61,16 @@ int guest_exercise(struct guest *guest, const char *script, int64_t deadline, st
 
 /* The same with a shell that reads no profile, so that nothing of its owner's runs. */
 int guest_exercise_lightly(struct guest *guest, int64_t deadline, struct error *err);
+
+/* The account that the SDKs expect, and that fleet_bake() adds. */
+#define GUEST_USER "user"
+
+/*
+ * Takes `user` or `user:group`. A name that the guest lacks gets an account and a home; a number
+ * needs none. With sudo set, the user may run that with no password, if the guest has it.
+ */
+int guest_add_user(struct guest *guest, const char *user, bool sudo, int64_t deadline,
+                   struct error *err);
 
 /* Has the guest write its dirty pages to its disk. */
 int guest_sync(struct guest *guest, int64_t deadline, struct error *err);

@@ -4,8 +4,19 @@
 #include "sandbox/errand.h"
 #include "sandbox/internal.h"
 
-#define OWN_AUTHORITIES "/usr/local/share/ca-certificates/ramet.crt"
+#define OWN_AUTHORITIES "/etc/ssl/certs/ramet.pem"
 #define ALL_AUTHORITIES "/etc/ssl/certs/ca-certificates.crt"
+
+/* update-ca-certificates would take seconds; whenever it does run, it looks here. */
+#define LOCAL_AUTHORITIES "/usr/local/share/ca-certificates/ramet.crt"
+
+/* Only bash itself, as an image may have no cat. The loop is for those that are not like Debian. */
+static const char trust_script[] =
+    "all=" ALL_AUTHORITIES " own=$(<" OWN_AUTHORITIES ")\n"
+    "for other in /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/{ca-bundle,cert}.pem; do\n"
+    "    [[ -s $all || ! -f $other ]] || echo \"$(<$other)\" >$all\n"
+    "done\n"
+    "[[ -f $all && $(<$all) == *\"$own\"* ]] || printf '\\n%s\\n' \"$own\" >>$all";
 
 static struct egress egress_of(const struct sandbox_options *options)
 {
@@ -73,20 +84,28 @@ int networking_configure(const struct fleet *fleet, struct guest *guest, int64_t
     return errand_run(&errand, err) < 0 ? error_wrap(err, "configure the guest's network") : 0;
 }
 
+static int upload(struct guest *guest, const char *path, const struct buffer *contents,
+                  int64_t deadline, struct error *err)
+{
+    AUTO_ERRAND struct errand errand;
+    message_add_text(errand_begin(&errand, guest, -1, REQUEST_WRITE), FIELD_PATH, path);
+    errand.deadline = deadline;
+    struct message entry;
+    if (errand_write(&errand, contents->data, contents->len, err) < 0)
+        return -1;
+    return errand_ask(&errand, REPLY_ENTRY, &entry, err);
+}
+
 int networking_add_trust(const struct fleet *fleet, struct guest *guest, int64_t deadline,
                          struct error *err)
 {
     const struct buffer *bundle = fleet->config.ca_bundle;
     if (bundle->len == 0)
         return 0;
-    AUTO_ERRAND struct errand upload;
-    message_add_text(errand_begin(&upload, guest, -1, REQUEST_WRITE), FIELD_PATH, OWN_AUTHORITIES);
-    upload.deadline = deadline;
-    struct message entry;
-    /* update-ca-certificates would take seconds; whenever it does run, it finds the file too. */
-    if (errand_write(&upload, bundle->data, bundle->len, err) < 0 ||
-        errand_ask(&upload, REPLY_ENTRY, &entry, err) < 0 ||
-        guest_exercise(guest, "cat " OWN_AUTHORITIES " >>" ALL_AUTHORITIES, deadline, err) < 0)
+    /* In some images /usr/local is a link to nothing. */
+    upload(guest, LOCAL_AUTHORITIES, bundle, deadline, &(struct error){ 0 });
+    if (upload(guest, OWN_AUTHORITIES, bundle, deadline, err) < 0 ||
+        guest_exercise(guest, trust_script, deadline, err) < 0)
         return error_wrap(err, "install guest.ca_bundle");
     return 0;
 }

@@ -115,6 +115,11 @@ enum request_type {
     /* ADDRESS, PREFIX, GATEWAY?, NAMESERVER*, MTU? -> DONE. For eth0; replaces what it had. */
     REQUEST_NETWORK = 51,
     /*
+     * USER, SUDO -> DONE. Gives a name that the guest lacks an account, a group and a home. With
+     * SUDO the user, new or not, may run sudo with no password, if the guest has sudo.
+     */
+    REQUEST_ADD_USER = 64,
+    /*
      * -> ACTIVITY. With none, the agent had sent all that it had, and nothing in the guest will
      * run before the host sends something.
      */
@@ -168,6 +173,7 @@ enum field_tag {
     FIELD_USER = 4,       /* text */
     FIELD_WORKDIR = 5,    /* text */
     FIELD_PATH = 6,       /* text */
+    FIELD_SUDO = 15,      /* flag */
 
     FIELD_COMMAND = 16,          /* text */
     FIELD_ARGUMENT = 17,         /* text */

@@ -201,7 +201,8 @@ class Server:
     def run(self, *arguments, **options):
         """Runs `ramet ARGUMENTS...` to its end, in this server's environment."""
         defaults = {"env": self.environment, "capture_output": True, "text": True}
-        return subprocess.run([BINARY, *arguments], timeout=PATIENCE, **defaults | options)
+        defaults["timeout"] = PATIENCE
+        return subprocess.run([BINARY, *arguments], **defaults | options)
 
     # Talking to it.
 

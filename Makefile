@@ -71,6 +71,7 @@ test-lab: lab
 
 # It starts its server with the tests' harness.
 bench: assets venv
+	@scripts/setup images
 	$(call compile,release,ramet agent/ramet-agent bench/driver)
 	@scripts/isolated env PYTHONPATH=tests:tests/e2e RAMET_TEST_BINARY=build/release/ramet \
 		$(PYTHON) bench/run.py $(T)

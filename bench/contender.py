@@ -73,6 +73,9 @@ class Contender(Protocol):
     def vmms(self) -> set[int]:
         """The pids of its VMMs, in use or not."""
 
+    def convert(self, image: Path) -> float:
+        """Makes the files of an OCI layout usable, and gives the time at which they were."""
+
     def daemons(self) -> set[int]:
         """The pids of its processes that all guests share."""
 

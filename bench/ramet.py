@@ -10,6 +10,7 @@ from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
 from typing import Any
 
+import conversion
 from contender import GUEST_PORT, LARGE_FILE, LARGE_SIZE, PAGE_SIZE, PATIENCE, PROBE_FILE
 from harness import API_KEY, AWAKE, Server, wait_until
 
@@ -123,6 +124,9 @@ class Ramet:
     def create_keeper(self) -> "Sandbox":
         self.prepare(1)
         return self.create()
+
+    def convert(self, image: Path) -> float:
+        return conversion.pull(image, self._server.environment)
 
     def daemons(self) -> set[int]:
         return {p.pid for p in self._server.processes() if str(self.folder) in p.arguments}

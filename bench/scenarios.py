@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import conversion
 import memory
+import oci
 from contender import GUEST_PORT, LARGE_FILE, LARGE_SIZE, PAGE_SIZE, Contender, Guest
 from harness import wait_until
 
@@ -209,6 +211,15 @@ def fork_memory(stage: Stage) -> Rounds:
             yield [weigh_forks(stage, guest)]
 
 
+def convert(stage: Stage) -> Rounds:
+    debian = oci.layer(oci.debian().read())
+    while True:
+        with conversion.layout(debian) as image:
+            start = get_set(stage, 0)
+            sample = Sample(1000 * (stage.contender.convert(image) - start))
+        yield [sample]
+
+
 NO_POOL = {"pool.size": "0", "idle.store_after": "0s"}
 
 # Those that share settings are neighbours, and the one that empties the page cache comes last.
@@ -229,6 +240,7 @@ SCENARIOS = [
         [Row("upload", goal=NEAR_FLOOR), Row("download", goal=NEAR_FLOOR)], transfer, 14, warm=True
     ),
     Scenario([Row("proxy", goal=NEAR_FLOOR)], proxy, 7, warm=True),
+    Scenario([Row("convert", goal=NEAR_FLOOR)], convert, 15),
     Scenario([Row("fork16", goal=2)], fork, 65),
     Scenario([Row("fork16_memory", "MiB", goal=5)], fork_memory, 0),
 ]

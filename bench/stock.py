@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import conversion
 from contender import GUEST_PORT, LARGE_FILE, LARGE_SIZE, PAGE_SIZE, PROBE_FILE
 from stock_firecracker import Firecracker
 from stock_qemu import Qemu
@@ -101,6 +102,9 @@ class Stock:
 
     def vmms(self) -> set[int]:
         return {vmm.process.pid for vmm in self._vmms}
+
+    def convert(self, image: Path) -> float:
+        return conversion.unpack(image)
 
     def daemons(self) -> set[int]:
         return set()

@@ -128,6 +128,18 @@ def file_layer(path):
     return blob
 
 
+def sparse_layer(scratch, name, form="pax"):
+    """A file with holes, which stays in `scratch`. By GNU tar, as `tarfile` writes no holes."""
+    (scratch / name).parent.mkdir(exist_ok=True)
+    with (scratch / name).open("wb") as file:
+        for offset in (5000, 1_500_000, 2_980_000):
+            file.seek(offset)
+            file.write(b"data")
+        file.truncate(3_000_000)
+    pack = ["tar", "--sparse", f"--format={form}", "-cf", "-", name]
+    return layer(subprocess.check_output(pack, cwd=scratch))
+
+
 def programs(*paths):
     """Members for `layer`: programs of this host, with the libraries that they load."""
     listing = subprocess.run(["ldd", *paths], capture_output=True, text=True).stdout

@@ -86,6 +86,11 @@ def test_layers_that_docker_forgives_are_read(disk):
     assert (disk.ask("cat a"), disk.ask("cat b")) == (b"abc", b"b" * 2000)
 
 
+def test_a_sparse_file_in_the_form_that_umoci_cannot_read(disk, tmp_path):
+    disk.add(oci.sparse_layer(tmp_path, "sparse", "gnu"))
+    assert disk.ask("cat sparse") == (tmp_path / "sparse").read_bytes()
+
+
 def test_a_layer_always_gives_the_same_bytes(disk):
     def start():
         with disk.add(oci.busybox()).path.open("rb") as written:

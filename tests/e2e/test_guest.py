@@ -96,18 +96,6 @@ UPPER = {
 }
 
 
-def sparse_layer(scratch, size, form):
-    """By GNU tar, as tarfile cannot write sparse files."""
-    (scratch / "t").mkdir(exist_ok=True)
-    with (scratch / "t" / form).open("wb") as file:
-        for offset in (5000, size // 2, size - 20_000):
-            file.seek(offset)
-            file.write(b"data")
-        file.truncate(size)
-    pack = ["tar", "--sparse", f"--format={form}", "-cf", "-", f"t/{form}"]
-    return oci.layer(subprocess.check_output(pack, cwd=scratch))
-
-
 def run(sandbox, command, **options):
     return sandbox.commands.run(command, timeout=options.pop("timeout", PATIENCE), **options).stdout
 
@@ -151,8 +139,7 @@ def start(booted, scratch, authority):
 
 @pytest.fixture(scope="module")
 def odd_layers(scratch):
-    sparse = [sparse_layer(scratch, 3 * MIB, form) for form in ("gnu", "pax")]
-    return [oci.layer(LOWER), oci.layer(UPPER, None), *sparse]
+    return [oci.layer(LOWER), oci.layer(UPPER, None), oci.sparse_layer(scratch, "t/sparse")]
 
 
 @pytest.fixture(scope="module")

@@ -72,7 +72,8 @@ test-lab: lab
 # It starts its server with the tests' harness.
 bench: assets venv
 	@scripts/setup images
-	$(call compile,release,ramet agent/ramet-agent bench/driver)
+	$(call compile,release,ramet agent/ramet-agent bench/driver bench/holder)
+	@scripts/assets/build.sh build/peers runsc || echo 'The rows that need runsc will be SKIPPED.'
 	@scripts/isolated env PYTHONPATH=tests:tests/e2e RAMET_TEST_BINARY=build/release/ramet \
 		$(PYTHON) bench/run.py $(T)
 
@@ -81,7 +82,7 @@ bench-scale: all assets venv
 		$(PYTHON) bench/scale.py $(T)
 
 lint: clients
-	$(call compile,lint,all meson-test-prereq bench/driver)
+	$(call compile,lint,all meson-test-prereq bench/driver bench/holder)
 	@scripts/setup lint
 	@scripts/lint
 

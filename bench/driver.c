@@ -10,6 +10,7 @@
  *     api METHOD PATH JSON  makes a request of the Firecracker that runs in the driver's folder
  *     vsock              replaces the socket with a new connection through that Firecracker
  *     connect NAME       starts an epoch
+ *     suspend            ends it, as a capture does
  *     run SCRIPT         runs it in a login shell
  *     read SIZE PATH     reads a whole file, which must have at least SIZE bytes
  *     write SIZE PATH    writes SIZE random bytes
@@ -192,6 +193,10 @@ static int obey(struct peer *peer, char *order, struct error *err)
         return guest_connect(guest, peer->fd, rest, NULL, NULL, deadline_in(PATIENCE), err);
     if ((rest = text_after(order, "run ")))
         return run_script(guest, rest, err);
+    if (text_equal(order, "suspend")) {
+        guest_suspend(guest);
+        return 0;
+    }
     if (text_equal(order, "nothing"))
         return 0;
 

@@ -4,10 +4,12 @@ import json
 import os
 import struct
 import time
+import timeit
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import conversion
@@ -108,6 +110,12 @@ class Ramet:
         self._control.ask(method, path, payload, headers)
         return json.loads(self._control.await_reply().read() or "null")
 
+    def round_trip(self) -> float:
+        """The median milliseconds of a request that asks nothing of a guest."""
+        self._control.renew()
+        times = timeit.repeat(partial(self.call, "GET", "/health"), number=1, repeat=101)
+        return 1000 * median(times)
+
     def prepare(self, count: int) -> None:
         self._connections = [Connection(self._server.address) for _ in range(count)]
         kept = [sandbox.connection for sandbox in self.running]
@@ -117,8 +125,8 @@ class Ramet:
     def adopt(self, view: dict[str, str]) -> "Sandbox":
         return Sandbox(self, view, self._connections.pop())
 
-    def create(self) -> "Sandbox":
-        request = {"templateID": "base", "timeout": LIFETIME, "metadata": AWAKE}
+    def create(self, template: str = "base") -> "Sandbox":
+        request = {"templateID": template, "timeout": LIFETIME, "metadata": AWAKE}
         return self.adopt(self.call("POST", "/v2/sandboxes", request))
 
     def create_keeper(self) -> "Sandbox":
@@ -151,7 +159,7 @@ class Sandbox:
             "X-Access-Token": view["envdAccessToken"],
         }
         self._check: Callable[[HTTPResponse], None] = check_content
-        self._snapshot_id = ""
+        self.snapshot_id = ""
         ramet.running.add(self)
 
     def ask_read(self) -> None:
@@ -183,6 +191,15 @@ class Sandbox:
     def wait(self) -> None:
         self._check(self.connection.await_reply())
 
+    def read_file(self, path: str) -> bytes:
+        self.connection.ask("GET", f"/files?path={path}", None, self._headers)
+        return self.connection.await_reply().read()
+
+    def write_file(self, path: str, contents: bytes) -> None:
+        headers = self._headers | {"Content-Type": "application/octet-stream"}
+        self.connection.ask("POST", f"/files?path={path}", contents, headers)
+        self.connection.await_reply().read()
+
     def expect_capture(self) -> None:
         pass
 
@@ -199,10 +216,10 @@ class Sandbox:
         self.stored = False
 
     def snapshot(self) -> None:
-        self._snapshot_id = self._ramet.call("POST", f"{self._path}/snapshots", {})["snapshotID"]
+        self.snapshot_id = self._ramet.call("POST", f"{self._path}/snapshots", {})["snapshotID"]
 
     def drop_snapshot(self) -> None:
-        self._ramet.call("DELETE", f"/templates/{self._snapshot_id}")
+        self._ramet.call("DELETE", f"/templates/{self.snapshot_id}")
 
     def fork(self, count: int) -> Sequence["Sandbox"]:
         request = {"count": count, "timeout": LIFETIME}

@@ -9,12 +9,17 @@ from statistics import median
 
 from scenarios import Row, Sample
 
+# For the rows that aim to be near their floor.
+FLOOR_FACTOR = 1.3
+TAIL_FACTOR = 3
+
 
 @dataclass(frozen=True)
 class Result:
     row: Row
     ramet: list[Sample] = field(default_factory=list)
     baseline: list[Sample] = field(default_factory=list)
+    floor: list[Sample] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,10 @@ def headline(result: Result) -> Comparison:
     return Comparison([s.value for s in result.ramet], [s.value for s in result.baseline])
 
 
+def floor_of(result: Result) -> float | None:
+    return median(sample.value for sample in result.floor) if result.floor else None
+
+
 def with_command(result: Result) -> Comparison | None:
     ramet, baseline = (
         [sample.with_command for sample in samples if sample.with_command is not None]
@@ -48,9 +57,17 @@ def figure_text(figure: float) -> str:
     return f"{figure:.{2 if figure < 10 else 1}f}"
 
 
-def goal_text(goal: float, ratio: float) -> str:
+def outcome(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+def goal_text(row: Row, main: Comparison) -> str:
+    if row.limit:
+        return f"{row.limit:g} {row.unit} {outcome(median(main.ramet) <= row.limit)}"
+    if not (goal := row.goal):
+        return ""
     least = f"{goal:g}" if goal >= 1 else f"1/{1 / goal:g} = {goal:.2f}"
-    return f"{least} {'met' if ratio >= goal else 'MISSED'}"
+    return f"{least} {outcome(main.ratio >= goal)}"
 
 
 def cells(result: Result) -> list[str]:
@@ -58,7 +75,8 @@ def cells(result: Result) -> list[str]:
     figures = [median(main.ramet), p99(main.ramet), median(main.baseline), p99(main.baseline)]
     line = [row.name, row.unit, str(len(main.ramet)), *map(figure_text, figures)]
     line.append(f"{main.ratio:.2f}")
-    line.append(goal_text(row.goal, main.ratio) if row.goal else "")
+    line.append(goal_text(row, main))
+    line.append(figure_text(floor) if (floor := floor_of(result)) else "")
     if not command:
         return [*line, "", "", ""]
     medians = (figure_text(median(values)) for values in (command.ramet, command.baseline))
@@ -67,7 +85,7 @@ def cells(result: Result) -> list[str]:
 
 def table(results: Sequence[Result]) -> Iterator[str]:
     lines = [
-        ["", "", "", "Ramet", "Ramet", "baseline", "baseline", "", "", *["+command"] * 3],
+        ["", "", "", "Ramet", "Ramet", "baseline", "baseline", "", "", "floor", *["+command"] * 3],
         [
             "",
             "unit",
@@ -78,6 +96,7 @@ def table(results: Sequence[Result]) -> Iterator[str]:
             "p99",
             "ratio",
             "goal",
+            "p50",
             "Ramet",
             "baseline",
             "ratio",
@@ -104,6 +123,22 @@ def verdicts(results: Sequence[Result]) -> Iterator[str]:
         yield line
 
 
+def show_floors(results: Sequence[Result], round_trip: float) -> None:
+    lines = []
+    for result in results:
+        if not result.row.requests or not (floor := floor_of(result)):
+            continue
+        times = headline(result).ramet
+        most = FLOOR_FACTOR * floor + result.row.requests * round_trip
+        tail = p99(times) / median(times)
+        line = f"  {result.row.name}: {median(times):.1f} ms against {most:.1f}"
+        line += f" {outcome(median(times) <= most)}"
+        lines.append(f"{line}; p99 at {tail:.1f} times {outcome(tail <= TAIL_FACTOR)}")
+    if lines:
+        print(f"\nWithin {FLOOR_FACTOR} times the floor plus {round_trip:.2f} ms for each request,")
+        print(f"and p99 within {TAIL_FACTOR} times p50:", *lines, sep="\n")
+
+
 def show(results: Sequence[Result], runtime: str, on_kvm: bool) -> None:
     print("", f"The runtime is {runtime}, and the baseline its own save and restore.", sep="\n")
     print(*table(results), sep="\n")
@@ -121,7 +156,9 @@ def write_json(results: Sequence[Result], path: Path) -> None:
             "ramet": round(median(comparison.ramet), 3),
             "baseline": round(median(comparison.baseline), 3),
             "ratio": round(comparison.ratio, 3),
+            "p99": round(p99(comparison.ramet), 3),
         }
+        | ({"floor": round(floor, 3)} if not suffix and (floor := floor_of(result)) else {})
         for result in results
         for suffix, comparison in [("", headline(result)), ("_with_command", with_command(result))]
         if comparison

@@ -8,11 +8,13 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
+import chart
 import report
+from plan import SCENARIOS, lacks_qemu
 from quiet import Quiet
 from ramet import Ramet
 from report import Result
-from scenarios import SCENARIOS, Scenario, Stage
+from scenarios import Scenario, Stage
 from stock import Stock
 from under_test import BINARY, CHECKOUT
 
@@ -51,26 +53,31 @@ def rounds_within(seconds: float) -> Iterator[int]:
 
 
 def measure(scenario: Scenario, ramet: Stage, baseline: Stage, count: int | None) -> list[Result]:
-    """The two take turns, because a host's speed drifts."""
+    """The sides take turns, because a host's speed drifts."""
     results = [Result(row) for row in scenario.rows]
-    with (
-        contextlib.closing(scenario.rounds(ramet)) as ours,
-        contextlib.closing(scenario.rounds(baseline)) as theirs,
-    ):
-        if scenario.warm:
-            next(ours)
-            next(theirs)
+    sides = [scenario.rounds(ramet)]
+    sides.append(scenario.versus(ramet) if scenario.versus else scenario.rounds(baseline))
+    if scenario.floor and not lacks_qemu(baseline):
+        sides.append(scenario.floor(baseline))
+    with contextlib.ExitStack() as stack:
+        for side in sides:
+            stack.callback(side.close)
+            if scenario.warm:
+                next(side)
         for _ in range(count) if count else rounds_within(scenario.seconds):
-            for result, our, their in zip(results, next(ours), next(theirs), strict=False):
-                result.ramet.append(our)
-                result.baseline.append(their)
+            for result, *samples in zip(results, *map(next, sides), strict=False):
+                lists = result.ramet, result.baseline, result.floor
+                for kept, sample in zip(lists, samples, strict=False):
+                    kept.append(sample)
             gc.collect()
     return results
 
 
-def conclude(results: Sequence[Result], stock: Stock, quiet: Quiet) -> None:
+def conclude(results: Sequence[Result], stock: Stock, quiet: Quiet, round_trip: float) -> None:
     report.show(results, stock.runtime, stock.on_kvm)
+    report.show_floors(results, round_trip)
     report.write_json(results, CHECKOUT / "build/bench.json")
+    chart.draw(CHECKOUT / "build/bench.json", CHECKOUT / "build/bench.svg")
     if quiet.abandoned:
         print(f"\nThe machine was not idle at {quiet.abandoned} of {quiet.waits} starts, so these")
         print("figures are disturbed. Run it again when nothing else is running.")
@@ -79,6 +86,7 @@ def conclude(results: Sequence[Result], stock: Stock, quiet: Quiet) -> None:
 
 def run(names: Sequence[str], count: int | None) -> None:
     results: list[Result] = []
+    round_trip = 0.0
     with (
         contextlib.closing(Ramet()) as ramet,
         contextlib.closing(Stock(BINARY.parent, ramet.defaults)) as stock,
@@ -90,13 +98,17 @@ def run(names: Sequence[str], count: int | None) -> None:
         try:
             for scenario in SCENARIOS:
                 if wanted := [row.name for row in scenario.rows if row.name in names]:
+                    if scenario.lacks and (reason := scenario.lacks(stages[1])):
+                        print(f"SKIPPED {' and '.join(wanted)}: {reason}", flush=True)
+                        continue
                     ramet.configure(scenario.settings, quiet)
+                    round_trip = round_trip or ramet.round_trip()
                     print(f"Measuring {' and '.join(wanted)}", flush=True)
                     measured = measure(scenario, stages[0], stages[1], count)
                     results += [result for result in measured if result.row.name in wanted]
         finally:  # a failure or an interruption does not cost the rows before it
             if results:
-                conclude(results, stock, quiet)
+                conclude(results, stock, quiet, round_trip)
 
 
 def main() -> None:

@@ -16,14 +16,18 @@ from harness import wait_until
 
 FORKS = 16
 MIB = 1 << 20
-# Where the baseline is the bare channel, Ramet may cost 1.5 times as much.
-NEAR_FLOOR = 1 / 1.5
+DIRTY_SIZE = 50 * MIB
 
-# Rewrites 50 MiB in place. The seed's odd length makes every page differ from every other.
-DIRTY = (
-    f"cd /dev/shm && head -c {MIB + 1} /dev/urandom >seed && "
-    f"cat {'seed ' * 50}1<>dirty && test $(stat -c %s dirty) -ge {50 * MIB}"
-)
+
+def dirty(size: int) -> str:
+    """Rewrites a file in memory. The seed's odd length makes every page differ from every other."""
+    return (
+        f"cd /dev/shm && head -c {MIB + 1} /dev/urandom >seed && "
+        f"cat {'seed ' * (size // MIB)}1<>dirty && test $(stat -c %s dirty) -ge {size}"
+    )
+
+
+DIRTY = dirty(DIRTY_SIZE)
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Row:
     unit: str = "ms"
     goal: float | None = None  # the least ratio that Ramet aims for
     bar: float | None = None  # what the field achieves on hardware KVM
+    limit: float | None = None  # the most that Ramet aims for
+    requests: int = 0  # if it aims to be near its floor: how many round trips it may add
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,9 @@ class Scenario:
     seconds: float  # its share of a full run
     settings: dict[str, str] = field(default_factory=dict)
     warm: bool = False  # whether a round that counts for nothing comes first
+    versus: Callable[[Stage], Rounds] | None = None  # on Ramet's stage, in place of the baseline
+    floor: Callable[[Stage], Rounds] | None = None  # on the baseline's stage, if that is QEMU
+    lacks: Callable[[Stage], str | None] | None = None  # why it cannot run with this baseline
 
 
 def milliseconds_since(start: float) -> float:
@@ -185,23 +194,30 @@ def proxy(stage: Stage) -> Rounds:
             yield [time_each(stage, guest, guest.ask_page, 50)]
 
 
-def weigh_forks(stage: Stage, guest: Guest) -> Sample:
-    """The children's VMMs are known by being the ones that end when the children are killed."""
+def take_census(stage: Stage) -> memory.Census:
+    stage.settle()
     contender = stage.contender
+    return memory.Census(contender.vmms() | contender.daemons(), contender.folder)
+
+
+def kill_forks(contender: Contender, children: Sequence[Guest]) -> set[int]:
+    """Gives the processes that count for them: the daemons, and the VMMs that end with them."""
+    vmms = contender.vmms()
+    kill(children)
+    wait_until(lambda: len(vmms - contender.vmms()) >= FORKS, "the forks' VMMs to end")
+    return (vmms - contender.vmms()) | contender.daemons()
+
+
+def weigh_forks(stage: Stage, guest: Guest) -> Sample:
     get_set_to_capture(stage, guest, FORKS)
-    memory.evict(contender.folder, stage.assets / "qemu")
+    memory.evict(stage.contender.folder, stage.assets / "qemu")
     children = guest.fork(FORKS)
 
     censuses = []
     for use in read_in, partial(run_in, script="true"):
         use(children)
-        stage.settle()
-        censuses.append(memory.Census(contender.vmms() | contender.daemons(), contender.folder))
-
-    vmms = contender.vmms()
-    kill(children)
-    wait_until(lambda: len(vmms - contender.vmms()) >= FORKS, "the forks' VMMs to end")
-    counted = (vmms - contender.vmms()) | contender.daemons()
+        censuses.append(take_census(stage))
+    counted = kill_forks(stage.contender, children)
     return Sample(*(census.total(counted) / MIB for census in censuses))
 
 
@@ -218,29 +234,3 @@ def convert(stage: Stage) -> Rounds:
             start = get_set(stage, 0)
             sample = Sample(1000 * (stage.contender.convert(image) - start))
         yield [sample]
-
-
-NO_POOL = {"pool.size": "0", "idle.store_after": "0s"}
-
-# Those that share settings are neighbours, and the one that empties the page cache comes last.
-SCENARIOS = [
-    Scenario([Row("create_empty_pool", bar=50)], create, 20, NO_POOL),
-    Scenario(
-        [Row("resume_stored", goal=2, bar=50)], partial(pause_and_resume, "stored"), 35, NO_POOL
-    ),
-    Scenario([Row("create", goal=15, bar=50)], create, 40),
-    Scenario(
-        [Row("resume_parked", goal=15, bar=50), Row("pause", goal=2.5, bar=100)],
-        partial(pause_and_resume, "parked"),
-        45,
-    ),
-    Scenario([Row("snapshot", bar=100)], snapshot, 15),
-    Scenario([Row("exec", goal=NEAR_FLOOR)], execute, 7, warm=True),
-    Scenario(
-        [Row("upload", goal=NEAR_FLOOR), Row("download", goal=NEAR_FLOOR)], transfer, 14, warm=True
-    ),
-    Scenario([Row("proxy", goal=NEAR_FLOOR)], proxy, 7, warm=True),
-    Scenario([Row("convert", goal=NEAR_FLOOR)], convert, 15),
-    Scenario([Row("fork16", goal=2)], fork, 65),
-    Scenario([Row("fork16_memory", "MiB", goal=5)], fork_memory, 0),
-]

@@ -72,15 +72,16 @@ class Stock:
     def new_name(self) -> str:
         return f"guest{next(self._numbers)}"
 
-    def spawn(self, disk: Path, keeper: bool, state: Path | None) -> Vmm:
+    def spawn(self, disk: Path, keeper: bool, state: Path | None, stopped: bool = False) -> Vmm:
         """Any but a keeper writes to an overlay, or to one copy, since Firecracker has none."""
         driver = self._drivers.pop()
         if self.runtime == "firecracker":
             own = disk if keeper else self._shared_disk
             self._vmms.append(Firecracker(self._machine, driver, own, state))
         else:
-            self._vmms.append(Qemu(self._machine, driver, disk, not keeper, state))
-        driver.ask(f"connect {driver.folder.name}")
+            self._vmms.append(Qemu(self._machine, driver, disk, not keeper, state, stopped))
+        if not stopped:
+            driver.greet()
         return self._vmms[-1]
 
     def end(self, vmm: Vmm) -> None:
@@ -93,6 +94,11 @@ class Stock:
 
     def create(self) -> "Vm":
         return Vm(self, self._template_disk, keeper=False, state=self._template)
+
+    def create_stopped(self) -> "Vm":
+        """Only under QEMU. It has loaded the template, and waits for run_on()."""
+        self.prepare(1)
+        return Vm(self, self._template_disk, keeper=False, state=self._template, stopped=True)
 
     def create_keeper(self) -> "Vm":
         self.prepare(1)
@@ -121,12 +127,14 @@ def copy_disk(source: Path, target: Path) -> None:
 class Vm:
     """A keeper has a disk of its own. What any other writes is thrown away."""
 
-    def __init__(self, stock: Stock, disk: Path, keeper: bool, state: Path | None) -> None:
+    def __init__(
+        self, stock: Stock, disk: Path, keeper: bool, state: Path | None, stopped: bool = False
+    ) -> None:
         self._stock = stock
         self._disk = disk
         self._keeper = keeper
         self.state = stock.saves / stock.new_name()
-        self._vmm = stock.spawn(disk, keeper, state)
+        self._vmm = stock.spawn(disk, keeper, state, stopped)
 
     def ask_read(self) -> None:
         self._vmm.driver.ask(f"read 1 {PROBE_FILE}")
@@ -176,3 +184,22 @@ class Vm:
         if self._keeper:
             self.drop_snapshot()
             self._disk.unlink()
+
+    # For the floors, which need QEMU.
+
+    @property
+    def _qemu(self) -> Qemu:
+        assert isinstance(self._vmm, Qemu)
+        return self._vmm
+
+    def expect_stop(self) -> None:
+        self.expect_capture()
+        self._qemu.driver.ask("suspend")
+        self.wait()
+
+    def stop_and_save_devices(self) -> None:
+        self._qemu.save_devices(self.state)
+
+    def run_on(self) -> None:
+        self._qemu.execute("cont")
+        self._qemu.driver.greet()

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from harness import wait_until
 from stock_vmm import Driver, Lines, Machine
 
 MACHINE_OPTIONS = {"-accel", "-M", "-cpu", "-smp", "-m", "-global", "-device"}
@@ -41,7 +42,13 @@ def command(machine: Machine, disk: Path, overlay: bool, state: Path | None) -> 
 
 class Qemu:
     def __init__(
-        self, machine: Machine, driver: Driver, disk: Path, overlay: bool, state: Path | None
+        self,
+        machine: Machine,
+        driver: Driver,
+        disk: Path,
+        overlay: bool,
+        state: Path | None,
+        stopped: bool,
     ) -> None:
         self.driver = driver
         self._monitor = Lines()
@@ -52,12 +59,15 @@ class Qemu:
                 *("-mon", "monitor,mode=control"),
             ]
             self.process = subprocess.Popen(
-                [*command(machine, disk, overlay, state), *sockets],
+                [*command(machine, disk, overlay, state), *sockets, *(["-S"] if stopped else [])],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[channel.fileno(), monitor.fileno()],
             )
         self._can_save = False
+        if stopped:
+            self.prepare_to_save()
+            wait_until(lambda: self.execute("query-status")["status"] != "inmigrate", "the restore")
 
     def _receive(self) -> Any:
         message = json.loads(self._monitor.receive())
@@ -85,6 +95,10 @@ class Qemu:
         self.execute("migrate", {"uri": f"file:{state}/all"})
         while self._receive().get("data", {}).get("status") != "completed":
             pass
+
+    def save_devices(self, state: Path) -> None:
+        self.execute("stop")
+        self.execute("xen-save-devices-state", {"filename": f"{state}/devices", "live": False})
 
     def go_on(self) -> None:
         # A save reports that it is complete a moment before it lets go of the guest.

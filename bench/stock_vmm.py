@@ -62,6 +62,9 @@ class Driver:
         self._lines.send(order)
         self._unanswered += 1
 
+    def greet(self) -> None:
+        self.ask(f"connect {self.folder.name}")
+
     def wait(self) -> None:
         for _ in range(self._unanswered):
             if (answer := self._lines.receive()) != "done":

@@ -25,6 +25,11 @@ DEPTH = 100
 FREED = 300 * MIB
 BALLOON_PATIENCE = 30  # seconds
 
+# Leaves a process behind that holds the memory. A file could not: /dev/shm is half of the guest's.
+HOLD = (
+    f"python3 -S -c 'import os, signal; held = bytes([1]) * {FREED}; pid = os.fork(); "
+    "print(pid) if pid else signal.pause()' &>/dev/shm/pid"
+)
 # A stopped guest's monotonic clock stands still, and its wall clock is set afterwards.
 CLOCKS_APART = "python3 -S -c 'import time; print(time.time() - time.monotonic())' >/dev/shm/apart"
 
@@ -114,11 +119,11 @@ def balloon(stage: Stage) -> Rounds:
 
     with keeper(stage) as guest:
         while True:
-            run_in([guest], dirty(FREED))
+            run_in([guest], HOLD)
             stage.settle()
             vmms = stage.contender.vmms()
             wanted, start = held(vmms) - 0.9 * FREED, time.perf_counter()
-            run_in([guest], "rm /dev/shm/dirty")
+            run_in([guest], "kill $(</dev/shm/pid)")
             while held(vmms) > wanted and time.perf_counter() < start + BALLOON_PATIENCE:
                 time.sleep(0.02)
             yield [Sample(time.perf_counter() - start)]

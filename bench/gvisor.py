@@ -3,12 +3,12 @@
 import contextlib
 import itertools
 import json
+import select
 import shutil
-import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import memory
@@ -40,47 +40,57 @@ SPECIFICATION = {
 }
 
 
+Process = subprocess.Popen[bytes]
+
+
+def await_answer(container: Process) -> None:
+    assert container.stdout
+    answer = b""
+    while len(answer.partition(b"\r\n\r\n")[2]) < PAGE_SIZE:
+        ready, _, _ = select.select([container.stdout], [], [], PATIENCE)
+        if not ready or not (more := container.stdout.read(4096)):
+            raise RuntimeError("a container of runsc does not answer")
+        answer += more
+
+
 class Runsc:
-    """Containers of one bundle, each with a socket for its input and output."""
+    """Containers of one bundle. Each keeps the pipes of the `runsc create` that made it."""
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="ramet-runsc.", dir="/var/tmp"))
         self._numbers = itertools.count()
-        self._sockets: dict[str, socket.socket] = {}
+        self._containers: dict[str, Process] = {}
         (self.folder / "root").mkdir()
         shutil.copy(HOLDER, self.folder / "root")
         (self.folder / "config.json").write_text(json.dumps(SPECIFICATION))
 
-    def _start(self, *arguments: str, stdio: int = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
+    def _start(self, *arguments: str, stdio: int = subprocess.DEVNULL) -> Process:
         command = [str(RUNSC), f"--root={self.folder}/state", *OPTIONS, *arguments]
         with (self.folder / "log").open("ab") as log:
-            return subprocess.Popen(command, cwd=self.folder, stdin=stdio, stdout=stdio, stderr=log)
+            return subprocess.Popen(
+                command, bufsize=0, cwd=self.folder, stdin=stdio, stdout=stdio, stderr=log
+            )
 
-    def _finish(self, processes: Iterable[subprocess.Popen[bytes]]) -> None:
-        statuses = [process.wait(PATIENCE) for process in list(processes)]
+    def _finish(self, processes: Sequence[Process]) -> None:
+        statuses = [process.wait(PATIENCE) for process in processes]
         if any(statuses):
             raise RuntimeError(f"runsc failed: {(self.folder / 'log').read_text()[-300:]}")
 
     def for_all(self, *arguments: str) -> None:
         """Runs a command for every container, side by side."""
-        self._finish(self._start(*arguments, name) for name in self._sockets)
+        self._finish([self._start(*arguments, name) for name in self._containers])
 
     def create(self, count: int) -> None:
         for name in (f"holder{next(self._numbers)}" for _ in range(count)):
-            self._sockets[name], theirs = socket.socketpair()
-            self._sockets[name].settimeout(PATIENCE)
-            with theirs:
-                self._finish([self._start("create", name, stdio=theirs.fileno())])
+            self._containers[name] = self._start("create", name, stdio=subprocess.PIPE)
+        self._finish(list(self._containers.values()))
 
     def ask_all(self) -> None:
-        for each in self._sockets.values():
-            each.sendall(b"\n")
-        for each in self._sockets.values():
-            with each.makefile("rb") as answer:
-                while answer.readline().strip():
-                    pass
-                if len(answer.read(PAGE_SIZE)) != PAGE_SIZE:
-                    raise RuntimeError("a container of runsc has ended")
+        for container in self._containers.values():
+            assert container.stdin
+            container.stdin.write(b"\n")
+        for container in self._containers.values():
+            await_answer(container)
 
     def pids(self) -> set[int]:
         states = [json.loads(path.read_text()) for path in self.folder.glob("state/*.state")]
@@ -90,15 +100,13 @@ class Runsc:
         try:
             self.for_all("delete", "--force")
         finally:
-            while self._sockets:
-                self._sockets.popitem()[1].close()
+            while self._containers:
+                self._containers.popitem()[1].communicate(timeout=PATIENCE)
 
     def close(self) -> None:
         try:
             self.delete_all()
         finally:
-            # It pins the namespace of --network=none there.
-            subprocess.run(["umount", "-q", self.folder / "state/null-netns"], check=False)
             shutil.rmtree(self.folder)
 
 

@@ -212,11 +212,12 @@ static void update_index(struct extents *index, const struct extents *newer)
         struct extent old = older.items[i];
         while (settled < end_of(old)) {
             uint32_t start = MAX(settled, old.start);
-            uint32_t limit = next < newer->count ? newer->items[next].start : UINT32_MAX;
-            struct extent piece =
-                limit <= start ? newer->items[next++]
-                               : (struct extent){ start, MIN(end_of(old), limit) - start,
-                                                  place_after(old.place, start - old.start) };
+            struct extent piece = { start, end_of(old) - start,
+                                    place_after(old.place, start - old.start) };
+            if (next < newer->count && newer->items[next].start <= start)
+                piece = newer->items[next++];
+            else if (next < newer->count)
+                piece.count = MIN(piece.count, newer->items[next].start - start);
             extents_add(index, piece);
             settled = end_of(piece);
         }

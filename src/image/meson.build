@@ -5,5 +5,5 @@ libraries += [dependency('com_err'), dependency('ext2fs'), dependency('libarchiv
   dependency('libseccomp')]
 
 # From a name to verified layers.
-sources += files('bundle.c', 'credentials.c', 'downloads.c', 'manifest.c', 'oci_digest.c',
+sources += files('bundle.c', 'downloads.c', 'manifest.c', 'oci_digest.c',
   'reference.c', 'source.c', 'source_local.c', 'source_registry.c')

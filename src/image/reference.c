@@ -9,12 +9,6 @@
 #define LOWER "abcdefghijklmnopqrstuvwxyz"
 #define UPPER "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
-const char *reference_usual_host(const char *host)
-{
-    bool hub = text_equal(host, "index.docker.io") || text_equal(host, "registry-1.docker.io");
-    return hub ? DOCKER_HUB : host;
-}
-
 const char *reference_local_path(const char *text)
 {
     return text_after(text, "oci:") ?: text_after(text, "oci-archive:")
@@ -63,7 +57,7 @@ static const char *cut_host(char **name)
     *name = slash + 1;
     for (char *letter = host; *letter; letter++)
         *letter = (char)tolower((unsigned char)*letter);
-    return reference_usual_host(host);
+    return registry_usual_host(host);
 }
 
 /* Gives what is wrong with it, or NULL. */

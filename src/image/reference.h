@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 #include "image/oci_digest.h"
+#include "store/remote/registry.h"
 
-#define DOCKER_HUB "docker.io"
 #define IMAGE_NAME_LIMIT 255
 
 struct reference {
@@ -16,9 +16,6 @@ struct reference {
 
 /* [HOST[:PORT]/]PATH[:TAG][@DIGEST] */
 int reference_parse(const char *text, struct reference *out, struct error *err);
-
-/* Gives DOCKER_HUB for any of its names, and any other host back. */
-const char *reference_usual_host(const char *host);
 
 /*
  * If the text names files, as oci:DIR, oci-archive:FILE and docker-archive:FILE do, gives what

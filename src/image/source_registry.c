@@ -4,8 +4,8 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "image/credentials.h"
 #include "image/source.h"
+#include "store/remote/credentials.h"
 
 #define HUB_HOST "registry-1.docker.io"
 #define SEPARATORS ", \t"

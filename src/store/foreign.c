@@ -1,8 +1,10 @@
 #include "store/foreign.h"
 
 #include "base/text.h"
+#include "store/overlaybd/disk.h"
 
 static const struct foreign_kind *const kinds[] = {
+    &overlaybd_kind,
     NULL,
 };
 

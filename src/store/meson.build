@@ -3,8 +3,9 @@ sources += files('calls.c', 'client.c', 'daemon.c', 'disk.c', 'files.c', 'layer.
   'stack.c', 'top.c')
 libraries += [dependency('fuse3'), dependency('libxxhash')]
 sources += files('cache.c', 'cache_file.c', 'digest.c', 'document.c', 'foreign.c', 'outside.c')
-sources += files('remote/registry.c', 'remote/registry_login.c')
+sources += files('remote/credentials.c', 'remote/registry.c', 'remote/registry_login.c')
 sources += files('sparse.c')
 sources += files('crew.c', 'ublk_cache.c', 'ublk_control.c', 'ublk_device.c', 'ublk_pool.c')
 libraries += dependency('liburing')
 sources += files('ranges.c', 'served.c')
+subdir('overlaybd')

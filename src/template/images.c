@@ -128,7 +128,7 @@ static int make_disk(void *context, struct product *out, struct error *err)
         image_read(pull->source, &pull->root, &image, err) < 0)
         return -1;
     AUTO_PRODUCT struct product top = { 0 };
-    if (layers_obtain(pull, &image, &top, err) < 0)
+    if ((overlaybd_is_in(&image) ? overlaybd_obtain : layers_obtain)(pull, &image, &top, err) < 0)
         return -1;
     out->snapshot = take_pointer(&top.snapshot);
     out->facts =

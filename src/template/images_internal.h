@@ -48,3 +48,8 @@ int layers_obtain(struct pull *pull, const struct image *image, struct product *
 
 /* Ends the conversions in progress. */
 void layers_halt(struct images *images);
+
+/* As layers_obtain(), for an image that needs no conversion. Its facts also have a "digest". */
+bool overlaybd_is_in(const struct image *image);
+int overlaybd_obtain(struct pull *pull, const struct image *image, struct product *out,
+                     struct error *err);

@@ -1,3 +1,3 @@
 sources += files('base.c', 'products.c', 'templates.c')
 libraries += dependency('libcrypto')
-sources += files('image_layers.c', 'images.c')
+sources += files('image_layers.c', 'image_overlaybd.c', 'images.c')

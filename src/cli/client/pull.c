@@ -4,8 +4,8 @@
 
 #include "base/memory.h"
 #include "cli/client/client.h"
-#include "image/credentials.h"
 #include "image/reference.h"
+#include "store/remote/credentials.h"
 
 /* The server is silent while it converts a layer, and while it waits for another's pull. */
 #define SILENCE_LIMIT (4 * 3600 * SECOND)

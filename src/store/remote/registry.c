@@ -348,3 +348,9 @@ int registry_read_range(struct registry *registry, const char *digest, void *out
     struct span span = { .next = offset, .end = offset + len, .sink = fill, .context = &out };
     return len > 0 ? transfer(registry, digest, &span, deadline, err) : 0;
 }
+
+const char *registry_usual_host(const char *host)
+{
+    bool hub = text_equal(host, "index.docker.io") || text_equal(host, "registry-1.docker.io");
+    return hub ? DOCKER_HUB : host;
+}

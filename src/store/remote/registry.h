@@ -10,9 +10,13 @@
 
 #include "base/json.h"
 
+#define DOCKER_HUB "docker.io"
 #define REGISTRY_DOCUMENT_LIMIT (4 * MiB)
 
 struct registry;
+
+/* Gives DOCKER_HUB for any of its names, and any other host back. */
+const char *registry_usual_host(const char *host);
 
 /*
  * Sends nothing yet. The description holds secrets, and its members are strings:

@@ -1,4 +1,4 @@
-#include "image/credentials.h"
+#include "store/remote/credentials.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,7 +7,8 @@
 #include "base/base64.h"
 #include "base/file.h"
 #include "base/memory.h"
-#include "image/reference.h"
+#include "base/text.h"
+#include "store/remote/registry.h"
 
 #define FILE_LIMIT (1 * MiB)
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
@@ -20,7 +21,7 @@ static const json_t *find_entry(json_t *entries, const char *host)
     json_object_foreach (entries, key, entry) {
         const char *start = text_after(key, "https://") ?: text_after(key, "http://") ?: key;
         AUTO_FREE char *named = xstrndup(start, strcspn(start, "/"));
-        if (strcasecmp(reference_usual_host(named), host) == 0)
+        if (strcasecmp(registry_usual_host(named), host) == 0)
             found = entry;
     }
     return json_object_get(entries, host) ?: found;

@@ -1,0 +1,26 @@
+/* Bytes that can be read at any offset, from any thread: a blob, or what one of them wraps. */
+#pragma once
+
+#include "base/error.h"
+
+struct bytes {
+    uint64_t size;
+    int (*read)(struct bytes *bytes, uint64_t offset, size_t len, void *out, struct error *err);
+    void (*close)(struct bytes *bytes);
+};
+
+static inline int bytes_read(struct bytes *bytes, uint64_t offset, size_t len, void *out,
+                             struct error *err)
+{
+    if (offset > bytes->size || len > bytes->size - offset)
+        return error_set(err, ERROR_INVALID, "it is cut short: it ends at byte %ju",
+                         (uintmax_t)bytes->size);
+    return bytes->read(bytes, offset, len, out, err);
+}
+
+/* NULL is fine. */
+static inline void bytes_close(struct bytes *bytes)
+{
+    if (bytes)
+        bytes->close(bytes);
+}

@@ -8,6 +8,7 @@ options_release :=
 options_lint := --werror
 options_asan := --werror -Db_sanitize=address,undefined \
 	-Dc_link_args='-static-libasan -static-libubsan'
+options_fuzz := -Db_sanitize=address,undefined -Db_lundef=false -Dc_args=-fsanitize=fuzzer-no-link
 
 # $(call compile,FLAVOUR,TARGETS) builds in build/FLAVOUR, with the links that ramet looks for.
 define compile
@@ -18,7 +19,8 @@ define compile
 	@ln -sfn ../assets build/$1/assets
 endef
 
-.PHONY: all assets venv clients install demo test lab test-lab test-slow test-sleepy bench bench-scale lint format clean
+.PHONY: all assets venv clients install demo test lab test-lab test-slow test-sleepy fuzz bench \
+	bench-scale lint format clean
 .NOTPARALLEL:
 
 all:
@@ -58,6 +60,14 @@ test-slow: all assets clients
 	@scripts/assets/build.sh build/docker docker
 	@scripts/isolated env RAMET_TEST_BINARY=build/release/ramet \
 		$(PYTHON) -m pytest -m slow --timeout 3600 $(T)
+
+SECONDS ?= 600
+fuzz: export CC := clang
+fuzz: venv
+	@scripts/setup fuzz
+	$(call compile,fuzz,fuzz-targets)
+	@RAMET_TEST_BINARY=build/fuzz/ramet RAMET_FUZZ_SECONDS=$(SECONDS) \
+		$(PYTHON) -m pytest -rP tests/fuzz $(T)
 
 lab: assets venv
 	$(call compile,release,ramet agent/ramet-agent tests/unit/test_store_ublk)

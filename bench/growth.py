@@ -114,16 +114,16 @@ def shallow(stage: Stage) -> Rounds:
 
 
 def balloon(stage: Stage) -> Rounds:
-    def held(vmms: set[int]) -> int:
-        return sum(memory.kernel_sizes(Path(f"/proc/{pid}/status"), "RssAnon") for pid in vmms)
+    def held(pid: int) -> int:
+        return memory.kernel_sizes(Path(f"/proc/{pid}/status"), "RssAnon")
 
     with keeper(stage) as guest:
         while True:
             run_in([guest], HOLD)
             stage.settle()
-            vmms = stage.contender.vmms()
-            wanted, start = held(vmms) - 0.9 * FREED, time.perf_counter()
+            vmm = max(stage.contender.vmms(), key=held)
+            wanted, start = held(vmm) - 0.9 * FREED, time.perf_counter()
             run_in([guest], "kill $(</dev/shm/pid)")
-            while held(vmms) > wanted and time.perf_counter() < start + BALLOON_PATIENCE:
+            while held(vmm) > wanted and time.perf_counter() < start + BALLOON_PATIENCE:
                 time.sleep(0.02)
             yield [Sample(time.perf_counter() - start)]

@@ -34,8 +34,10 @@ class Stock:
 
         assets, initramfs = build.resolve() / "assets", self.folder / "initramfs"
         words = [f"{key}={value}" for key, value in settings.items()]
-        command = [self._driver_program, "describe", assets, build / "ramet-agent", initramfs]
-        description = json.loads(subprocess.check_output([*command, *words]))
+        paths = [assets, build / "ramet-agent", initramfs]
+        description = json.loads(
+            subprocess.check_output([self._driver_program, "describe", *paths, *words])
+        )
         kernel = Path(description["kernel"] or assets / "vmlinux").resolve()
         self._machine = Machine(description, assets, kernel, initramfs)
         self.runtime: str = description["runtime"]

@@ -178,13 +178,14 @@ static int start_process(struct firecracker *firecracker, const struct machine_s
     AUTO_CLOSE int network = link_open_namespace(spec->link, err);
     if (network < 0)
         return -1;
+    char socket[] = JAIL_SCRATCH "/" FIRECRACKER_API_SOCKET;
     struct jail_spec jail = {
         .program = firecracker->program,
         .scratch = spec->shape.memory + VMM_DEVICE_STATE_LIMIT,
         .network = &network,
         .limits.memory = spec->shape.memory,
-        .argv = (char *[]){ PROGRAM, "--api-sock", JAIL_SCRATCH "/" FIRECRACKER_API_SOCKET, "--id",
-                            "vmm", "--level", "Error", NULL },
+        .argv =
+            (char *[]){ PROGRAM, "--api-sock", socket, "--id", "vmm", "--level", "Error", NULL },
     };
     if (vmm_start(&microvm->vmm, &firecracker->platform, spec, jail, err) < 0 ||
         link_yield_tap(spec->link, jail_uid(&microvm->vmm.jail), err) < 0)

@@ -34,11 +34,12 @@ SETTINGS = dict(word.split("=", 1) for word in os.environ.get("RAMET_TEST_SETTIN
 
 
 def wait_until(condition, what, timeout=PATIENCE):
-    """Polls `condition` and returns its first true value."""
-    deadline = time.monotonic() + timeout
+    """Polls `condition` and returns its first true value. A long wait polls less often."""
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
-        time.sleep(0.02)
+        waited = time.monotonic() - start
+        assert waited < timeout, f"waited {timeout} s for {what}"
+        time.sleep(min(max(0.02, waited / 50), 1))
     return value
 
 

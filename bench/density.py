@@ -58,27 +58,6 @@ def populate(server: Server, count: int) -> None:
     wait_until(lambda: is_at_rest(server), "their flushes", timeout=3600)
 
 
-def check_pages(server: Server, count: int) -> None:
-    """Each is on exactly one page, in either order, and a filter finds the first of each batch."""
-
-    def listed(query: str) -> list[str]:
-        found: list[str] = []
-        token: str | None = ""
-        while token is not None:
-            response = server.request("GET", f"/v2/sandboxes?{query}&nextToken={token}")
-            found += [row["sandboxID"] for row in response.json()]
-            token = response.headers["X-Next-Token"]
-        return found
-
-    ids = listed("order=asc")
-    if (
-        len(set(ids)) != count
-        or listed("order=desc") != ids[::-1]
-        or len(listed("metadata=number%3D0")) != 3
-    ):
-        raise RuntimeError("the list has lost or repeated a sandbox")
-
-
 def holdings(server: Server) -> Holdings:
     time.sleep(2)  # for the last connections and links to go
     own, store = (Path(f"/proc/{pid}") for pid in (server.process.pid, store_pid(server)))
@@ -151,7 +130,6 @@ def measure(count: int, samples: int) -> list[Figure]:
             before = holdings(many)
             populate(many, count)
             after = holdings(many)
-            check_pages(many, PAGE + PAGE // 5 + count)
             starts = [start_up(server) for server in (few.start(), many)]
             timers = [Timer(server) for server in (few, many)]
             for _ in range(samples):

@@ -8,7 +8,7 @@ from e2b import RateLimitException
 
 from harness import AWAKE, Server, wait_until
 from under_test import BINARY
-from workloads import Counter, MemoryLimit, each, machine, run
+from workloads import Counter, MemoryLimit, catalog, each, machine, run
 
 NO_POOLS = {"pool_size": 0, "pool_spares": 0}
 NO_SLEEP = {"idle_park_after": "1h", "idle_store_after": "1h"}
@@ -101,6 +101,34 @@ def test_none_is_killed_under_a_cgroup_limit(booted):
             wait_until(lambda s=sandbox, p=pid: has_exited(server, s, p), "its work", timeout=900)
             assert sandbox.commands.connect(pid, timeout=0).wait().stdout == "1\n"
         assert limit.kills() == 0
+
+
+def test_pages_hold_each_of_many_sandboxes_once(fresh_server):
+    server = fresh_server(**NO_POOLS)
+    first = server.create(metadata={"which": "first"})
+    server.down()
+    ids = [f"copy{number:016}" for number in range(300)]
+    with catalog(server) as db, db:
+        db.execute("CREATE TEMP TABLE copy AS SELECT * FROM sandboxes")
+        for number, name in enumerate(ids):
+            # Seven start at each instant, so pages end between equals.
+            change = "UPDATE copy SET id = ?, metadata = NULL, started_at = started_at + ?"
+            db.execute(change, [name, number % 7 == 0])
+            db.execute("INSERT INTO sandboxes SELECT * FROM copy")
+    server.start()
+    assert server.request("DELETE", f"/sandboxes/{ids.pop(150)}").status == 204
+
+    def listed(query):
+        found, token = [], ""
+        while token is not None:
+            response = server.request("GET", f"/v2/sandboxes?{query}&nextToken={token}")
+            found += [row["sandboxID"] for row in response.json()]
+            token = response.headers["X-Next-Token"]
+        return found
+
+    assert listed("order=asc") == [first.sandbox_id, *ids]
+    assert listed("limit=33") == [*reversed(ids), first.sandbox_id]
+    assert listed("metadata=which%3Dfirst") == [first.sandbox_id]
 
 
 def machines(server):

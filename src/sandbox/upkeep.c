@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -18,6 +19,7 @@
 /* Long enough that a capture which is replaced or killed at once never reaches the disk. */
 #define FLUSH_DELAY (2 * SECOND)
 #define CATALOG_DELAY (1 * SECOND)
+#define TRIM_DELAY (2 * SECOND)
 #define RETRY_DELAY (5 * SECOND)
 #define ENDED_RETENTION (SECOND * 24 * 3600)
 
@@ -64,6 +66,12 @@ static void expire(struct sandbox *sandbox)
     }
 }
 
+/* The records of stored sandboxes lie among freed buffers, which the heap would otherwise keep. */
+static void trim_heap(void *fleet, const char *key)
+{
+    malloc_trim(0);
+}
+
 static void tend(void *fleet, const char *id)
 {
     struct error err;
@@ -97,8 +105,10 @@ static void tend(void *fleet, const char *id)
         if (has_idle_guest(sandbox))
             idle = take_pointer(&sandbox->guest);
     }
-    if (idle)
+    if (idle) {
         guest_release(idle);
+        agenda_add(sandbox->fleet->chores, "trim", trim_heap, deadline_in(TRIM_DELAY));
+    }
 }
 
 /* The guest has dropped the output that the host acknowledged, so it is part of the capture. */

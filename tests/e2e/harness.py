@@ -20,7 +20,7 @@ from under_test import BINARY, sanitizer_environment
 
 API_KEY = "e2b_" + secrets.token_hex(20)
 # Seconds. Only a hang should reach it, even with emulated guests on a busy host.
-PATIENCE = 180
+PATIENCE = int(os.environ.get("RAMET_TEST_PATIENCE", 180))
 # The metadata of a sandbox whose test needs its guest to stay running.
 AWAKE = {"ramet.idle": "never"}
 # With RAMET_TEST_SLEEPY=1 every step is a wake, unless a test sets these itself.

@@ -13,11 +13,10 @@ struct downloads *downloads_new(struct source *source, const struct image *image
  * Starts on a layer and on the next few, gives up those before it, and waits until the deadline.
  * Says whether it has ended, well or badly, and how many of its bytes have come.
  */
-bool downloads_await(struct downloads *downloads, size_t index, int64_t deadline,
-                     uint64_t *received);
+bool downloads_await(struct downloads *all, size_t index, int64_t deadline, uint64_t *received);
 
 /* Once it has ended: gives a descriptor at the start of the blob, which the caller closes. */
-int downloads_take(struct downloads *downloads, size_t index, struct error *err);
+int downloads_take(struct downloads *all, size_t index, struct error *err);
 
 /* Gives up the rest. */
-void downloads_free(struct downloads *downloads);
+void downloads_free(struct downloads *all);

@@ -3,21 +3,25 @@
 #include <stdlib.h>
 
 #include <openssl/evp.h>
-#include <openssl/sha.h>
 
 #include "base/text.h"
+#include "store/digest.h"
 
 bool oci_digest_is_valid(const char *text)
 {
-    const char *hex = text_after(text, DIGEST_PREFIX);
-    return hex && strlen(text) == DIGEST_SIZE - 1 && !hex[strspn(hex, "0123456789abcdef")];
+    struct digest unused;
+    return digest_parse(text_after(text, DIGEST_PREFIX), &unused);
+}
+
+static void format(const struct digest *digest, char out[DIGEST_SIZE])
+{
+    text_hex(stpcpy(out, DIGEST_PREFIX), digest->bytes, sizeof(digest->bytes));
 }
 
 void oci_digest_of(const void *data, size_t len, char out[DIGEST_SIZE])
 {
-    struct digester *digester = digester_new();
-    digester_add(digester, data, len);
-    digester_finish(digester, out);
+    struct digest digest = digest_of(data, len);
+    format(&digest, out);
 }
 
 struct digester *digester_new(void)
@@ -35,8 +39,8 @@ void digester_add(struct digester *digester, const void *data, size_t len)
 
 void digester_finish(struct digester *digester, char out[DIGEST_SIZE])
 {
-    uint8_t sum[SHA256_DIGEST_LENGTH];
-    EVP_DigestFinal((EVP_MD_CTX *)digester, sum, NULL);
+    struct digest digest;
+    EVP_DigestFinal((EVP_MD_CTX *)digester, digest.bytes, NULL);
     EVP_MD_CTX_free((EVP_MD_CTX *)digester);
-    text_hex(stpcpy(out, DIGEST_PREFIX), sum, sizeof(sum));
+    format(&digest, out);
 }

@@ -323,6 +323,24 @@ static void discard_diff(int scratch, struct sparse_file *diff)
         take_fd(&diff->fd);
 }
 
+/* The VMM could have put anything there, such as a FIFO that would hold this thread for ever. */
+static int read_devices(int scratch, struct buffer *out, struct error *err)
+{
+    AUTO_CLOSE int fd =
+        openat(scratch, DEVICES_FILE, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return error_system(err, errno, "open Firecracker's device state");
+    size_t len = status.st_size;
+    if (!S_ISREG(status.st_mode) || len > VMM_DEVICE_STATE_LIMIT)
+        return error_set(err, ERROR_INTERNAL,
+                         "Firecracker's device state is too large, or no file");
+    if (pread_all(fd, buffer_reserve(out, len), len, 0) < 0)
+        return error_system(err, errno, "read Firecracker's device state");
+    buffer_commit(out, len);
+    return 0;
+}
+
 static int firecracker_capture(struct machine *machine, machine_keep_fn *keep, void *context,
                                struct error *err)
 {
@@ -330,7 +348,7 @@ static int firecracker_capture(struct machine *machine, machine_keep_fn *keep, v
     AUTO_BUFFER struct buffer devices = { 0 };
     AUTO_SPARSE struct sparse_file diff = { .fd = -1 };
     struct memory_changes changes;
-    if (file_read(scratch, DEVICES_FILE, VMM_DEVICE_STATE_LIMIT, &devices, err) < 0 ||
+    if (read_devices(scratch, &devices, err) < 0 ||
         sparse_open(&diff, scratch, DIFF_FILE, &changes, err) < 0 ||
         keep(context, &devices, &changes, err) < 0)
         return -1;
@@ -366,6 +384,8 @@ static enum end_reason firecracker_autopsy(struct machine *machine, struct buffe
 
 const struct runtime_ops firecracker_ops = {
     .name = "firecracker",
+    .buffers_disk = true,
+    .stages_capture = true,
     .find_program = firecracker_find_program,
     .open = firecracker_open,
     .probe = firecracker_probe,

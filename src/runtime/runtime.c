@@ -63,8 +63,9 @@ int runtime_check_needs(const struct runtime *runtime, const json_t *needs, stru
     json_object_foreach (runtime->needs, key, here) {
         if (!json_equal(here, json_object_get(needs, key)))
             return error_set(err, ERROR_CONFLICT,
-                             "its memory was captured with %s \"%s\" and this host has \"%s\"", key,
-                             json_get_text(needs, key, ""), json_string_value(here));
+                             "its memory was captured with %s \"%s\" and this host has \"%s\"%s",
+                             key, json_get_text(needs, key, ""), json_string_value(here),
+                             text_equal(key, "runtime") ? ", which runtime.name chooses" : "");
     }
     return 0;
 }

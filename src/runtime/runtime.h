@@ -59,6 +59,8 @@ struct runtime {
 
 struct runtime_ops {
     const char *name;
+    bool buffers_disk;   /* a guest hears that a write is done before the store has it */
+    bool stages_capture; /* stop() puts a copy of the changed pages in the host's memory */
 
     /* The host's path of its VMM, as a new string. */
     char *(*find_program)(const struct runtime_config *config, struct error *err);

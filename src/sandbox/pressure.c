@@ -168,8 +168,18 @@ static void run_eviction(void *pointer)
     finish_eviction(sandbox, failed ? &err : NULL);
 }
 
+/* A capture that takes memory before it frees any must not be made by many at once. */
+static bool must_wait_its_turn(struct pressure *pressure, const struct resident *resident)
+{
+    LOCK(&pressure->lock);
+    return resident->awake && pressure->evictions > 0 &&
+           pressure->fleet->config.runtime->ops->stages_capture;
+}
+
 static void evict(struct pressure *pressure, struct resident *resident, int64_t size)
 {
+    if (must_wait_its_turn(pressure, resident))
+        return;
     struct sandbox *sandbox = sandbox_hold(resident->sandbox);
     {
         LOCK(&sandbox->lock);

@@ -131,6 +131,9 @@ static int keep(void *context, const struct buffer *devices, const struct memory
 {
     struct capture *capture = context;
     struct vm *vm = capture->vm;
+    if (vm->machine->ops->buffers_disk &&
+        store_slot_check_writes(vm->fleet->config.store, vm->name, err) < 0)
+        return -1;
     AUTO_BUFFER struct buffer machine = { 0 };
     snapshot_describe_machine(&machine, &vm->shape,
                               changes ? json_object_get(vm->description, "needs") : NULL);

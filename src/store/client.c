@@ -370,6 +370,11 @@ static int flush_device(int connection, const struct request *capture, struct er
     return cached > 0 ? ask(connection, *capture, OPERATION_DEVICE_CHECK, NULL, err) : cached;
 }
 
+int store_slot_check_writes(struct store *store, const char *slot, struct error *err)
+{
+    return call(store, (struct request){ OPERATION_DEVICE_CHECK }, slot, NULL, NULL, err);
+}
+
 int store_slot_capture(struct store *store, const char *slot, const char *snapshot,
                        uint64_t memory_size, const struct memory_changes *changes,
                        const struct snapshot_parts *parts, struct error *err)

@@ -146,6 +146,12 @@ int store_slot_capture(struct store *store, const char *slot, const char *snapsh
                        const struct snapshot_parts *parts, struct error *err);
 
 /*
+ * Fails if the slot's device has refused a write. A capture asks only if the device has cached
+ * pages, so whoever knows that its writer is buffered asks too: the cache may have been dropped.
+ */
+int store_slot_check_writes(struct store *store, const char *slot, struct error *err);
+
+/*
  * Copies pages ahead of a capture, while the guest runs and may change them. The capture takes the
  * draft in its `changes`, and finishes it as its layer. Whether or not one does, the caller ends
  * it.

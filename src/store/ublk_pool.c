@@ -82,13 +82,24 @@ static struct ublk_device *take_spare(struct ublk_pool *pool, uint64_t size)
     return NULL;
 }
 
+static struct ublk_device *take_oldest_spare(struct ublk_pool *pool)
+{
+    LOCK(&pool->lock);
+    return pool->spare_count > 0 ? remove_spare(pool, 0) : NULL;
+}
+
 static struct ublk_device *obtain(struct ublk_pool *pool, uint64_t size, struct error *err)
 {
     struct ublk_device *spare = take_spare(pool, size);
     if (spare)
         return spare;
     struct ublk_ring *ring = ensure_ring(pool, err);
-    return ring ? ublk_device_create(ring, size, err) : NULL;
+    struct ublk_device *device = ring ? ublk_device_create(ring, size, err) : NULL;
+    /* The kernel's limit counts the spares of other sizes too. */
+    if (device || !ring || err->kind != ERROR_EXHAUSTED || !(spare = take_oldest_spare(pool)))
+        return device;
+    ublk_device_destroy(spare);
+    return ublk_device_create(ring, size, err);
 }
 
 static int record(struct ublk_pool *pool, const char *name, struct ublk_device *device,

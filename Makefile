@@ -39,6 +39,7 @@ clients: venv
 	@scripts/setup images
 	@scripts/venv build/venv-old-sdk tests/clients/requirements.txt
 	@scripts/node build/node
+	@scripts/seaweedfs build/weed
 
 install: all assets
 	@scripts/install "$(DESTDIR)$(PREFIX)"
@@ -84,6 +85,7 @@ bench: assets venv
 	@scripts/setup images
 	$(call compile,release,ramet agent/ramet-agent bench/driver bench/holder)
 	@scripts/assets/build.sh build/peers runsc || echo 'The rows that need runsc will be SKIPPED.'
+	@scripts/seaweedfs build/weed
 	@scripts/isolated env PYTHONPATH=tests:tests/e2e RAMET_TEST_BINARY=build/release/ramet \
 		$(PYTHON) bench/run.py $(T)
 

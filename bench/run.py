@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 import chart
+import cold_image
 import report
 from plan import SCENARIOS, lacks_qemu
 from quiet import Quiet
@@ -21,6 +22,7 @@ from under_test import BINARY, CHECKOUT
 
 def parse_arguments() -> argparse.Namespace:
     names = [row.name for scenario in SCENARIOS for row in scenario.rows]
+    names += [row.name for row in cold_image.ROWS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--only",
@@ -34,6 +36,13 @@ def parse_arguments() -> argparse.Namespace:
         type=int,
         metavar="N",
         help="take N samples of each row, instead of as many as fit into its share of the time",
+    )
+    parser.add_argument(
+        "--image-size",
+        type=int,
+        default=1024,
+        metavar="MIB",
+        help="the unpacked size of cold_image's image; it is never less than Debian with Python",
     )
     arguments = parser.parse_args()
     if arguments.samples is not None and arguments.samples < 1:
@@ -84,7 +93,7 @@ def conclude(results: Sequence[Result], stock: Stock, quiet: Quiet, round_trip: 
     sys.stdout.flush()
 
 
-def run(names: Sequence[str], count: int | None) -> None:
+def run(names: Sequence[str], count: int | None, image_size: int) -> None:
     results: list[Result] = []
     round_trip = 0.0
     with (
@@ -106,6 +115,9 @@ def run(names: Sequence[str], count: int | None) -> None:
                     print(f"Measuring {' and '.join(wanted)}", flush=True)
                     measured = measure(scenario, stages[0], stages[1], count)
                     results += [result for result in measured if result.row.name in wanted]
+            if any(row.name in names for row in cold_image.ROWS):
+                print("Measuring cold_image", flush=True)
+                results += cold_image.measure(image_size << 20, count or 1)
         finally:  # a failure or an interruption does not cost the rows before it
             if results:
                 conclude(results, stock, quiet, round_trip)
@@ -115,7 +127,7 @@ def main() -> None:
     arguments = parse_arguments()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     gc.disable()  # a collection takes longer than a create
-    run(arguments.only, arguments.samples)
+    run(arguments.only, arguments.samples, arguments.image_size)
 
 
 if __name__ == "__main__":

@@ -156,6 +156,43 @@ paths:
         "404": { $ref: "#/components/responses/Error" }
         "409": { $ref: "#/components/responses/Error" }
 
+  /ramet/v1/sandboxes/{sandboxID}/recover:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    post:
+      operationId: recoverSandbox
+      summary: Take a lost node's sandbox from the remote store, paused, as it was last published.
+      responses:
+        "204": { description: "The sandbox is this node's, with its id and its tokens." }
+        "401": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+        "409": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/store:
+    get:
+      operationId: getStore
+      summary: The state of the cache and of the remote store.
+      responses:
+        "200":
+          description: Sizes are in bytes.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [cacheUsed, cacheSize, fetched, remote]
+                properties:
+                  cacheUsed: { type: integer }
+                  cacheSize: { type: integer }
+                  fetched: { type: integer, description: "Since the store started, uncompressed." }
+                  remote:
+                    type: [object, "null"]
+                    required: [nodeID, pending, error]
+                    properties:
+                      nodeID: { type: [string, "null"], description: Null until the remote has answered. }
+                      pending: { type: integer, description: Entries still to publish or withdraw. }
+                      error: { type: [string, "null"], description: What holds them up. }
+        "401": { $ref: "#/components/responses/Error" }
+
 components:
   securitySchemes:
     apiKey: { type: apiKey, in: header, name: X-API-Key }
@@ -200,10 +237,10 @@ components:
         node: { type: string, description: The host's name. }
         parentID: { type: [string, "null"], description: The sandbox that this one is a fork of. }
         durability:
-          enum: [captured, flushed, null]
+          enum: [captured, flushed, published, null]
           description: >
             What the newest capture would survive: `captured`, the death of any process; `flushed`,
-            power loss too. Null if there is none.
+            power loss too; `published`, the loss of the node. Null if there is none.
         endReason: { enum: [killed, timeout, guest_exit, host_fault, null] }
         endDetail: { type: [string, "null"], description: More about why it ended. }
     ProcessState:

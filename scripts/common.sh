@@ -33,6 +33,16 @@ cache_entry() {
     echo "$CACHE/$1-$(cat "${@:2}" | sha256sum | cut -c1-12)"
 }
 
+CONDA=$(type -P micromamba mamba conda | sed -n 1p) || true
+
+# conda_install NAME PINS FOLDER: for build_once, installs the conda-forge packages that PINS lists.
+conda_install() {
+    say "Installing $1, once, in $3"
+    rmdir "$3" # conda makes its own
+    "$CONDA" create --quiet --yes --prefix "$3" --override-channels --channel conda-forge \
+        --file "$2" >&2
+}
+
 # build_once FOLDER COMMAND...: unless FOLDER is complete, has `COMMAND... FOLDER` fill it.
 # A marker is written last, so an interrupted build is started again and never used.
 build_once() {

@@ -72,3 +72,8 @@ static inline int64_t call_timeout(const struct call *call, int64_t default_seco
 {
     return field_integer(call->body, "timeout", default_seconds) * SECOND;
 }
+
+/* remote_store.c */
+int control_store_status(struct call *call, struct error *err);
+extern const struct field recover_fields[];
+int control_recover(struct call *call, struct error *err);

@@ -10,3 +10,4 @@ sources += files('connect.c', 'envd.c', 'envd_download.c', 'envd_filesystem.c',
 sources += files('logs.c', 'reports.c')
 
 sources += files('images.c')
+sources += files('remote_store.c')

@@ -35,5 +35,7 @@ const struct route api_routes[] = {
       .query = output_query },
     { "POST", "/ramet/v1/sandboxes/{sandboxID}/rollback", control_rollback, rollback_fields,
       .unrepeatable = true },
+    { "POST", "/ramet/v1/sandboxes/{sandboxID}/recover", control_recover, recover_fields },
+    { "GET", "/ramet/v1/store", control_store_status },
     { 0 },
 };

@@ -82,6 +82,31 @@ void thread_for_each(size_t count, size_t width, void (*run)(void *context, size
         pthread_join(workers[--started], NULL);
 }
 
+struct attempt {
+    int (*run)(void *context, size_t index, struct error *err);
+    void *context;
+    struct error *err;
+    atomic_bool failed;
+};
+
+static void try_one(void *pointer, size_t index)
+{
+    struct attempt *attempt = pointer;
+    struct error err;
+    if (!attempt->failed && attempt->run(attempt->context, index, &err) < 0 &&
+        !atomic_exchange(&attempt->failed, true))
+        *attempt->err = err;
+}
+
+int thread_try_each(size_t count, size_t width,
+                    int (*run)(void *context, size_t index, struct error *err), void *context,
+                    struct error *err)
+{
+    struct attempt attempt = { run, context, err };
+    thread_for_each(count, width, try_one, &attempt);
+    return attempt.failed ? -1 : 0;
+}
+
 bool condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline)
 {
     struct timespec until = clock_timespec(deadline);

@@ -14,6 +14,11 @@ int thread_start(pthread_t *out, const char *name, void (*run)(void *), void *ar
 void thread_for_each(size_t count, size_t width, void (*run)(void *context, size_t index),
                      void *context);
 
+/* The same for work that can fail. The first failure is the result, and no more work is begun. */
+int thread_try_each(size_t count, size_t width,
+                    int (*run)(void *context, size_t index, struct error *err), void *context,
+                    struct error *err);
+
 static inline void unlock_scoped(pthread_mutex_t **mutex)
 {
     pthread_mutex_unlock(*mutex);

@@ -35,6 +35,8 @@ static const char *const migrations[] = {
 
     "ALTER TABLE sandboxes ADD defaults TEXT;"
     "ALTER TABLE sandboxes ADD displaced INTEGER;"
+    "ALTER TABLE sandboxes ADD published TEXT;"
+    "CREATE TABLE publications (key TEXT PRIMARY KEY, version TEXT, settled INTEGER) STRICT;"
     "ALTER TABLE templates ADD defaults TEXT;"
     "ALTER TABLE templates ADD build TEXT;"
     "CREATE TABLE builds ("
@@ -85,6 +87,7 @@ static const struct column sandbox_columns[] = {
     SANDBOX("disk_only", BOOL, disk_only),
     SANDBOX("output_stale", BOOL, output_stale),
     SANDBOX("flushed", CHARS, flushed),
+    SANDBOX("published", CHARS, published),
     SANDBOX("machine", JSON, machine),
     SANDBOX("end_reason", END_REASON, end_reason),
     SANDBOX("end_detail", STRING, end_detail),
@@ -137,6 +140,13 @@ static const struct column line_columns[] = {
     { NULL },
 };
 
+static const struct column publication_columns[] = {
+    COLUMN(struct publication_record, "key", CHARS, key),
+    COLUMN(struct publication_record, "version", CHARS, version),
+    COLUMN(struct publication_record, "settled", BOOL, settled),
+    { NULL },
+};
+
 enum query {
     PUT_SANDBOX,
     GET_SANDBOX,
@@ -149,6 +159,9 @@ enum query {
     USE_PRODUCT,
     DELETE_PRODUCT,
     ALL_PRODUCTS,
+    PUT_PUBLICATION,
+    DELETE_PUBLICATION,
+    ALL_PUBLICATIONS,
     PUT_BUILD,
     GET_BUILD,
     PRUNE_BUILDS,
@@ -176,6 +189,9 @@ static const struct {
     [USE_PRODUCT] = { product_columns, "UPDATE products SET used_at = ?2 WHERE key = ?1" },
     [DELETE_PRODUCT] = { product_columns, "DELETE FROM products WHERE key = ?" },
     [ALL_PRODUCTS] = { product_columns, "SELECT * FROM products" },
+    [PUT_PUBLICATION] = { publication_columns, "REPLACE INTO publications (*) VALUES (#)" },
+    [DELETE_PUBLICATION] = { publication_columns, "DELETE FROM publications WHERE key = ?" },
+    [ALL_PUBLICATIONS] = { publication_columns, "SELECT * FROM publications" },
     [PUT_BUILD] = { build_columns, "REPLACE INTO builds (*) VALUES (#)" },
     [GET_BUILD] = { build_columns, "SELECT * FROM builds WHERE id = ?" },
     [PRUNE_BUILDS] = { build_columns, "DELETE FROM builds WHERE updated_at < ?" },
@@ -382,6 +398,49 @@ int catalog_each_line(struct catalog *catalog, const char *log, int64_t first, i
         visit(context, &line);
         free(line.text);
     }
+}
+
+int catalog_put_publication(struct catalog *catalog, const struct publication_record *record,
+                            struct error *err)
+{
+    return write_record(catalog, PUT_PUBLICATION, record, err);
+}
+
+int catalog_delete_publication(struct catalog *catalog, const struct publication_record *record,
+                               struct error *err)
+{
+    return write_record(catalog, DELETE_PUBLICATION, record, err);
+}
+
+int catalog_each_publication(struct catalog *catalog, catalog_publication_fn *visit, void *context,
+                             struct error *err)
+{
+    LOCK(&catalog->lock);
+    struct publication_record record;
+    int found;
+    while ((found = step(catalog, ALL_PUBLICATIONS, &record, err)) > 0)
+        visit(context, &record);
+    return found;
+}
+
+json_t *catalog_export_sandbox(const struct sandbox_record *record)
+{
+    return columns_export(sandbox_columns, record);
+}
+
+void catalog_import_sandbox(const json_t *object, struct sandbox_record *out)
+{
+    columns_import(sandbox_columns, object, out);
+}
+
+json_t *catalog_export_template(const struct template_record *record)
+{
+    return columns_export(template_columns, record);
+}
+
+void catalog_import_template(const json_t *object, struct template_record *out)
+{
+    columns_import(template_columns, object, out);
 }
 
 int catalog_sync(struct catalog *catalog, struct error *err)

@@ -55,3 +55,18 @@ int catalog_prune_builds(struct catalog *catalog, int64_t before, struct error *
 int catalog_put_line(struct catalog *catalog, const struct build_line *line, struct error *err);
 int catalog_each_line(struct catalog *catalog, const char *log, int64_t first, int64_t limit,
                       catalog_line_fn *visit, void *context, struct error *err);
+
+typedef void catalog_publication_fn(void *context, const struct publication_record *record);
+
+int catalog_put_publication(struct catalog *catalog, const struct publication_record *record,
+                            struct error *err);
+int catalog_delete_publication(struct catalog *catalog, const struct publication_record *record,
+                               struct error *err);
+int catalog_each_publication(struct catalog *catalog, catalog_publication_fn *visit, void *context,
+                             struct error *err);
+
+/* A record as a new object, with a member for each column, and back. What is absent is zero. */
+json_t *catalog_export_sandbox(const struct sandbox_record *record);
+void catalog_import_sandbox(const json_t *object, struct sandbox_record *out);
+json_t *catalog_export_template(const struct template_record *record);
+void catalog_import_template(const json_t *object, struct template_record *out);

@@ -3,6 +3,7 @@
 
 #include <stddef.h>
 
+#include <jansson.h>
 #include <sqlite3.h>
 
 enum field_type {
@@ -31,3 +32,7 @@ struct column {
 /* Parameters count from 1, and the columns of a row from 0. */
 void column_bind(sqlite3_stmt *statement, int at, enum field_type type, const void *field);
 void column_read(sqlite3_stmt *statement, int at, const struct column *column, void *field);
+
+/* A whole record as a new object, and back. The columns end with one that has no name. */
+json_t *columns_export(const struct column *columns, const void *record);
+void columns_import(const struct column *columns, const json_t *object, void *record);

@@ -32,6 +32,7 @@ const char *durability_name(enum durability durability)
         [DURABILITY_NONE] = "none",
         [DURABILITY_CAPTURED] = "captured",
         [DURABILITY_FLUSHED] = "flushed",
+        [DURABILITY_PUBLISHED] = "published",
     };
     return names[durability];
 }
@@ -75,6 +76,8 @@ enum durability sandbox_record_durability(const struct sandbox_record *record)
 {
     if (!*record->snapshot)
         return DURABILITY_NONE;
+    if (text_equal(record->snapshot, record->published))
+        return DURABILITY_PUBLISHED;
     return text_equal(record->snapshot, record->flushed) ? DURABILITY_FLUSHED : DURABILITY_CAPTURED;
 }
 

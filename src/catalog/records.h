@@ -29,9 +29,10 @@ enum end_reason {
 
 /* What the newest capture would survive. */
 enum durability {
-    DURABILITY_NONE,     /* there is none yet */
-    DURABILITY_CAPTURED, /* the death of any process */
-    DURABILITY_FLUSHED,  /* power loss */
+    DURABILITY_NONE,      /* there is none yet */
+    DURABILITY_CAPTURED,  /* the death of any process */
+    DURABILITY_FLUSHED,   /* power loss */
+    DURABILITY_PUBLISHED, /* the loss of this node */
 };
 
 /* The public names, which are the stored ones too. */
@@ -89,8 +90,9 @@ struct sandbox_record {
     char snapshot[ID_SIZE]; /* the newest capture, or empty */
     bool disk_only;         /* that capture has no memory */
     bool output_stale; /* its commands' output must be taken from that capture, not its folder */
-    char flushed[ID_SIZE]; /* the newest capture that would survive power loss, or empty */
-    json_t *machine;       /* how the runtime finds its VMM again, or NULL */
+    char flushed[ID_SIZE];   /* the newest capture that would survive power loss, or empty */
+    char published[ID_SIZE]; /* the newest that is in the remote, or empty */
+    json_t *machine;         /* how the runtime finds its VMM again, or NULL */
 
     enum end_reason end_reason;
     char *end_detail; /* or NULL */
@@ -174,4 +176,14 @@ struct build_line {
     enum log_level level;
     char step[BUILD_STEP_SIZE];
     char *text;
+};
+
+#define REMOTE_KEY_SIZE 320
+#define VERSION_SIZE 65
+
+/* A line of the ledger in sandbox/publisher.h. */
+struct publication_record {
+    char key[REMOTE_KEY_SIZE];
+    char version[VERSION_SIZE]; /* the last that the remote was known to have, or empty */
+    bool settled;               /* no other has been on its way since */
 };

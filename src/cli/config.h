@@ -57,6 +57,9 @@ struct config {
         bool sync;
         enum store_block block;
         uint64_t cache_size;
+        char *remote;        /* NULL for none */
+        char *s3_endpoint;   /* NULL for the environment's, or Amazon's */
+        char *s3_addressing; /* NULL for what suits the endpoint */
     } store;
     struct {
         bool allow_by_default;

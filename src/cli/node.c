@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "cli/guests.h"
+#include "cli/remote_settings.h"
 
 #define STOP_PATIENCE (120 * SECOND)
 
@@ -110,7 +111,8 @@ static int open_network(struct node *node, const struct config *config, struct e
 static int configure_store(struct node *node, const struct config *config, struct error *err)
 {
     AUTO_JSON json_t *settings =
-        json_pack("{sI}", "cacheSize", (json_int_t)config->store.cache_size);
+        json_pack("{sI so*}", "cacheSize", (json_int_t)config->store.cache_size, "remote",
+                  remote_settings(config));
     return store_configure(node->store, settings, err);
 }
 
@@ -158,6 +160,9 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         (purpose == NODE_TO_SERVE && configure_store(node, config, err) < 0) ||
         !(node->snapshots = snapshots_open(node->store, err)))
         return -1;
+    if (purpose == NODE_TO_SERVE && config->store.remote &&
+        !(node->publisher = publisher_open(node->catalog, node->store, node->snapshots, err)))
+        return -1;
 
     struct fleet_config fleet = {
         .data_dir = node->data_dir,
@@ -166,6 +171,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         .store = node->store,
         .runtime = node->runtime,
         .snapshots = node->snapshots,
+        .publisher = node->publisher,
         .network = node->network,
         .guest_env = node->guest_env,
         .ca_bundle = &node->ca_bundle,
@@ -195,6 +201,7 @@ static void close_parts(struct node *node)
     network_close(take_pointer(&node->network));
     products_close(take_pointer(&node->products));
     templates_close(take_pointer(&node->templates));
+    publisher_close(take_pointer(&node->publisher));
     snapshots_close(take_pointer(&node->snapshots));
     if (node->store)
         store_detach(take_pointer(&node->store));

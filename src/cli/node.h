@@ -20,6 +20,7 @@ struct node {
     struct runtime *runtime;
     struct store *store;
     struct snapshots *snapshots;
+    struct publisher *publisher; /* NULL unless it serves, and has a remote */
     struct fleet *fleet;
     struct templates *templates;
     struct products *products;

@@ -29,6 +29,9 @@ static int prepare_base(struct node *node, const struct config *config, struct e
         base_ensure(node->templates, node->snapshots, node->fleet, &recipe, err);
     if (!base || fleet_keep_warm(node->fleet, base, err) < 0)
         return -1;
+    if ((node->publisher && publisher_start(node->publisher, base, err) < 0) ||
+        templates_start(node->templates, err) < 0)
+        return -1;
     /* The last server may have died before it had flushed them. */
     return templates_flush(node->templates, false, err);
 }

@@ -12,7 +12,7 @@
 #define STALL_SECONDS 30L
 #define HEADER_COUNT_LIMIT 200
 #define COMPLAINT_LIMIT (16 * KiB)
-#define IDLE_LIMIT 32
+#define IDLE_LIMIT 64
 #define ATTEMPT_LIMIT 6
 #define FIRST_PAUSE (100 * MILLISECOND)
 
@@ -113,6 +113,12 @@ static size_t on_body(char *data, size_t one, size_t len, void *pointer)
     return transfer->refused ? 0 : len;
 }
 
+static int on_progress(void *cancelled, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+                       curl_off_t sent)
+{
+    return *(const atomic_bool *)cancelled;
+}
+
 static void configure(struct transfer *transfer, struct curl_slist *headers, char *complaint)
 {
     const struct fetch_request *request = transfer->request;
@@ -134,6 +140,10 @@ static void configure(struct transfer *transfer, struct curl_slist *headers, cha
     if (request->deadline != NEVER)
         curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS,
                          (long)MAX(deadline_poll_timeout(request->deadline), 1));
+
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, (long)!request->cancelled);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, request->cancelled);
 
     if (request->body) {
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body);

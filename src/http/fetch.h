@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/error.h"
 #include "base/text.h"
 
@@ -26,6 +28,7 @@ struct fetch_request {
     void *context;
     size_t body_limit; /* of a 2xx reply->body; past it is ERROR_TOO_LARGE. Others are cut short */
     int64_t deadline;  /* a transfer that stalls for half a minute fails sooner */
+    const atomic_bool *cancelled; /* or NULL; once it is set, the transfer ends within a second */
 };
 
 /*

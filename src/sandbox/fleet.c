@@ -228,6 +228,7 @@ struct fleet *fleet_open(const struct fleet_config *config, struct error *err)
         fleet_close(fleet);
         return NULL;
     }
+    publish_open(fleet);
     return fleet;
 }
 
@@ -297,6 +298,7 @@ void fleet_halt(struct fleet *fleet)
 {
     if (atomic_exchange(&fleet->halted, true))
         return;
+    publisher_stop(fleet->config.publisher);
     upkeep_stop(fleet);
     pool_stop(fleet->pool);
     fleet_each(fleet, 1, halt_one, NULL);

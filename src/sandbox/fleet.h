@@ -4,6 +4,7 @@
 #include "catalog/catalog.h"
 #include "net/network.h"
 #include "runtime/runtime.h"
+#include "sandbox/publisher.h"
 #include "sandbox/snapshot.h"
 
 struct fleet;
@@ -15,8 +16,9 @@ struct fleet_config {
     struct store *store;
     struct runtime *runtime;
     struct snapshots *snapshots;
-    struct network *network; /* NULL if the fleet is opened only to be stored */
-    json_t *guest_env;       /* beneath each sandbox's own variables */
+    struct publisher *publisher; /* NULL if there is no remote */
+    struct network *network;     /* NULL if the fleet is opened only to be stored */
+    json_t *guest_env;           /* beneath each sandbox's own variables */
     const struct buffer *ca_bundle;
     int64_t park_after;  /* how long a sandbox is left alone before it may sleep */
     int64_t store_after; /* how long a sandbox stays parked */
@@ -88,3 +90,14 @@ size_t fleet_page(struct fleet *fleet, struct fleet_place from, bool forwards, s
 /* The record of a sandbox, live or lately ended. */
 int fleet_recall(struct fleet *fleet, const char *id, struct sandbox_record *out,
                  struct error *err);
+
+struct publisher *fleet_publisher(struct fleet *fleet);
+
+/* Has a sandbox published too, if this snapshot of it is still its newest capture. */
+void fleet_snapshot_published(struct fleet *fleet, const char *id, const struct snapshot *snapshot);
+
+/* Takes up another node's sandbox, paused, as it was last published. Nothing stops that node. */
+int fleet_recover(struct fleet *fleet, const char *id, struct error *err);
+
+/* A new object: store_cache_status(), and as "remote" publisher_report() or null. */
+json_t *fleet_store_status(struct fleet *fleet, struct error *err);

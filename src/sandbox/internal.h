@@ -98,6 +98,7 @@ struct sandbox {
     struct vm *vm;            /* NULL while it is stored */
     struct guest *guest;      /* NULL once it is stored and has no visits */
     struct snapshot *latest;  /* record.snapshot */
+    char shared[ID_SIZE];     /* a capture that is published as a snapshot; the turn guards it */
     struct snapshot *flushed; /* record.flushed */
     bool fleeting;            /* nobody asked for `latest`: it only fell asleep */
 
@@ -151,6 +152,14 @@ bool idle_is_at_rest(struct guest *guest, int64_t deadline);
 
 int idle_start(struct fleet *fleet, struct error *err);
 void idle_stop(struct fleet *fleet);
+
+/* publish.c */
+
+/* Once the sandboxes are loaded. */
+void publish_open(struct fleet *fleet);
+
+/* Has the remote follow a record that is being saved. */
+void publish_plan(struct fleet *fleet, const struct sandbox_record *record);
 
 /* recover.c */
 

@@ -55,6 +55,7 @@ static int save(struct sandbox *sandbox, const struct sandbox_record *record, st
     if (!sandbox->enrolled)
         return 0;
     fleet_catalog_changed(sandbox->fleet);
+    publish_plan(sandbox->fleet, record);
     return catalog_put_sandbox(sandbox->fleet->config.catalog, record, err);
 }
 

@@ -7,3 +7,4 @@ sources += files('admission.c', 'idle.c', 'pressure.c', 'visit.c', 'warming.c', 
 sources += files('commands.c', 'errand.c', 'files.c', 'guest.c', 'output_reader.c', 'outputs.c',
   'ports.c', 'spool.c', 'usage.c')
 libraries += dependency('zlib')
+sources += files('publish.c', 'publisher.c')

@@ -82,6 +82,8 @@ struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
         return NULL;
     pool_start_began(fleet->pool);
     struct sandbox *sandbox = origin->disk_only ? NULL : start_warm(fleet, snapshot, origin);
+    if (!sandbox && !*origin->parent_id && !origin->disk_only)
+        publisher_expect_start(fleet->config.publisher, snapshot);
     if (!sandbox)
         sandbox = sandbox_launch(take_origin(sandbox_new(fleet, NULL), origin), snapshot,
                                  origin->disk_only, err);

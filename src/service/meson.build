@@ -3,3 +3,4 @@ sources += files('lists.c', 'reports.c', 'sandboxes.c', 'service.c')
 # Traffic to sandboxes.
 sources += files('commands.c', 'files.c', 'ports.c', 'signatures.c', 'traffic.c')
 sources += files('images.c', 'origin.c')
+sources += files('remote_store.c')

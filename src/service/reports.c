@@ -62,19 +62,6 @@ static void count_sandbox(void *by_name, struct sandbox *sandbox)
     }
 }
 
-/* One damaged template must not hide the others. */
-static void find_shape(struct templates *templates, struct template_summary *summary)
-{
-    struct error ignored;
-    AUTO_FREE char *reference = xasprintf("%s:%s", summary->newest.id, summary->newest.tag);
-    AUTO_TEMPLATE struct template_record record = { 0 };
-    AUTO_SNAPSHOT struct snapshot *snapshot =
-        templates_find(templates, reference, &record, &ignored);
-    AUTO_CONTENTS struct snapshot_contents contents = { 0 };
-    if (snapshot && snapshot_read(snapshot, &contents, &ignored) == 0)
-        summary->shape = contents.shape;
-}
-
 int service_list_templates(struct service *service, const struct caller *caller,
                            struct buffer *summaries, struct error *err)
 {
@@ -89,7 +76,7 @@ int service_list_templates(struct service *service, const struct caller *caller,
     map_free(&by_name);
     for (size_t i = 0; i < count; i++) {
         AUTO_FREE struct template_summary *summary = all[i];
-        find_shape(service->templates, summary);
+        templates_shape(service->templates, &summary->newest, &summary->shape);
         buffer_append(summaries, summary, sizeof(*summary));
     }
     return 0;

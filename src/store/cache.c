@@ -63,6 +63,7 @@ struct cache {
     int dir;
     pthread_t scanner;
     atomic_bool scanning;
+    _Atomic uint64_t fetched;
 
     pthread_mutex_t lock; /* guards the rest, and every block */
     pthread_cond_t settled;
@@ -266,6 +267,16 @@ uint64_t cache_used(struct cache *cache)
     return space_used(cache);
 }
 
+uint64_t cache_fetched(struct cache *cache)
+{
+    return cache->fetched;
+}
+
+void cache_count_fetched(struct cache *cache, size_t len)
+{
+    cache->fetched += len;
+}
+
 bool cache_claim(struct cache *cache, const struct digest *key)
 {
     struct path path = path_of(key);
@@ -339,6 +350,7 @@ static enum presence look_up(struct cache *cache, const struct part *part, int64
         if (!deadline || !condition_wait(&cache->settled, &cache->lock, deadline))
             return CLAIMED_BY_ANOTHER;
     }
+    note_use(cache, map_get(&cache->blocks, part->path.text), part->skip, part->len);
     return CLAIMED_BY_US;
 }
 

@@ -23,6 +23,10 @@ void cache_set_limit(struct cache *cache, uint64_t limit);
 uint64_t cache_limit(struct cache *cache);
 uint64_t cache_used(struct cache *cache);
 
+/* The bytes that have been fetched into it since it was opened, as they are read. */
+uint64_t cache_fetched(struct cache *cache);
+void cache_count_fetched(struct cache *cache, size_t len);
+
 /*
  * Copies a part of a block and gives 1, first waiting for whoever has claimed it. If the block is
  * not there, gives 0 and a claim on it.

@@ -107,8 +107,11 @@ static int fetch_run(struct cache_file *file, uint64_t first, uint64_t end, stru
     for (size_t i = 0, at = 0; i < count; i++, at += CACHE_BLOCK)
         cache_settle(file->cache, &keys[i], result < 0 ? NULL : data + at,
                      MIN(CACHE_BLOCK, len - at));
-    buffer_commit(out, result < 0 ? 0 : len);
-    return result;
+    if (result < 0)
+        return -1;
+    buffer_commit(out, len);
+    cache_count_fetched(file->cache, len);
+    return 0;
 }
 
 static void prefetch_run(const struct run *run)
@@ -151,6 +154,11 @@ static void enqueue(struct cache_file *file, uint64_t first, uint64_t end)
 {
     end = MIN(end, howmany(file->origin.size, CACHE_BLOCK));
     LOCK(&queue.lock);
+    struct run *last = TAILQ_LAST(&queue.runs, runs);
+    if (last && last->file == file && first >= last->first && first <= last->end) {
+        last->end = MAX(last->end, MIN(end, last->first + RUN_LIMIT));
+        first = last->end;
+    }
     for (; first < end && queue.count < QUEUE_LIMIT; first += RUN_LIMIT) {
         struct error ignored;
         if (queue.threads < PREFETCH_THREADS &&

@@ -10,6 +10,7 @@
 
 struct call {
     const struct store_state *state;
+    int connection;
     struct chain *reserved;       /* the connection's layers */
     struct ublk_device **leaving; /* the connection's device */
     struct request request;
@@ -106,6 +107,12 @@ static int configure(struct call *call, struct error *err)
 {
     AUTO_JSON json_t *settings = json_parse_object(call->body.data, call->body.len, err);
     return settings ? outside_configure(call->state->outside, settings, err) : malformed(err);
+}
+
+static int use_remote(struct call *call, struct error *err)
+{
+    return remote_calls_answer(call->state->remote, call->connection, &call->body, &call->answer,
+                               err);
 }
 
 static int read_parts(struct call *call, struct error *err)
@@ -231,6 +238,7 @@ static const struct handler {
     [OPERATION_DEVICE_FIND] = { find_device, .names_slot = true },
     [OPERATION_DEVICE_CHECK] = { check_device, .names_slot = true },
     [OPERATION_DEVICE_RECYCLE] = { recycle_device },
+    [OPERATION_REMOTE] = { use_remote },
     [OPERATION_CONFIGURE] = { configure },
     [OPERATION_IMPORT_FOREIGN] = { import_foreign, .names_snapshot = true },
 };
@@ -272,7 +280,9 @@ void calls_serve(const struct store_state *state, int fd)
     AUTO_CHAIN struct chain reserved = { 0 };
     struct ublk_device *leaving = NULL;
     for (bool usable = true; usable;) {
-        struct call call = { .state = state, .reserved = &reserved, .leaving = &leaving };
+        struct call call = {
+            .state = state, .connection = fd, .reserved = &reserved, .leaving = &leaving
+        };
         usable = answer(&call, fd);
         buffer_free(&call.body);
         buffer_free(&call.answer);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/mount.h"
+#include "store/remote/calls.h"
 #include "store/ublk_pool.h"
 
 /* What calls act on. */
@@ -11,6 +12,7 @@ struct store_state {
     struct mount *mount;
     struct ublk_pool *devices;
     struct outside *outside;
+    struct remote_calls *remote;
 };
 
 /* Answers a connection's requests until it ends. Does not close it. */

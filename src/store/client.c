@@ -3,12 +3,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "store/client_internal.h"
 #include "store/layer.h"
 #include "store/layout.h"
 #include "store/pack.h"
@@ -20,16 +22,6 @@
 #define CALL_TIMEOUT (60 * SECOND)
 #define FLUSH_TIMEOUT (1800 * SECOND)
 
-/* Constant once attached and configured. */
-struct store {
-    char *path;
-    char *program;
-    int dir;
-    int pidfd;
-    enum store_block block;
-    struct buffer settings;
-};
-
 /* A layer of memory that is still being written, and the connection that has reserved it. */
 struct draft {
     int connection;
@@ -39,7 +31,9 @@ struct draft {
 struct store *store_attach(const char *data_dir, const char *program, struct error *err)
 {
     struct store *store = xmalloc(sizeof(*store));
-    *store = (struct store){ .program = xstrdup(program), .pidfd = -1 };
+    *store = (struct store){ .program = xstrdup(program),
+                             .pidfd = -1,
+                             .halted = eventfd(0, EFD_CLOEXEC) };
     store->dir = process_open_data_dir(data_dir, &store->path, err);
     if (store->dir >= 0)
         store->pidfd = process_ensure(store->dir, store->path, program, err);
@@ -57,6 +51,7 @@ void store_detach(struct store *store)
     if (store->pidfd >= 0)
         process_reap(store->pidfd);
     close_fd(&store->pidfd);
+    close_fd(&store->halted);
     close_fd(&store->dir);
     free(store->path);
     free(store->program);

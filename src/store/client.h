@@ -73,6 +73,7 @@ int store_choose_block(struct store *store, enum store_block block, struct error
  * those that it has. They may hold secrets. Call it before other threads use the store.
  *
  *   cacheSize   in bytes
+ *   remote      optional: as remote_open() takes it
  */
 int store_configure(struct store *store, const json_t *settings, struct error *err);
 

@@ -117,7 +117,10 @@ static int serve(const char *path, int data_dir, int signals, struct error *err)
     if (!state->snapshots)
         return -1;
     state->outside = outside_open(path, err);
-    if (!state->outside) {
+    if (state->outside)
+        state->remote = remote_calls_open(path, state->snapshots, state->outside, err);
+    if (!state->remote) {
+        outside_close(state->outside);
         roots_close(state->snapshots);
         return -1;
     }
@@ -127,11 +130,13 @@ static int serve(const char *path, int data_dir, int signals, struct error *err)
     state->mount = mount_start(path, state->slots, err);
 
     int result = state->mount ? accept_until_signal(&daemon, data_dir, signals, err) : -1;
+    outside_stop(state->outside);
     if (state->mount && (drain_connections(&daemon, err) < 0 || mount_stop(state->mount, err) < 0))
         return -1;
     if (ublk_pool_close(state->devices, err) < 0)
         return -1;
     slots_free(state->slots);
+    remote_calls_close(state->remote);
     outside_close(state->outside);
     roots_close(state->snapshots);
     return result;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/memory.h"
+
 /* The next step through a range of bytes: whole blocks, or a part of one. */
 struct span {
     uint32_t block;
@@ -38,42 +40,55 @@ static int check_range(const struct disk *disk, uint64_t offset, uint64_t len, s
     return 0;
 }
 
-static int read_blocks(const struct disk *disk, uint32_t block, uint32_t count, uint8_t *out,
-                       struct error *err)
+int disk_begin_read(const struct disk *disk, uint64_t offset, uint64_t len, void *out,
+                    struct disk_reading *reading, struct error *err)
 {
+    if (check_range(disk, offset, len, err) < 0)
+        return -1;
+    size_t skip = offset % LAYER_BLOCK;
+    uint32_t first = offset / LAYER_BLOCK, count = howmany(skip + len, LAYER_BLOCK);
+    bool whole = skip == 0 && len % LAYER_BLOCK == 0;
+    *reading = (struct disk_reading){
+        stack_hold(disk->sealed), first, whole ? out : xmalloc(count * LAYER_BLOCK), out, skip, len
+    };
     for (uint32_t done = 0; done < count;) {
-        struct extent run = top_find(disk->top, block + done, count - done);
-        uint8_t *next = out + done * LAYER_BLOCK;
-        if ((run.place == PLACE_NONE ? stack_read(disk->sealed, run.start, run.count, next, err)
-                                     : top_read(disk->top, run, next, err)) < 0)
+        struct extent run = top_find(disk->top, first + done, count - done);
+        if (run.place == PLACE_NONE)
+            extents_add(&reading->rest, run);
+        else if (top_read(disk->top, run, reading->blocks + done * LAYER_BLOCK, err) < 0)
             return -1;
         done += run.count;
     }
     return 0;
 }
 
-static int read_span(const struct disk *disk, struct span span, uint8_t *out, struct error *err)
+int disk_finish_read(struct disk_reading *reading, struct error *err)
 {
-    if (span.whole_blocks)
-        return read_blocks(disk, span.block, span.whole_blocks, out, err);
-    uint8_t block[LAYER_BLOCK];
-    if (read_blocks(disk, span.block, 1, block, err) < 0)
-        return -1;
-    memcpy(out, block + span.skip, span.len);
+    for (size_t i = 0; i < reading->rest.count; i++) {
+        struct extent run = reading->rest.items[i];
+        uint8_t *next = reading->blocks + (run.start - reading->first) * LAYER_BLOCK;
+        if (stack_read(reading->sealed, run.start, run.count, next, err) < 0)
+            return -1;
+    }
+    if (reading->blocks != reading->out)
+        memcpy(reading->out, reading->blocks + reading->skip, reading->len);
     return 0;
+}
+
+void disk_reading_free(struct disk_reading *reading)
+{
+    if (reading->blocks != reading->out)
+        free(reading->blocks);
+    extents_free(&reading->rest);
+    stack_release(reading->sealed);
 }
 
 int disk_read(const struct disk *disk, uint64_t offset, uint64_t len, void *out, struct error *err)
 {
-    if (check_range(disk, offset, len, err) < 0)
-        return -1;
-    for (uint64_t done = 0; done < len;) {
-        struct span span = next_span(offset + done, len - done);
-        if (read_span(disk, span, (uint8_t *)out + done, err) < 0)
-            return -1;
-        done += span.len;
-    }
-    return 0;
+    AUTO_READING struct disk_reading reading = { 0 };
+    return disk_begin_read(disk, offset, len, out, &reading, err) < 0
+               ? -1
+               : disk_finish_read(&reading, err);
 }
 
 static int write_span(struct disk *disk, struct span span, const uint8_t *data, struct error *err)
@@ -85,7 +100,7 @@ static int write_span(struct disk *disk, struct span span, const uint8_t *data, 
         return 0;
     }
     uint8_t block[LAYER_BLOCK];
-    if (read_blocks(disk, span.block, 1, block, err) < 0)
+    if (disk_read(disk, span.block * LAYER_BLOCK, LAYER_BLOCK, block, err) < 0)
         return -1;
     if (data)
         memcpy(block + span.skip, data, span.len);

@@ -91,8 +91,8 @@ static void on_init(void *slots, struct fuse_conn_info *connection)
     connection->want &= ~(FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_SPLICE_READ);
     connection->max_write = FILES_REQUEST_LIMIT;
     /* Read-ahead is background work, and with the default of 12 a fork's guests would queue. */
-    connection->max_background = 1024;
-    connection->congestion_threshold = 1024;
+    connection->max_background = UINT16_MAX;
+    connection->congestion_threshold = UINT16_MAX;
 }
 
 static fuse_ino_t find_child(fuse_req_t request, fuse_ino_t parent, const char *name)
@@ -168,23 +168,38 @@ static size_t clamp_to(uint64_t size, uint64_t offset, size_t len)
     return offset < size ? MIN(len, size - offset) : 0;
 }
 
-static void read_memory(fuse_req_t request, fuse_ino_t inode, size_t len, uint64_t offset)
+/* Fails without a reply. */
+static int send_memory(fuse_req_t request, fuse_ino_t inode, size_t len, uint64_t offset,
+                       struct error *err)
 {
     struct stack *memory = slots_get_memory(fuse_req_userdata(request), serial_of(inode));
-    if (!memory) {
-        fuse_reply_err(request, ESTALE);
-        return;
-    }
+    if (!memory)
+        return error_set(err, ERROR_NOT_FOUND, "no slot shows that memory");
     len = clamp_to(stack_chain(memory)->size, offset, len);
     size_t skip = offset % LAYER_BLOCK; /* only O_DIRECT reads are not whole pages */
-    struct error err;
-    bool failed = len > 0 && stack_read(memory, offset / LAYER_BLOCK,
-                                        howmany(skip + len, LAYER_BLOCK), read_buffer, &err) < 0;
-    if (failed)
-        fuse_reply_err(request, slot_errno(&err));
-    else if (fuse_reply_buf(request, (char *)read_buffer + skip, len) == 0 && len > 0)
-        stack_served(memory, offset / LAYER_BLOCK, howmany(skip + len, LAYER_BLOCK));
+    uint32_t block = offset / LAYER_BLOCK, count = howmany(skip + len, LAYER_BLOCK);
+    int result = len > 0 ? stack_read(memory, block, count, read_buffer, err) : 0;
+    if (result == 0 && fuse_reply_buf(request, (char *)read_buffer + skip, len) == 0 && len > 0)
+        stack_served(memory, block, count);
     stack_release(memory);
+    return result;
+}
+
+static void read_memory(fuse_req_t request, fuse_ino_t inode, size_t len, uint64_t offset)
+{
+    struct error err;
+    for (int64_t deadline = 0; send_memory(request, inode, len, offset, &err) < 0;) {
+        if (!slot_await_retry(&err, &deadline)) {
+            fuse_reply_err(request, slot_errno(&err));
+            return;
+        }
+    }
+}
+
+/* A VMM that has been killed cannot exit until its request is answered. */
+static bool await_retry(fuse_req_t request, const struct error *err, int64_t *deadline)
+{
+    return slot_await_retry(err, deadline) && !fuse_req_interrupted(request);
 }
 
 static void read_disk(fuse_req_t request, fuse_ino_t inode, size_t len, uint64_t offset)
@@ -196,10 +211,14 @@ static void read_disk(fuse_req_t request, fuse_ino_t inode, size_t len, uint64_t
     }
     len = clamp_to(slot_size(slot, kind_of(inode)), offset, len);
     struct error err;
-    if (len > 0 && slot_read(slot, kind_of(inode), offset, len, read_buffer, &err) < 0)
-        fuse_reply_err(request, slot_errno(&err));
-    else
-        fuse_reply_buf(request, (char *)read_buffer, len);
+    for (int64_t deadline = 0;
+         len > 0 && slot_read(slot, kind_of(inode), offset, len, read_buffer, &err) < 0;) {
+        if (!await_retry(request, &err, &deadline)) {
+            fuse_reply_err(request, slot_errno(&err));
+            return;
+        }
+    }
+    fuse_reply_buf(request, (char *)read_buffer, len);
 }
 
 static void on_read(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
@@ -223,7 +242,10 @@ static int write_disk(fuse_req_t request, fuse_ino_t inode, uint64_t offset, uin
     if (!slot)
         return ESTALE;
     struct error err;
-    return slot_write(slot, offset, len, data, &err) < 0 ? slot_errno(&err) : 0;
+    for (int64_t deadline = 0; slot_write(slot, offset, len, data, &err) < 0;)
+        if (!await_retry(request, &err, &deadline))
+            return slot_errno(&err);
+    return 0;
 }
 
 static void on_write(fuse_req_t request, fuse_ino_t inode, const char *data, size_t len,
@@ -255,11 +277,11 @@ const struct fuse_lowlevel_ops files_operations = {
     .fallocate = on_fallocate,
 };
 
-void files_serve(struct fuse_session *session)
+void files_serve(struct fuse_session *session, const bool *relieved)
 {
     read_buffer = xmalloc(FILES_REQUEST_LIMIT + LAYER_BLOCK);
     struct fuse_buf request = { 0 };
-    for (;;) {
+    while (!*relieved) {
         int received = fuse_session_receive_buf(session, &request);
         if (received > 0)
             fuse_session_process_buf(session, &request);

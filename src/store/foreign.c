@@ -2,8 +2,10 @@
 
 #include "base/text.h"
 #include "store/overlaybd/disk.h"
+#include "store/remote/packed.h"
 
 static const struct foreign_kind *const kinds[] = {
+    &packed_kind,
     &overlaybd_kind,
     NULL,
 };

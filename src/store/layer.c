@@ -28,11 +28,14 @@ struct layer {
 
     pthread_mutex_t open_lock; /* guards openers; the rest is constant while there are any */
     atomic_size_t openers;
-    int fd;                  /* or else */
-    struct foreign *foreign; /* has the data */
     struct layer_header header;
     struct extents index;
 
+    pthread_rwlock_t source_lock; /* shared by the file's readers; taken after open_lock */
+    int fd;
+    struct foreign *foreign; /* has the data if there is no file; constant from then on */
+
+    pthread_mutex_t publishing_lock;
     atomic_bool has_checksums;
     atomic_uchar *verified; /* a bit for each place */
     struct served *served;
@@ -55,9 +58,8 @@ static char *description_file(const struct layer *layer)
     return xasprintf("%s" DESCRIPTION_SUFFIX, layer->id);
 }
 
-static bool is_held(struct layers *layers, const char *file)
+bool layers_hold(struct layers *layers, const char *id)
 {
-    AUTO_FREE char *id = xstrndup(file, strcspn(file, "."));
     LOCK(&layers->lock);
     return map_get(&layers->by_id, id) != NULL;
 }
@@ -67,9 +69,11 @@ int layers_sweep(struct layers *layers, struct error *err)
     AUTO_STRINGS struct strings names = { 0 };
     if (list_folder(layers->dir, ".", &names, err) < 0)
         return error_wrap(err, "layers");
-    for (size_t i = 0; i < names.count; i++)
-        if (!is_held(layers, names.items[i]))
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *id = xstrndup(names.items[i], strcspn(names.items[i], "."));
+        if (!layers_hold(layers, id))
             remove_file(layers, names.items[i]);
+    }
     return 0;
 }
 
@@ -92,6 +96,7 @@ struct layer *layer_get(struct layers *layers, const char *id)
         layer = xcalloc(1, sizeof(*layer));
         layer->owner = layers;
         layer->fd = -1;
+        layer->source_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
         TEXT_COPY(layer->id, id);
         map_put(&layers->by_id, layer->id, layer);
     }
@@ -130,7 +135,7 @@ struct layer *layer_adopt(struct layers *layers, const json_t *description, stru
     return layer;
 }
 
-static json_t *layer_description(struct layer *layer, struct error *err)
+json_t *layer_description(struct layer *layer, struct error *err)
 {
     AUTO_FREE char *file = description_file(layer);
     AUTO_BUFFER struct buffer bytes = { 0 };
@@ -184,7 +189,7 @@ int layer_create_file(int dir, const char *id, struct error *err)
 static int foreign_failed(const struct layer *layer, struct error *err)
 {
     bool passing = err->kind == ERROR_DISCONNECTED || err->kind == ERROR_TIMEOUT ||
-                   err->kind == ERROR_EXHAUSTED;
+                   err->kind == ERROR_EXHAUSTED || err->kind == ERROR_FORBIDDEN;
     err->kind = passing ? ERROR_EXHAUSTED : ERROR_INTERNAL;
     return error_wrap(err, "layer %s", layer->id);
 }
@@ -275,24 +280,70 @@ static int read_file(struct layer *layer, uint32_t place, uint32_t count, void *
 
 void layer_served(struct layer *layer, uint32_t place, uint32_t count)
 {
-    if (layer->served && layer->openers == 1)
+    pthread_rwlock_rdlock(&layer->source_lock);
+    if (layer->served && !layer->foreign && layer->openers == 1)
         served_note(layer->served, place, count, layer->has_checksums);
+    pthread_rwlock_unlock(&layer->source_lock);
 }
 
 int layer_read(struct layer *layer, uint32_t place, uint32_t count, void *out, struct error *err)
 {
+    pthread_rwlock_rdlock(&layer->source_lock);
     struct foreign *foreign = layer->foreign;
-    if (!foreign)
-        return read_file(layer, place, count, out, err);
-    return foreign->kind->read(foreign, place, count, out, err) < 0 ? foreign_failed(layer, err)
-                                                                    : 0;
+    int result = foreign ? 0 : read_file(layer, place, count, out, err);
+    pthread_rwlock_unlock(&layer->source_lock);
+    if (foreign && foreign->kind->read(foreign, place, count, out, err) < 0)
+        return foreign_failed(layer, err);
+    return result;
 }
 
 void layer_prefetch(struct layer *layer, uint32_t place, uint32_t count)
 {
+    pthread_rwlock_rdlock(&layer->source_lock);
     struct foreign *foreign = layer->foreign;
+    pthread_rwlock_unlock(&layer->source_lock);
     if (foreign && foreign->kind->prefetch)
         foreign->kind->prefetch(foreign, place, count);
+}
+
+int layer_describe(struct layer *layer, const json_t *description, struct error *err)
+{
+    AUTO_BUFFER struct buffer bytes = { 0 };
+    document_encode(DESCRIPTION_MAGIC, description, NULL, &bytes);
+    AUTO_FREE char *file = description_file(layer);
+    LOCK(&layer->flush_lock);
+    return file_replace(layer->owner->dir, file, bytes.data, bytes.len, true, err);
+}
+
+/* The reader is opened first, with no lock held, so that no capture or restore waits for it. */
+int layer_drop_file(struct layer *layer, struct error *err)
+{
+    if (layer_is_foreign(layer))
+        return 0;
+    AUTO_JSON json_t *description = layer_description(layer, err);
+    AUTO_EXTENTS struct extents same = { 0 };
+    struct foreign *foreign =
+        description ? foreign_open(layer->owner->outside, description, &same, err) : NULL;
+    if (!foreign)
+        return -1;
+    {
+        LOCK(&layer->flush_lock);
+        LOCK(&layer->open_lock);
+        remove_file(layer->owner, layer->id);
+        pthread_rwlock_wrlock(&layer->source_lock);
+        if (layer->openers > 0 && !layer->foreign)
+            layer->foreign = take_pointer(&foreign);
+        AUTO_CLOSE int file = take_fd(&layer->fd); /* freeing its blocks holds up no reader */
+        pthread_rwlock_unlock(&layer->source_lock);
+    }
+    if (foreign)
+        foreign->kind->close(foreign);
+    return 0;
+}
+
+pthread_mutex_t *layer_publishing_lock(struct layer *layer)
+{
+    return &layer->publishing_lock;
 }
 
 static int flush_description(struct layer *layer, struct error *err)

@@ -26,6 +26,9 @@ int layers_open(struct layers *layers, const char *folder, struct error *err);
 /* Removes every file that nobody holds. */
 int layers_sweep(struct layers *layers, struct error *err);
 
+/* Whether anybody holds a layer. */
+bool layers_hold(struct layers *layers, const char *id);
+
 /* Forgets the layers that are still held, and keeps their files. None may be open. */
 void layers_close(struct layers *layers);
 
@@ -67,6 +70,18 @@ void layer_prefetch(struct layer *layer, uint32_t place, uint32_t count);
 
 /* Whether opening or reading it may wait for the network. */
 bool layer_is_foreign(struct layer *layer);
+
+/* A new object; NULL, with ENOENT, if it has none. */
+json_t *layer_description(struct layer *layer, struct error *err);
+
+/* Says for good that its data lies elsewhere too, at the same places. */
+int layer_describe(struct layer *layer, const json_t *description, struct error *err);
+
+/* Removes the file of a layer that has a description, also under its readers. */
+int layer_drop_file(struct layer *layer, struct error *err);
+
+/* For whoever publishes it. Taken before the layer's own. */
+pthread_mutex_t *layer_publishing_lock(struct layer *layer);
 
 /* Adds the checksums and waits for the disk. The folder itself is the caller's to sync. */
 int layer_flush(struct layer *layer, struct error *err);

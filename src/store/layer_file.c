@@ -97,17 +97,15 @@ static int load_header(int fd, struct layer_header *header, struct error *err)
     return 0;
 }
 
-static bool index_is_sound(const struct layer_header *header, const struct extent *extents)
+bool extents_are_sound(const struct extent *extents, size_t count, uint32_t data_blocks)
 {
-    if (XXH3_64bits(extents, index_size(header)) != header->index_checksum)
-        return false;
     uint64_t end = 0;
-    for (uint32_t i = 0; i < header->extent_count; i++) {
+    for (size_t i = 0; i < count; i++) {
         struct extent extent = extents[i];
         if (extent.start < end || extent.count == 0 || extent.place == PLACE_NONE)
             return false;
         if (place_has_data(extent.place) &&
-            (uint64_t)extent.place + extent.count > PLACE_FIRST + header->data_blocks)
+            (uint64_t)extent.place + extent.count > PLACE_FIRST + (uint64_t)data_blocks)
             return false;
         end = (uint64_t)extent.start + extent.count;
     }
@@ -121,7 +119,8 @@ int layer_file_load(int fd, struct layer_header *header, struct extents *index, 
     AUTO_FREE struct extent *extents = xmalloc(index_size(header));
     if (pread_all(fd, extents, index_size(header), index_offset(header)) < 0)
         return error_system(err, errno, "read its index");
-    if (!index_is_sound(header, extents))
+    if (XXH3_64bits(extents, index_size(header)) != header->index_checksum ||
+        !extents_are_sound(extents, header->extent_count, header->data_blocks))
         return error_set(err, ERROR_INTERNAL, "its index is damaged");
     *index = (struct extents){ take_pointer(&extents), header->extent_count, header->extent_count };
     return 0;

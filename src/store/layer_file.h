@@ -54,6 +54,9 @@ void extents_free(struct extents *list);
 
 #define AUTO_EXTENTS __attribute__((cleanup(extents_free)))
 
+/* Whether they are sorted and disjoint, and their places lie within this many blocks of data. */
+bool extents_are_sound(const struct extent *extents, size_t count, uint32_t data_blocks);
+
 struct layer_header {
     char magic[8];
     uint32_t version;

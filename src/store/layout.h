@@ -4,6 +4,7 @@
 #define LAYERS_FOLDER "store/layers"
 #define SNAPSHOTS_FOLDER "store/snapshots"
 #define CACHE_FOLDER "store/cache"
+#define NODE_FILE "store/node"
 #define LOG_FILE "store.log"
 
 /* Closed to other users, which is what keeps them from the socket and the guests' files. */

@@ -9,3 +9,7 @@ sources += files('crew.c', 'ublk_cache.c', 'ublk_control.c', 'ublk_device.c', 'u
 libraries += dependency('liburing')
 sources += files('ranges.c', 'served.c')
 subdir('overlaybd')
+sources += files('remote/calls.c', 'remote/client.c', 'remote/entries.c', 'remote/folder.c',
+  'remote/gc.c', 'remote/holds.c', 'remote/objects.c', 'remote/packed_read.c',
+  'remote/packed_write.c', 'remote/remote.c', 'remote/s3.c', 'remote/sigv4.c', 'remote/traces.c')
+libraries += dependency('libzstd')

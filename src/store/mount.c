@@ -14,12 +14,15 @@
 
 #define MIN_THREADS 8
 #define MAX_THREADS 64
+/* With this many threads, those that wait for the network do hold up the rest. */
+#define THREAD_LIMIT 4096
 #define STOP_TIMEOUT (10 * SECOND)
 
 struct mount {
     const char *data_dir;
     struct fuse_session *session;
-    pthread_t threads[MAX_THREADS];
+    pthread_mutex_t lock; /* guards the count */
+    pthread_cond_t thread_ended;
     size_t thread_count;
 };
 
@@ -63,10 +66,53 @@ static int mount_device(const char *data_dir, struct error *err)
     return take_fd(&device);
 }
 
-static void serve(void *session)
+static void serve(void *pointer);
+
+static int add_thread(struct mount *mount, struct error *err)
 {
-    files_serve(session);
-    kill(getpid(), SIGTERM);
+    LOCK(&mount->lock);
+    if (mount->thread_count == THREAD_LIMIT)
+        return error_set(err, ERROR_EXHAUSTED, "the store has too many threads");
+    if (thread_start(NULL, "fuse", serve, mount, err) < 0)
+        return -1;
+    mount->thread_count++;
+    return 0;
+}
+
+struct shift {
+    struct mount *mount;
+    bool relieved;
+};
+
+/* A thread that is about to wait for the network hands over to a new one, and ends afterwards. */
+static void step_aside(void *pointer)
+{
+    struct shift *shift = pointer;
+    struct error ignored;
+    if (!shift->relieved)
+        shift->relieved = add_thread(shift->mount, &ignored) == 0;
+}
+
+static void serve(void *pointer)
+{
+    struct mount *mount = pointer;
+    struct shift shift = { mount };
+    cache_before_waiting(step_aside, &shift);
+    files_serve(mount->session, &shift.relieved);
+    if (!shift.relieved)
+        kill(getpid(), SIGTERM);
+    LOCK(&mount->lock);
+    mount->thread_count--;
+    pthread_cond_signal(&mount->thread_ended);
+}
+
+static bool await_threads(struct mount *mount, int64_t deadline)
+{
+    LOCK(&mount->lock);
+    while (mount->thread_count > 0)
+        if (!condition_wait(&mount->thread_ended, &mount->lock, deadline))
+            return false;
+    return true;
 }
 
 static int start_session(struct mount *mount, struct slots *slots, struct error *err)
@@ -86,9 +132,8 @@ static int start_session(struct mount *mount, struct slots *slots, struct error 
     take_fd(&device);
 
     size_t wanted = MIN(MAX(2 * sysconf(_SC_NPROCESSORS_ONLN), MIN_THREADS), MAX_THREADS);
-    for (; mount->thread_count < wanted; mount->thread_count++)
-        if (thread_start(&mount->threads[mount->thread_count], "fuse", serve, mount->session, err) <
-            0)
+    for (size_t i = 0; i < wanted; i++)
+        if (add_thread(mount, err) < 0)
             return -1;
     return 0;
 }
@@ -109,10 +154,8 @@ int mount_stop(struct mount *mount, struct error *err)
 {
     if (mount_clear(mount->data_dir, err) < 0)
         return -1;
-    struct timespec deadline = clock_timespec(clock_wall() + STOP_TIMEOUT);
-    for (size_t i = 0; i < mount->thread_count; i++)
-        if (pthread_timedjoin_np(mount->threads[i], NULL, &deadline) != 0)
-            return error_set(err, ERROR_TIMEOUT, "the store's mount is still in use");
+    if (!await_threads(mount, deadline_in(STOP_TIMEOUT)))
+        return error_set(err, ERROR_TIMEOUT, "the store's mount is still in use");
     if (mount->session)
         fuse_session_destroy(mount->session);
     free(mount);

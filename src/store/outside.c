@@ -8,6 +8,7 @@ struct outside {
     struct cache *cache;
     pthread_mutex_t lock; /* guards the rest */
     json_t *settings;
+    struct remote_store *remote;
 };
 
 struct outside *outside_open(const char *data_dir, struct error *err)
@@ -24,6 +25,7 @@ void outside_close(struct outside *outside)
         return;
     cache_files_finish();
     cache_close(outside->cache);
+    remote_release(&outside->remote);
     json_decref(outside->settings);
     free(outside);
 }
@@ -33,8 +35,19 @@ int outside_configure(struct outside *outside, json_t *settings, struct error *e
     json_int_t cache_size = json_integer_value(json_object_get(settings, "cacheSize"));
     if (cache_size <= 0)
         return error_set(err, ERROR_INVALID, "the store was given no size for its cache");
+    const json_t *wanted = json_object_get(settings, "remote");
+    AUTO_REMOTE struct remote_store *remote = wanted ? remote_open(wanted, err) : NULL;
+    if (wanted && !remote)
+        return -1;
     cache_set_limit(outside->cache, cache_size);
+
     LOCK(&outside->lock);
+    if (!json_equal(wanted, json_object_get(outside->settings, "remote"))) {
+        if (outside->remote)
+            remote_stop(outside->remote);
+        remote_release(&outside->remote);
+        outside->remote = take_pointer(&remote);
+    }
     json_decref(outside->settings);
     outside->settings = json_incref(settings);
     return 0;
@@ -49,4 +62,19 @@ json_t *outside_settings(struct outside *outside)
 struct cache *outside_cache(struct outside *outside)
 {
     return outside->cache;
+}
+
+struct remote_store *outside_remote(struct outside *outside, struct error *err)
+{
+    LOCK(&outside->lock);
+    if (!outside->remote)
+        error_fill(err, ERROR_DISCONNECTED, "it is in the remote, and store.remote is not set");
+    return remote_hold(outside->remote);
+}
+
+void outside_stop(struct outside *outside)
+{
+    LOCK(&outside->lock);
+    if (outside->remote)
+        remote_stop(outside->remote);
 }

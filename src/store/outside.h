@@ -1,11 +1,12 @@
 /*
- * What the store needs to reach data that lies elsewhere: the cache, and the settings that the
- * latest server gave it. Every call is safe from any thread.
+ * What the store needs to reach data that lies elsewhere: the cache, the remote, and the
+ * settings that the latest server gave it. Every call is safe from any thread.
  */
 #pragma once
 
 #include "base/json.h"
 #include "store/cache_file.h"
+#include "store/remote/remote.h"
 
 struct outside;
 
@@ -21,3 +22,9 @@ int outside_configure(struct outside *outside, json_t *settings, struct error *e
 json_t *outside_settings(struct outside *outside);
 
 struct cache *outside_cache(struct outside *outside);
+
+/* Gives a hold on the remote. With none it fails as if that were out of reach. */
+struct remote_store *outside_remote(struct outside *outside, struct error *err);
+
+/* Cuts short whatever waits for the remote, because the store is ending. */
+void outside_stop(struct outside *outside);

@@ -135,10 +135,15 @@ int protocol_call(int fd, const struct request *request, const struct buffer *bo
                   struct buffer *answer, int64_t deadline, struct error *err)
 {
     AUTO_BUFFER struct buffer unwanted = { 0 };
-    answer = answer ? answer : &unwanted;
+    if (protocol_send(fd, request, sizeof(*request), body, deadline, err) < 0)
+        return -1;
+    return protocol_take_reply(fd, answer ?: &unwanted, deadline, err);
+}
+
+int protocol_take_reply(int fd, struct buffer *answer, int64_t deadline, struct error *err)
+{
     struct reply reply;
-    if (protocol_send(fd, request, sizeof(*request), body, deadline, err) < 0 ||
-        protocol_receive(fd, &reply, sizeof(reply), answer, deadline, err) < 0)
+    if (protocol_receive(fd, &reply, sizeof(reply), answer, deadline, err) < 0)
         return -1;
     if (!reply.failed)
         return 0;

@@ -11,6 +11,7 @@
 #include "base/error.h"
 
 #define STORE_NAME_SIZE 64
+#define REMOTE_CALL_MAGIC "RAMETASK"
 
 enum operation {
     OPERATION_PING,
@@ -37,6 +38,7 @@ enum operation {
     OPERATION_DEVICE_RECYCLE,
     OPERATION_CONFIGURE,      /* the body is the settings */
     OPERATION_IMPORT_FOREIGN, /* snapshot, size; the body is a description, a NUL, and the parts */
+    OPERATION_REMOTE,         /* the body and the answer are documents; see remote/client.h */
     OPERATION_COUNT,
 };
 
@@ -79,3 +81,6 @@ int protocol_receive(int fd, void *head, size_t head_size, struct buffer *body, 
 /* Sends a request and waits. The store's failure becomes the caller's. Both bodies may be NULL. */
 int protocol_call(int fd, const struct request *request, const struct buffer *body,
                   struct buffer *answer, int64_t deadline, struct error *err);
+
+/* The second half of that. */
+int protocol_take_reply(int fd, struct buffer *answer, int64_t deadline, struct error *err);

@@ -35,7 +35,7 @@ struct root {
     pthread_mutex_t file_lock; /* guards the manifest and its name */
     char *file;
 
-    pthread_mutex_t stack_lock; /* guards these two */
+    pthread_mutex_t stack_locks[ROLE_COUNT]; /* each guards its own of these two */
     struct stack *stacks[ROLE_COUNT];
     size_t stack_users[ROLE_COUNT];
 };
@@ -208,7 +208,7 @@ const struct chain *root_chain(const struct root *snapshot, enum role role)
 
 struct stack *root_open_stack(struct root *snapshot, enum role role, struct error *err)
 {
-    LOCK(&snapshot->stack_lock);
+    LOCK(&snapshot->stack_locks[role]);
     if (!snapshot->stacks[role])
         snapshot->stacks[role] = stack_build(&snapshot->chains[role], err);
     if (!snapshot->stacks[role]) {
@@ -221,9 +221,15 @@ struct stack *root_open_stack(struct root *snapshot, enum role role, struct erro
 
 void root_close_stack(struct root *snapshot, enum role role)
 {
-    LOCK(&snapshot->stack_lock);
+    LOCK(&snapshot->stack_locks[role]);
     if (--snapshot->stack_users[role] == 0)
         stack_release(take_pointer(&snapshot->stacks[role]));
+}
+
+size_t root_stack_users(struct root *snapshot, enum role role)
+{
+    LOCK(&snapshot->stack_locks[role]);
+    return snapshot->stack_users[role];
 }
 
 void roots_list(struct roots *snapshots, struct strings *out)

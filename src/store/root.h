@@ -43,3 +43,4 @@ int root_flush(struct root *snapshot, struct error *err);
 /* One stack for all its users at a time: the first builds it, and the last to close it frees it. */
 struct stack *root_open_stack(struct root *snapshot, enum role role, struct error *err);
 void root_close_stack(struct root *snapshot, enum role role);
+size_t root_stack_users(struct root *snapshot, enum role role);

@@ -10,6 +10,9 @@
 #include "base/memory.h"
 #include "store/disk.h"
 
+#define OUTAGE_PATIENCE (600 * SECOND)
+#define RETRY_INTERVAL (250 * MILLISECOND)
+
 /* A number as a key of a map. */
 struct key {
     char text[sizeof("ffffffffffffffff")];
@@ -328,23 +331,52 @@ uint64_t slot_memory_serial(struct slot *slot)
     return slot->shown ? slot->shown->serial : 0;
 }
 
-int slot_read(struct slot *slot, enum role role, uint64_t offset, uint64_t len, void *out,
-              struct error *err)
+static int begin_read(struct slot *slot, enum role role, uint64_t offset, uint64_t len, void *out,
+                      struct disk_reading *reading, struct error *err)
 {
     LOCK_SLOT(slot, rdlock);
     if (slot->closed)
         return not_found(slot->name, err);
     if (slot->snapshot)
-        return disk_read(role == ROLE_DISK ? &slot->disk : &slot->tools, offset, len, out, err);
+        return disk_begin_read(role == ROLE_DISK ? &slot->disk : &slot->tools, offset, len, out,
+                               reading, err);
     memset(out, 0, len);
     return 0;
+}
+
+int slot_read(struct slot *slot, enum role role, uint64_t offset, uint64_t len, void *out,
+              struct error *err)
+{
+    AUTO_READING struct disk_reading reading = { 0 };
+    return begin_read(slot, role, offset, len, out, &reading, err) < 0
+               ? -1
+               : disk_finish_read(&reading, err);
+}
+
+/* A write to a part of a block needs the rest of it, which must not be fetched under the lock. */
+static int fetch_if_split(struct slot *slot, uint64_t offset, struct error *err)
+{
+    uint8_t byte;
+    return offset % LAYER_BLOCK ? slot_read(slot, ROLE_DISK, offset, 1, &byte, err) : 0;
 }
 
 int slot_write(struct slot *slot, uint64_t offset, uint64_t len, const void *data,
                struct error *err)
 {
+    if (fetch_if_split(slot, offset, err) < 0 || fetch_if_split(slot, offset + len, err) < 0)
+        return -1;
     LOCK_SLOT(slot, wrlock);
     return check_bound(slot, err) < 0 ? -1 : disk_write(&slot->disk, offset, len, data, err);
+}
+
+bool slot_await_retry(const struct error *err, int64_t *deadline)
+{
+    if (err->kind != ERROR_EXHAUSTED)
+        return false;
+    if (!*deadline)
+        *deadline = deadline_in(OUTAGE_PATIENCE);
+    clock_sleep(RETRY_INTERVAL);
+    return clock_now() < *deadline;
 }
 
 /* A VMM can fail as often as it likes, so the log takes one line a second. */

@@ -48,6 +48,12 @@ int slot_read(struct slot *slot, enum role role, uint64_t offset, uint64_t len, 
 int slot_write(struct slot *slot, uint64_t offset, uint64_t len, const void *data,
                struct error *err);
 
+/*
+ * Whether a front end should try a failed read or write again, having waited a little: a guest is
+ * better stalled than failed while its data is out of reach. The deadline starts as 0.
+ */
+bool slot_await_retry(const struct error *err, int64_t *deadline);
+
 /* What a front end tells the kernel of a failed read or write. A fault of the host is logged. */
 int slot_errno(const struct error *err);
 

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 
 #define OPENING_THREADS 64
+#define RECORDING_LIMIT 65536
 
 /* What shows of one extent when the stack is seen from above. */
 struct piece {
@@ -21,8 +22,15 @@ struct pieces {
     size_t count;
 };
 
+struct recording {
+    atomic_bool on;
+    pthread_mutex_t lock;
+    struct extents reads;
+};
+
 struct stack {
     atomic_size_t holders;
+    struct recording *recording;
     struct chain chain;
     struct pieces index;
 };
@@ -94,20 +102,15 @@ static void close_layers(struct layer **layers, size_t count)
 struct opening {
     struct layer **layers;
     struct layer **opened;
-    atomic_bool failed;
-    struct error *err; /* filled in by the first to fail */
 };
 
-static void open_one(void *pointer, size_t index)
+static int open_one(void *pointer, size_t index, struct error *err)
 {
     struct opening *opening = pointer;
-    struct error err;
-    if (opening->failed)
-        return;
-    if (layer_open(opening->layers[index], &err) == 0)
-        opening->opened[index] = opening->layers[index];
-    else if (!atomic_exchange(&opening->failed, true))
-        *opening->err = err;
+    if (layer_open(opening->layers[index], err) < 0)
+        return -1;
+    opening->opened[index] = opening->layers[index];
+    return 0;
 }
 
 /* Layers that may each cost a round trip are opened together. */
@@ -123,14 +126,14 @@ static size_t opening_width(const struct chain *chain)
 static struct stack *open_chain(const struct chain *chain, size_t width, struct error *err)
 {
     AUTO_FREE struct layer **opened = xcalloc(chain->count, sizeof(struct layer *));
-    struct opening opening = { chain->layers, opened, .err = err };
-    thread_for_each(chain->count, width, open_one, &opening);
-    if (opening.failed) {
+    struct opening opening = { chain->layers, opened };
+    if (thread_try_each(chain->count, width, open_one, &opening, err) < 0) {
         close_layers(opened, chain->count);
         return NULL;
     }
     struct stack *stack = xcalloc(1, sizeof(*stack));
     stack->holders = 1;
+    stack->recording = xcalloc(1, sizeof(*stack->recording));
     stack->chain = chain_copy(chain);
     return stack;
 }
@@ -169,6 +172,7 @@ void stack_release(struct stack *stack)
     close_layers(stack->chain.layers, stack->chain.count);
     chain_free(&stack->chain);
     free(stack->index.items);
+    free(stack->recording);
     free(stack);
 }
 
@@ -190,12 +194,54 @@ static size_t first_ending_after(const struct pieces *index, uint32_t block)
     return low;
 }
 
+void stack_begin_recording(struct stack *stack)
+{
+    stack->recording->on = true;
+}
+
+bool stack_has_recorded(struct stack *stack)
+{
+    LOCK(&stack->recording->lock);
+    return stack->recording->reads.count > 0;
+}
+
+struct extents stack_end_recording(struct stack *stack)
+{
+    struct recording *recording = stack->recording;
+    LOCK(&recording->lock);
+    struct extents reads = recording->reads;
+    recording->on = false;
+    recording->reads = (struct extents){ 0 };
+    return reads;
+}
+
+static void record(struct recording *recording, uint32_t block, uint32_t count)
+{
+    if (!recording->on)
+        return;
+    LOCK(&recording->lock);
+    if (recording->on && recording->reads.count < RECORDING_LIMIT)
+        extents_add(&recording->reads, (struct extent){ block, count, PLACE_NONE });
+}
+
+void stack_prefetch(const struct stack *stack, uint32_t block, uint32_t count)
+{
+    const struct pieces *index = &stack->index;
+    for (size_t i = first_ending_after(index, block);
+         i < index->count && index->items[i].start < block + count; i++) {
+        struct piece piece = clip(index->items[i], block, block + count);
+        if (place_has_data(piece.place) && piece.start < piece.end)
+            layer_prefetch(piece.layer, piece.place, piece.end - piece.start);
+    }
+}
+
 int stack_read(const struct stack *stack, uint32_t block, uint32_t count, void *out,
                struct error *err)
 {
     const struct pieces *index = &stack->index;
     uint32_t end = block + count;
     uint8_t *next = out;
+    record(stack->recording, block, count);
     for (size_t i = first_ending_after(index, block);
          i < index->count && index->items[i].start < end; i++) {
         struct piece piece = clip(index->items[i], block, end);

@@ -24,3 +24,11 @@ int stack_read(const struct stack *stack, uint32_t block, uint32_t count, void *
 
 /* Says that the page cache has these blocks as `ram`, and need not keep them as layers too. */
 void stack_served(const struct stack *stack, uint32_t block, uint32_t count);
+
+/* A hint that these blocks will be read soon. */
+void stack_prefetch(const struct stack *stack, uint32_t block, uint32_t count);
+
+/* Whoever begins must end, and gets the blocks that were read meanwhile, in that order. */
+void stack_begin_recording(struct stack *stack);
+bool stack_has_recorded(struct stack *stack);
+struct extents stack_end_recording(struct stack *stack);

@@ -102,8 +102,9 @@ static int serve_read(const struct tag *tag, struct slot *slot, uint64_t offset,
     struct error err;
     if (!slot)
         memset(data, 0, len);
-    else if (slot_read(slot, ROLE_DISK, offset, len, data, &err) < 0)
-        return -slot_errno(&err);
+    for (int64_t deadline = 0; slot && slot_read(slot, ROLE_DISK, offset, len, data, &err) < 0;)
+        if (!slot_await_retry(&err, &deadline))
+            return -slot_errno(&err);
     return pwrite_all(tag->device->fd, data, len, DATA_OFFSET(tag->number)) < 0 ? -EIO : (int)len;
 }
 

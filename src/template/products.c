@@ -7,6 +7,7 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "store/remote/layout.h"
 
 /* A use is written down only this often, so that starting an image costs no write. */
 #define USE_RESOLUTION (60 * SECOND)
@@ -42,8 +43,15 @@ static void entry_free(struct entry *entry)
     free(entry);
 }
 
+static void touch(struct products *products, const char *key)
+{
+    AUTO_FREE char *path = xasprintf(PRODUCT_ENTRIES "%s", key);
+    publisher_touch(fleet_publisher(products->fleet), path);
+}
+
 static struct entry *withdraw(struct products *products, const char *key)
 {
+    touch(products, key);
     LOCK(&products->lock);
     return map_remove(&products->entries, key);
 }
@@ -60,6 +68,7 @@ static void insert(struct products *products, const struct product_record *recor
         map_put(&products->entries, entry->record.key, entry);
     }
     entry_free(old);
+    touch(products, record->key);
 }
 
 /* One whose snapshot was torn by a power loss is left out, and so made again. */
@@ -71,11 +80,43 @@ static void load(void *context, const struct product_record *record)
         insert(products, record, snapshot);
 }
 
+static void version_of(const struct product *product, char out[VERSION_SIZE])
+{
+    AUTO_JSON json_t *both =
+        json_pack("[s O?]", product->snapshot ? product->snapshot->id : "", product->facts);
+    publisher_version_of(both, out);
+}
+
+/* A product that this node forgets stays in the remote, for the others. */
+static int publish(void *context, const char *path, struct error *err)
+{
+    struct products *products = context;
+    struct publisher *publisher = fleet_publisher(products->fleet);
+    AUTO_PRODUCT struct product product = { 0 };
+    const struct entry *entry;
+    {
+        LOCK(&products->lock);
+        entry = map_get(&products->entries, text_after(path, PRODUCT_ENTRIES));
+        if (entry)
+            product = (struct product){ snapshot_hold(entry->snapshot),
+                                        json_incref(entry->record.facts) };
+    }
+    if (!entry)
+        return publisher_note(publisher, path, NULL, err);
+    char version[VERSION_SIZE];
+    version_of(&product, version);
+    const char *snapshot = product.snapshot ? product.snapshot->id : NULL;
+    return publisher_put(
+        publisher, (struct remote_order){ path, NULL, version, product.facts, snapshot }, err);
+}
+
 struct products *products_open(struct catalog *catalog, struct snapshots *snapshots,
                                struct fleet *fleet, struct error *err)
 {
     struct products *products = xmalloc(sizeof(*products));
     *products = (struct products){ catalog, snapshots, fleet };
+    if (fleet_publisher(fleet))
+        publisher_set_owner(fleet_publisher(fleet), PRODUCT_ENTRIES, publish, products);
     if (catalog_each_product(catalog, load, products, err) < 0)
         products_close(take_pointer(&products));
     return products;
@@ -145,10 +186,33 @@ static void release(struct products *products, const char *key)
     pthread_cond_broadcast(&products->released);
 }
 
+/* Whatever keeps it from the remote's product, this node can make its own. */
+static bool take_from_remote(struct products *products, const char *key, struct product *out)
+{
+    struct publisher *publisher = fleet_publisher(products->fleet);
+    AUTO_FREE char *path = xasprintf(PRODUCT_ENTRIES "%s", key);
+    struct error err = { .kind = ERROR_NOT_FOUND };
+    AUTO_JSON json_t *entry =
+        publisher ? store_remote_get(publisher_store(publisher), path, &err) : NULL;
+    if (!entry || (json_object_get(entry, "snapshot") &&
+                   !(out->snapshot = publisher_adopt(publisher, path, entry, NULL, &err)))) {
+        if (err.kind != ERROR_NOT_FOUND && err.kind != ERROR_DISCONNECTED)
+            log_warn("%s", err.message);
+        return false;
+    }
+    out->facts = json_incref(json_object_get(entry, "record"));
+    char version[VERSION_SIZE];
+    version_of(out, version);
+    if (publisher_note(publisher, path, version, &err) < 0)
+        log_warn("%s", err.message);
+    return true;
+}
+
 static int make(struct products *products, const struct product_order *order,
                 struct product_record *record, struct product *out, struct error *err)
 {
-    if (order->make(order->context, out, err) < 0)
+    bool found = !order->afresh && take_from_remote(products, record->key, out);
+    if (!found && order->make(order->context, out, err) < 0)
         return -1;
     TEXT_COPY(record->snapshot, out->snapshot ? out->snapshot->id : "");
     record->facts = out->facts;
@@ -159,7 +223,7 @@ static int make(struct products *products, const struct product_order *order,
     fleet_catalog_changed(products->fleet);
     if (out->snapshot && fleet_flush(products->fleet, out->snapshot, false, err) < 0)
         return -1;
-    return 1;
+    return !found;
 }
 
 int products_obtain(struct products *products, const struct product_order *order,

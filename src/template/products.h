@@ -34,9 +34,9 @@ struct products *products_open(struct catalog *catalog, struct snapshots *snapsh
 void products_close(struct products *products);
 
 /*
- * Gives 0 if the product was there, and 1 if this call made it. Callers that come meanwhile wait
- * for the first, whose make() must therefore have deadlines of its own; if that fails, the next
- * tries with its own.
+ * Gives 0 if the product was here or in the remote, and 1 if this call made it. Callers that come
+ * meanwhile wait for the first, whose make() must therefore have deadlines of its own; if that
+ * fails, the next tries with its own.
  */
 int products_obtain(struct products *products, const struct product_order *order,
                     struct product *out, struct error *err);

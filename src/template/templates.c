@@ -4,6 +4,7 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "template/mirror.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789_-"
 #define TAG_CHARACTERS NAME_CHARACTERS "."
@@ -25,6 +26,7 @@ struct templates {
     struct catalog *catalog;
     struct snapshots *snapshots;
     struct fleet *fleet;
+    struct mirror *mirror;
 
     /* A writer holds both. Readers take only the second, which is never held across I/O. */
     pthread_mutex_t write_lock;
@@ -112,13 +114,20 @@ struct templates *templates_open(struct catalog *catalog, struct snapshots *snap
         templates_close(templates);
         return NULL;
     }
+    templates->mirror = mirror_open(templates, fleet);
     return templates;
+}
+
+int templates_start(struct templates *templates, struct error *err)
+{
+    return mirror_start(templates->mirror, err);
 }
 
 void templates_close(struct templates *templates)
 {
     if (!templates)
         return;
+    mirror_close(templates->mirror);
     AUTO_BUFFER struct buffer tags = { 0 };
     list_all_tags(templates, &tags);
     BUFFER_FOREACH (struct tag *, tag, &tags)
@@ -141,8 +150,8 @@ static int not_found(const char *reference, struct error *err)
     return error_set(err, ERROR_NOT_FOUND, "template '%s' not found", reference);
 }
 
-struct snapshot *templates_find(struct templates *templates, const char *reference,
-                                struct template_record *out, struct error *err)
+struct snapshot *templates_find_local(struct templates *templates, const char *reference,
+                                      struct template_record *out, struct error *err)
 {
     LOCK(&templates->lock);
     const char *name;
@@ -164,9 +173,35 @@ struct snapshot *templates_find(struct templates *templates, const char *referen
 
 bool templates_have(struct templates *templates, const char *reference)
 {
+    if (mirror_has_name(templates->mirror, reference))
+        return true;
     LOCK(&templates->lock);
     const char *tag;
     return look_up(templates, reference, &tag);
+}
+
+struct snapshot *templates_find(struct templates *templates, const char *reference,
+                                struct template_record *out, struct error *err)
+{
+    struct snapshot *snapshot = templates_find_local(templates, reference, out, err);
+    if (snapshot || mirror_fetch(templates->mirror, reference, err) < 0)
+        return snapshot;
+    return templates_find_local(templates, reference, out, err);
+}
+
+bool templates_shape(struct templates *templates, const struct template_record *record,
+                     struct shape *out)
+{
+    struct error err;
+    AUTO_FREE char *reference = xasprintf("%s:%s", record->id, record->tag);
+    AUTO_TEMPLATE struct template_record local = { 0 };
+    AUTO_SNAPSHOT struct snapshot *snapshot =
+        templates_find_local(templates, reference, &local, &err);
+    AUTO_CONTENTS struct snapshot_contents contents = { 0 };
+    if (!snapshot || snapshot_read(snapshot, &contents, &err) < 0)
+        return mirror_shape(templates->mirror, record, out);
+    *out = contents.shape;
+    return true;
 }
 
 bool template_matches(const struct template_record *record, const char *reference)
@@ -235,6 +270,7 @@ static int write_tag(struct templates *templates, struct template_record *record
     if (catalog_put_template(templates->catalog, record, err) < 0)
         return -1;
     *old = insert(templates, record, snapshot);
+    mirror_touch(templates->mirror, record);
     return 0;
 }
 
@@ -252,7 +288,56 @@ int templates_put(struct templates *templates, struct template_record *record,
     return result;
 }
 
-int templates_delete(struct templates *templates, const char *reference, struct error *err)
+/* With a lock held. */
+static struct tag *tag_of(const struct templates *templates, const struct template_record *record)
+{
+    const struct family *family = map_get(&templates->by_id, record->id);
+    return family ? map_get(&family->tags, record->tag) : NULL;
+}
+
+int templates_install(struct templates *templates, struct template_record *record,
+                      struct snapshot *snapshot, struct error *err)
+{
+    {
+        LOCK(&templates->write_lock);
+        const struct family *family = map_get(&templates->by_name, record->name);
+        if (refuse_if_built_in(family, err) < 0)
+            return -1;
+        if (family)
+            TEXT_COPY(record->id, family->id);
+        const struct tag *present = tag_of(templates, record);
+        if (present && present->snapshot)
+            return 0;
+        TEXT_COPY(record->snapshot, snapshot->id);
+        if (catalog_put_template(templates->catalog, record, err) < 0)
+            return -1;
+        tag_free(insert(templates, record, snapshot));
+    }
+    return fleet_flush(templates->fleet, snapshot, false, err);
+}
+
+/* With the write lock held. */
+static int delete_tag(struct templates *templates, struct tag *tag, struct error *err)
+{
+    if (catalog_delete_template(templates->catalog, &tag->record, err) < 0)
+        return -1;
+    fleet_catalog_changed(templates->fleet);
+    fleet_forget_template(templates->fleet, tag->snapshot);
+    mirror_touch(templates->mirror, &tag->record);
+    withdraw(templates, tag);
+    return 0;
+}
+
+int templates_drop(struct templates *templates, const struct template_record *record,
+                   struct error *err)
+{
+    LOCK(&templates->write_lock);
+    struct tag *tag = tag_of(templates, record);
+    return tag && tag->record.created_at == record->created_at ? delete_tag(templates, tag, err)
+                                                               : 0;
+}
+
+static int delete_local(struct templates *templates, const char *reference, struct error *err)
 {
     LOCK(&templates->write_lock);
     const char *only;
@@ -264,19 +349,31 @@ int templates_delete(struct templates *templates, const char *reference, struct 
 
     AUTO_BUFFER struct buffer tags = { 0 };
     list_tags(family, &tags);
-    BUFFER_FOREACH (struct tag *, tag, &tags) {
-        if (only && !text_equal(only, (*tag)->record.tag))
-            continue;
-        if (catalog_delete_template(templates->catalog, &(*tag)->record, err) < 0)
+    BUFFER_FOREACH (struct tag *, tag, &tags)
+        if ((!only || text_equal(only, (*tag)->record.tag)) && delete_tag(templates, *tag, err) < 0)
             return -1;
-        fleet_forget_template(templates->fleet, (*tag)->snapshot);
-        withdraw(templates, *tag);
-    }
-    fleet_catalog_changed(templates->fleet);
     return 0;
 }
 
+int templates_delete(struct templates *templates, const char *reference, struct error *err)
+{
+    int result = delete_local(templates, reference, err);
+    if (result < 0 && err->kind != ERROR_NOT_FOUND)
+        return -1;
+    if (result < 0)
+        mirror_refresh(templates->mirror);
+    int elsewhere = mirror_delete(templates->mirror, reference, err);
+    return elsewhere == 0 ? result : MIN(elsewhere, 0);
+}
+
 void templates_each(struct templates *templates, catalog_template_fn *visit, void *context)
+{
+    mirror_refresh(templates->mirror);
+    templates_each_local(templates, visit, context);
+    mirror_each(templates->mirror, NULL, visit, context);
+}
+
+void templates_each_local(struct templates *templates, catalog_template_fn *visit, void *context)
 {
     LOCK(&templates->lock);
     AUTO_BUFFER struct buffer tags = { 0 };

@@ -12,6 +12,9 @@ struct templates;
 
 struct templates *templates_open(struct catalog *catalog, struct snapshots *snapshots,
                                  struct fleet *fleet, struct error *err);
+
+/* From now on the remote's templates are found and listed too. */
+int templates_start(struct templates *templates, struct error *err);
 void templates_close(struct templates *templates);
 
 /* Copies its record, and gives a hold on its snapshot. */
@@ -20,6 +23,10 @@ struct snapshot *templates_find(struct templates *templates, const char *referen
 
 /* Whether the template that a reference names exists, with whatever tags. */
 bool templates_have(struct templates *templates, const char *reference);
+
+/* The size of a listed tag's machine, unless it is damaged. Fetches nothing. */
+bool templates_shape(struct templates *templates, const struct template_record *record,
+                     struct shape *out);
 
 /* Fills in a new record's name and tag from a name or name:tag that is free for a snapshot. */
 int templates_parse_name(struct templates *templates, const char *reference,

@@ -32,4 +32,4 @@ json_t *with_timeout(json_t *body, const struct arguments *arguments);
 
 extern const struct command start_command, shell_command, exec_command, cp_command, ls_command,
     pause_command, resume_command, timeout_command, rm_command, fork_command, snapshot_command,
-    rollback_command, logs_command, env_command, pull_command;
+    rollback_command, logs_command, env_command, pull_command, recover_command;

@@ -5,3 +5,4 @@ libraries += dependency('libarchive')
 
 sources += files('capture.c', 'change.c', 'cp.c', 'env.c', 'exec.c', 'logs.c', 'ls.c', 'start.c')
 sources += files('pull.c')
+sources += files('recover.c')

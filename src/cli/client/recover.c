@@ -1,0 +1,34 @@
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "cli/client/client.h"
+#include "http/url.h"
+
+/* The server has never heard of these sandboxes, so it cannot complete the start of an id. */
+static int recover_each(struct remote *remote, const struct arguments *arguments, struct error *err)
+{
+    int status = EXIT_SUCCESS;
+    for (size_t i = 0; i < arguments->operands.count; i++) {
+        AUTO_BUFFER struct buffer id = { 0 };
+        url_encode(&id, arguments->operands.items[i]);
+        AUTO_FREE char *target = xasprintf("/ramet/v1/sandboxes/%s/recover", buffer_text(&id));
+        AUTO_JSON json_t *reply = remote_call(remote, "POST", target, NULL, err);
+        if (reply) {
+            print_line(stdout, "%s", arguments->operands.items[i]);
+        } else {
+            print_failure(err);
+            status = EXIT_FAILURE;
+        }
+    }
+    return status;
+}
+
+const struct command recover_command = {
+    .name = "recover",
+    .summary = "take over the published sandboxes of a node that is lost",
+    .help = "Usage: ramet recover [OPTION]... ID...\n\n"
+            "Takes each sandbox from store.remote, paused, as it was when it was last published.\n"
+            "Give the whole id. If its node still runs, there are then two of it.\n\n" DATA_HELP
+            "\nExample: ramet recover k3xw0d9f2mqa7ztb41ce && ramet resume k3x\n",
+    .client = &(const struct client_action){ { 0, 1, ANY_NUMBER }, recover_each },
+};

@@ -1,0 +1,16 @@
+/* The store's side of remote/client.h. */
+#pragma once
+
+#include "store/root.h"
+
+struct remote_calls;
+
+struct remote_calls *remote_calls_open(const char *data_dir, struct roots *snapshots,
+                                       struct outside *outside, struct error *err);
+
+/* NULL is fine. */
+void remote_calls_close(struct remote_calls *calls);
+
+/* The body and the answer are documents. The caller is the connection that asked. */
+int remote_calls_answer(struct remote_calls *calls, int caller, const struct buffer *body,
+                        struct buffer *answer, struct error *err);

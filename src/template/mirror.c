@@ -1,0 +1,453 @@
+/*
+ * Finding a template costs one request for its own key, however many the remote has. The list of
+ * them all is kept by a thread, which reads only the entries that have changed. It serves listings,
+ * and tells which local tags to look at again.
+ */
+#include "template/mirror.h"
+
+#include <inttypes.h>
+
+#include "base/agenda.h"
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/thread.h"
+#include "sandbox/publisher.h"
+
+#define TEMPLATE_ENTRIES "templates/"
+#define ID_ENTRIES "template-ids/"
+#define LIST_INTERVAL (5 * SECOND)
+#define LIST_INTERVAL_PER_ENTRY (5 * MILLISECOND)
+#define LIST_PATIENCE (5 * SECOND)
+#define JOIN_PATIENCE (30 * SECOND)
+#define LIST_THREADS 16
+#define MISS_LIMIT 100000
+
+struct mirror {
+    struct templates *templates;
+    struct fleet *fleet;
+    struct publisher *publisher;
+    struct store *store;
+    struct agenda *agenda;
+
+    pthread_mutex_t lock; /* all below */
+    pthread_cond_t listed;
+    bool started;
+    json_t *entries; /* by key, each with its "stamp"; replaced and never changed */
+    json_t *names;   /* in their keys */
+    json_t *misses;  /* keys that were asked for in vain */
+    unsigned rounds_begun;
+    unsigned rounds_ended;
+    bool out_of_reach;
+};
+
+static char *key_of(const struct template_record *record)
+{
+    return xasprintf(TEMPLATE_ENTRIES "%s/@%s", *record->name ? record->name : record->id,
+                     record->tag);
+}
+
+/* From "FOLDER/NAME/@TAG". */
+static char *reference_of(const char *key)
+{
+    const char *name = strchr(key, '/') + 1;
+    return xasprintf("%.*s:%s", (int)strcspn(name, "/"), name,
+                     strchrnul(name, '@') + !!strchr(name, '@'));
+}
+
+/* The time of a tag is the same on every node that has it. */
+static char *version_of(const struct template_record *record)
+{
+    return xasprintf("%" PRId64, record->created_at);
+}
+
+static const char *entry_version(const json_t *entry)
+{
+    return json_get_text(entry, "version", "");
+}
+
+static void read_record(const json_t *entry, struct template_record *out)
+{
+    catalog_import_template(json_object_get(json_object_get(entry, "record"), "template"), out);
+    *out->recipe = '\0';
+}
+
+static json_t *listed_entries(struct mirror *mirror)
+{
+    LOCK(&mirror->lock);
+    return json_incref(mirror->entries);
+}
+
+static bool is_local(struct mirror *mirror, const char *key)
+{
+    struct error err;
+    AUTO_FREE char *reference = reference_of(key);
+    AUTO_TEMPLATE struct template_record record = { 0 };
+    AUTO_SNAPSHOT struct snapshot *snapshot =
+        templates_find_local(mirror->templates, reference, &record, &err);
+    return snapshot || err.kind != ERROR_NOT_FOUND;
+}
+
+/* It was deleted here, and the remote has yet to hear of that. */
+static bool is_withdrawn(struct mirror *mirror, const char *key, const json_t *entry)
+{
+    return !is_local(mirror, key) && publisher_has(mirror->publisher, key, entry_version(entry));
+}
+
+static void unlist(struct mirror *mirror, const char *key)
+{
+    LOCK(&mirror->lock);
+    AUTO_JSON json_t *old = mirror->entries;
+    mirror->entries = json_copy(old);
+    json_object_del(mirror->entries, key);
+}
+
+static int publish(struct mirror *mirror, const char *key, const struct template_record *record,
+                   struct snapshot *snapshot, struct error *err)
+{
+    AUTO_CONTENTS struct snapshot_contents contents = { 0 };
+    if (snapshot_read(snapshot, &contents, err) < 0)
+        return -1;
+    const struct shape *shape = &contents.shape;
+    AUTO_JSON json_t *described = json_pack(
+        "{so si sI sI}", "template", catalog_export_template(record), "cpus", (int)shape->cpus,
+        "memory", (json_int_t)shape->memory, "disk", (json_int_t)shape->disk);
+    AUTO_FREE char *alias =
+        *record->name ? xasprintf(ID_ENTRIES "%s/@%s", record->id, record->tag) : NULL;
+    AUTO_FREE char *version = version_of(record);
+    if (publisher_put(mirror->publisher,
+                      (struct remote_order){ key, alias, version, described, snapshot->id },
+                      err) < 0)
+        return -1;
+    fleet_snapshot_published(mirror->fleet, record->sandbox_id, snapshot);
+    return 0;
+}
+
+static int follow(struct mirror *mirror, const char *key, const struct template_record *record,
+                  struct error *err)
+{
+    /* Another remote than the one that had it would lack it too. */
+    char node[ID_SIZE];
+    if (store_remote_join(mirror->store, node, deadline_in(JOIN_PATIENCE), err) < 0)
+        return -1;
+    AUTO_JSON json_t *entry = store_remote_get(mirror->store, key, err);
+    if (!entry && err->kind != ERROR_NOT_FOUND)
+        return -1;
+    if (publisher_has(mirror->publisher, key, entry_version(entry)))
+        return 0;
+    if (templates_drop(mirror->templates, record, err) < 0)
+        return -1;
+    return publisher_note(mirror->publisher, key, NULL, err);
+}
+
+static int update(void *context, const char *key, struct error *err)
+{
+    struct mirror *mirror = context;
+    AUTO_FREE char *reference = reference_of(key);
+    AUTO_TEMPLATE struct template_record record = { 0 };
+    AUTO_SNAPSHOT struct snapshot *snapshot =
+        templates_find_local(mirror->templates, reference, &record, err);
+    if (!snapshot && err->kind != ERROR_NOT_FOUND)
+        return 0; /* it is torn, and its next use will fetch it if it can */
+    if (!snapshot) {
+        if (publisher_withdraw(mirror->publisher, key, true, err) < 0)
+            return -1;
+        unlist(mirror, key);
+        return 0;
+    }
+    AUTO_FREE char *version = version_of(&record);
+    return publisher_has(mirror->publisher, key, version)
+               ? follow(mirror, key, &record, err)
+               : publish(mirror, key, &record, snapshot, err);
+}
+
+void mirror_touch(struct mirror *mirror, const struct template_record *record)
+{
+    if (!mirror || *record->recipe) /* every node makes its own of what is built in */
+        return;
+    AUTO_FREE char *key = key_of(record);
+    publisher_touch(mirror->publisher, key);
+}
+
+static void touch_if_unpublished(void *context, const struct template_record *record)
+{
+    struct mirror *mirror = context;
+    AUTO_FREE char *key = key_of(record);
+    AUTO_FREE char *version = version_of(record);
+    if (!publisher_has(mirror->publisher, key, version))
+        mirror_touch(mirror, record);
+}
+
+struct round {
+    struct mirror *mirror;
+    struct strings keys; /* of the entries to read */
+    json_t **entries;
+};
+
+static void read_entry(void *context, size_t index)
+{
+    struct round *round = context;
+    struct error ignored; /* one that is damaged must not hide the others */
+    round->entries[index] =
+        store_remote_get(round->mirror->store, round->keys.items[index], &ignored);
+}
+
+static json_t *read_entries(struct mirror *mirror, json_t *stamps)
+{
+    AUTO_JSON json_t *old = listed_entries(mirror);
+    json_t *entries = json_object(), *stamp;
+    struct round round = { mirror };
+    const char *key;
+    json_object_foreach (stamps, key, stamp) {
+        json_t *known = json_object_get(old, key);
+        if (json_equal(json_object_get(known, "stamp"), stamp))
+            json_object_set(entries, key, known);
+        else
+            strings_add(&round.keys, key);
+    }
+    AUTO_FREE json_t **read = round.entries = xcalloc(round.keys.count, sizeof(json_t *));
+    thread_for_each(round.keys.count, LIST_THREADS, read_entry, &round);
+    for (size_t i = 0; i < round.keys.count; i++) {
+        json_object_set(read[i], "stamp", json_object_get(stamps, round.keys.items[i]));
+        json_object_set_new(entries, round.keys.items[i], read[i]);
+    }
+    strings_free(&round.keys);
+    return entries;
+}
+
+static void touch_what_differs(struct mirror *mirror, const json_t *entries)
+{
+    AUTO_STRINGS struct strings keys = { 0 };
+    publisher_keys(mirror->publisher, TEMPLATE_ENTRIES, &keys);
+    for (size_t i = 0; i < keys.count; i++) {
+        const char *key = keys.items[i];
+        if (!publisher_has(mirror->publisher, key, entry_version(json_object_get(entries, key))) ||
+            !is_local(mirror, key))
+            publisher_touch(mirror->publisher, key);
+    }
+}
+
+static json_t *names_in(json_t *entries)
+{
+    json_t *names = json_object(), *entry;
+    const char *key;
+    json_object_foreach (entries, key, entry) {
+        const char *name = key + strlen(TEMPLATE_ENTRIES);
+        json_object_setn_new(names, name, strcspn(name, "/"), json_true());
+    }
+    return names;
+}
+
+static void list(void *context, const char *name)
+{
+    struct mirror *mirror = context;
+    {
+        LOCK(&mirror->lock);
+        mirror->rounds_begun++;
+    }
+    struct error ignored; /* the publisher tells of an outage */
+    AUTO_JSON json_t *stamps = store_remote_list(mirror->store, TEMPLATE_ENTRIES, &ignored);
+    AUTO_JSON json_t *entries = stamps ? read_entries(mirror, stamps) : NULL;
+    if (entries)
+        touch_what_differs(mirror, entries);
+    int64_t count = (int64_t)json_object_size(entries);
+    agenda_add(mirror->agenda, name, list,
+               deadline_in(LIST_INTERVAL + count * LIST_INTERVAL_PER_ENTRY));
+
+    LOCK(&mirror->lock);
+    mirror->out_of_reach = !entries;
+    if (entries) {
+        json_decref(mirror->names);
+        mirror->names = names_in(entries);
+        json_decref(mirror->entries);
+        mirror->entries = take_pointer(&entries);
+    }
+    mirror->rounds_ended++;
+    pthread_cond_broadcast(&mirror->listed);
+}
+
+void mirror_refresh(struct mirror *mirror)
+{
+    if (!mirror)
+        return;
+    int64_t deadline = deadline_in(LIST_PATIENCE);
+    LOCK(&mirror->lock);
+    unsigned wanted = mirror->rounds_begun + 1;
+    agenda_add(mirror->agenda, "list", list, 0);
+    while (mirror->started && !mirror->out_of_reach && mirror->rounds_ended < wanted &&
+           condition_wait(&mirror->listed, &mirror->lock, deadline))
+        continue;
+}
+
+struct mirror *mirror_open(struct templates *templates, struct fleet *fleet)
+{
+    struct publisher *publisher = fleet_publisher(fleet);
+    if (!publisher)
+        return NULL;
+    struct mirror *mirror = xmalloc(sizeof(*mirror));
+    *mirror = (struct mirror){ templates,
+                               fleet,
+                               publisher,
+                               publisher_store(publisher),
+                               agenda_new(mirror),
+                               .entries = json_object(),
+                               .misses = json_object() };
+    publisher_set_owner(publisher, TEMPLATE_ENTRIES, update, mirror);
+    templates_each_local(templates, touch_if_unpublished, mirror);
+    return mirror;
+}
+
+int mirror_start(struct mirror *mirror, struct error *err)
+{
+    if (!mirror)
+        return 0;
+    mirror->started = true;
+    agenda_add(mirror->agenda, "list", list, 0);
+    return agenda_start(mirror->agenda, "mirror", 1, err);
+}
+
+void mirror_close(struct mirror *mirror)
+{
+    if (!mirror)
+        return;
+    agenda_free(mirror->agenda);
+    json_decref(mirror->entries);
+    json_decref(mirror->names);
+    json_decref(mirror->misses);
+    free(mirror);
+}
+
+/*
+ * "python:3.12" is looked for among the templates each time that the image starts, so once it has
+ * been missed only the list can bring it back.
+ */
+static bool is_worth_asking(struct mirror *mirror, const char *key)
+{
+    LOCK(&mirror->lock);
+    return mirror->started && (json_object_get(mirror->entries, key) ||
+                               (!json_object_get(mirror->misses, key) && !mirror->out_of_reach));
+}
+
+/* Gives 0 for a miss, and -1 if the remote is known to have the key. */
+static int missed(struct mirror *mirror, const char *key, bool may_be_image,
+                  const struct error *err)
+{
+    LOCK(&mirror->lock);
+    if (json_object_size(mirror->misses) >= MISS_LIMIT)
+        json_object_clear(mirror->misses);
+    if (may_be_image)
+        json_object_set_new(mirror->misses, key, json_true());
+    bool absent = err->kind == ERROR_NOT_FOUND || err->kind == ERROR_INVALID;
+    return absent || (err->kind == ERROR_DISCONNECTED && !json_object_get(mirror->entries, key))
+               ? 0
+               : -1;
+}
+
+static int install(struct mirror *mirror, const char *key, const char *reference, json_t *entry,
+                   struct template_record *record, struct error *err)
+{
+    AUTO_TEMPLATE struct template_record present = { 0 };
+    AUTO_SNAPSHOT struct snapshot *snapshot =
+        templates_find_local(mirror->templates, reference, &present, err);
+    if (snapshot)
+        return 1;
+    if (is_withdrawn(mirror, key, entry))
+        return 0;
+    if (!(snapshot = publisher_adopt(mirror->publisher, key, entry, NULL, err)) ||
+        templates_install(mirror->templates, record, snapshot, err) < 0 ||
+        publisher_note(mirror->publisher, key, entry_version(entry), err) < 0)
+        return err->kind == ERROR_NOT_FOUND ? 0 : -1;
+    return 1;
+}
+
+int mirror_fetch(struct mirror *mirror, const char *reference, struct error *err)
+{
+    const char *colon = strchrnul(reference, ':');
+    int len = (int)(colon - reference);
+    const char *tag = *colon ? colon + 1 : DEFAULT_TAG;
+    AUTO_FREE char *by_name = xasprintf(TEMPLATE_ENTRIES "%.*s/@%s", len, reference, tag);
+    AUTO_FREE char *by_id = xasprintf(ID_ENTRIES "%.*s/@%s", len, reference, tag);
+    if (!mirror || len == 0 || strlen(by_name) >= REMOTE_KEY_SIZE || strchr(reference, '/') ||
+        !is_worth_asking(mirror, by_name))
+        return 0;
+    AUTO_JSON json_t *entry = store_remote_get(mirror->store, by_name, err);
+    if (!entry && err->kind == ERROR_NOT_FOUND && len == ID_SIZE - 1)
+        entry = store_remote_get(mirror->store, by_id, err);
+    if (!entry)
+        return missed(mirror, by_name,
+                      *colon && len != ID_SIZE - 1 && !text_equal(tag, DEFAULT_TAG), err);
+
+    AUTO_TEMPLATE struct template_record record = { 0 };
+    read_record(entry, &record);
+    if (!template_matches(&record, reference))
+        return 0;
+    AUTO_FREE char *key = key_of(&record);
+    if (publisher_claim(mirror->publisher, key, err) < 0)
+        return -1;
+    int result = install(mirror, key, reference, entry, &record, err);
+    publisher_release(mirror->publisher, key);
+    return result;
+}
+
+size_t mirror_each(struct mirror *mirror, const char *reference, catalog_template_fn *visit,
+                   void *context)
+{
+    AUTO_JSON json_t *entries = mirror ? listed_entries(mirror) : NULL;
+    size_t count = 0;
+    const char *key;
+    json_t *entry;
+    json_object_foreach (entries, key, entry) {
+        AUTO_TEMPLATE struct template_record record = { 0 };
+        read_record(entry, &record);
+        if ((reference && !template_matches(&record, reference)) || is_local(mirror, key) ||
+            is_withdrawn(mirror, key, entry))
+            continue;
+        visit(context, &record);
+        count++;
+    }
+    return count;
+}
+
+struct deletion {
+    struct mirror *mirror;
+    int result;
+    struct error *err;
+};
+
+/* A key that the ledger has and this node has not is one to withdraw. */
+static void delete_one(void *context, const struct template_record *record)
+{
+    struct deletion *deletion = context;
+    AUTO_FREE char *key = key_of(record);
+    AUTO_FREE char *version = version_of(record);
+    if (publisher_note(deletion->mirror->publisher, key, version, deletion->err) < 0)
+        deletion->result = -1;
+    mirror_touch(deletion->mirror, record);
+}
+
+int mirror_delete(struct mirror *mirror, const char *reference, struct error *err)
+{
+    struct deletion deletion = { mirror, 0, err };
+    size_t count = mirror_each(mirror, reference, delete_one, &deletion);
+    return deletion.result < 0 ? -1 : (int)count;
+}
+
+bool mirror_has_name(struct mirror *mirror, const char *reference)
+{
+    if (!mirror)
+        return false;
+    LOCK(&mirror->lock);
+    return json_object_getn(mirror->names, reference, strcspn(reference, ":"));
+}
+
+bool mirror_shape(struct mirror *mirror, const struct template_record *record, struct shape *out)
+{
+    AUTO_JSON json_t *entries = mirror ? listed_entries(mirror) : NULL;
+    AUTO_FREE char *key = key_of(record);
+    int cpus;
+    json_int_t memory, disk;
+    if (json_unpack(json_object_get(json_object_get(entries, key), "record"), "{si sI sI}", "cpus",
+                    &cpus, "memory", &memory, "disk", &disk) < 0)
+        return false;
+    *out = (struct shape){ cpus, memory, disk };
+    return true;
+}

@@ -1,0 +1,53 @@
+/*
+ * The templates in the remote. This node's tags are published, and another node's become local when
+ * they are first used. A local tag that is published follows the remote from then on: when its
+ * entry changes or goes, so does it. Only templates.c calls these. Safe from any thread.
+ */
+#pragma once
+
+#include "template/templates.h"
+
+struct mirror;
+
+/* Gives NULL on a node with no remote, and every call takes that. */
+struct mirror *mirror_open(struct templates *templates, struct fleet *fleet);
+int mirror_start(struct mirror *mirror, struct error *err);
+void mirror_close(struct mirror *mirror);
+
+/* A local tag has been put or deleted. */
+void mirror_touch(struct mirror *mirror, const struct template_record *record);
+
+/* Makes a tag local, if the remote has it. Gives 1 if it has, and otherwise 0. */
+int mirror_fetch(struct mirror *mirror, const char *reference, struct error *err);
+
+/* Reads the remote's list again, and waits a few seconds for that. */
+void mirror_refresh(struct mirror *mirror);
+
+/* Visits the listed tags that are not local and match a reference, or with NULL all. Counts them.
+ */
+size_t mirror_each(struct mirror *mirror, const char *reference, catalog_template_fn *visit,
+                   void *context);
+
+/* Withdraws those tags, and counts them. */
+int mirror_delete(struct mirror *mirror, const char *reference, struct error *err);
+
+/* Whether the name in a reference is listed, with whatever tags. */
+bool mirror_has_name(struct mirror *mirror, const char *reference);
+
+/* Whether a tag is listed, and if so its machine's size. */
+bool mirror_shape(struct mirror *mirror, const struct template_record *record, struct shape *out);
+
+/* templates.c's half. This is templates_find(), with no look at the remote. */
+struct snapshot *templates_find_local(struct templates *templates, const char *reference,
+                                      struct template_record *out, struct error *err);
+
+/* Calls visit() for the local tags. */
+void templates_each_local(struct templates *templates, catalog_template_fn *visit, void *context);
+
+/* Adds a tag as it is, with its time, unless a usable one has come meanwhile. */
+int templates_install(struct templates *templates, struct template_record *record,
+                      struct snapshot *snapshot, struct error *err);
+
+/* Deletes a local tag, unless it has been replaced. */
+int templates_drop(struct templates *templates, const struct template_record *record,
+                   struct error *err);

@@ -12,6 +12,9 @@
 #include "base/memory.h"
 #include "layout.h"
 
+#define MODPROBE TOOLS "/bin/modprobe"
+#define MISC_MAJOR 10
+
 /* Opening one of these is what asks for its module, so it has to be there first. */
 static const struct {
     const char *path;
@@ -22,8 +25,6 @@ static const struct {
     { "/dev/loop-control", 237, 0660 },
     { "/dev/mapper/control", 236, 0600 },
 };
-
-#define MISC_MAJOR 10
 
 static int add_triggers(struct error *err)
 {
@@ -48,7 +49,9 @@ int tools_offer_modules(struct error *err)
         return -1;
     if (mount(TOOLS, path, NULL, MS_BIND, NULL) < 0)
         return error_system(err, errno, "mount the modules on %s", path);
-    if (file_write_text(AT_FDCWD, "/proc/sys/kernel/modprobe", TOOLS "/bin/modprobe", err) < 0)
+    /* An old snapshot's tools have none, and leave it to the image's. */
+    if (access(MODPROBE, X_OK) == 0 &&
+        file_write_text(AT_FDCWD, "/proc/sys/kernel/modprobe", MODPROBE, err) < 0)
         return -1;
     return add_triggers(err);
 }

@@ -89,7 +89,8 @@ UPPER = {
     "t/.wh.third": "",
     "t/restated": folder(mode=0o750, gid=9, pax_headers=xattrs({"user.new": b"n"})),
     f"t/many/.wh.{7:0100}": "",
-    # umoci dates a folder by the removal that an opaque marker causes.
+    # umoci dates a folder anew when it applies an opaque marker or makes a missing parent.
+    "t": folder(),
     "t/early": folder(),
     "t/late": folder(),
     "./t/late/sub": folder(),
@@ -261,10 +262,14 @@ def test_an_image_and_a_file_past_4_gib(start, tmp_path):
 
 @pytest.mark.slow
 def test_dockerd_runs_a_container_with_a_published_port(start):
-    script = """set -e
-    dockerd &>/var/log/dockerd.log &
-    trap 'tail -20 /var/log/dockerd.log >&2' ERR
-    until docker info &>/dev/null; do kill -0 $!; sleep 1; done
+    """dockerd would give a containerd of its own 15 s, too few on a busy host that emulates."""
+    script = """set -eE
+    trap 'tail -20 /tmp/log >&2' ERR
+    await() { until grep -q "$1" /tmp/log; do kill -0 $!; sleep 2; done; }
+    containerd &>>/tmp/log &
+    await 'successfully booted'
+    dockerd &>>/tmp/log &
+    await 'API listen on'
     mkdir -p /site/bin && cp /bin/busybox /site/bin && echo served >/site/index.html
     tar -C /site -c . | docker import - site >&2
     docker run -d -p 8080:80 site busybox httpd -f >&2

@@ -391,7 +391,9 @@ int mirror_fetch(struct mirror *mirror, const char *reference, struct error *err
 size_t mirror_each(struct mirror *mirror, const char *reference, catalog_template_fn *visit,
                    void *context)
 {
-    AUTO_JSON json_t *entries = mirror ? listed_entries(mirror) : NULL;
+    if (!mirror)
+        return 0;
+    AUTO_JSON json_t *entries = listed_entries(mirror);
     size_t count = 0;
     const char *key;
     json_t *entry;
@@ -441,7 +443,9 @@ bool mirror_has_name(struct mirror *mirror, const char *reference)
 
 bool mirror_shape(struct mirror *mirror, const struct template_record *record, struct shape *out)
 {
-    AUTO_JSON json_t *entries = mirror ? listed_entries(mirror) : NULL;
+    if (!mirror)
+        return false;
+    AUTO_JSON json_t *entries = listed_entries(mirror);
     AUTO_FREE char *key = key_of(record);
     int cpus;
     json_int_t memory, disk;

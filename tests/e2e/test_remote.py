@@ -174,7 +174,7 @@ def test_a_template_follows_the_remote(fresh_server, tmp_path):
 
     source.files.write("version", "one")
     source.create_snapshot(name="shared")
-    wait_for_published(first, source)
+    settle(first)
     alias = first.request("GET", "/templates/aliases/shared").json()
     assert version_on_second(alias["templateID"]) == "one"
     wait_until(lambda: list(tmp_path.glob("traces/*")), "the first start's trace")

@@ -60,6 +60,27 @@ paths:
         "400": { $ref: "#/components/responses/Error" }
         "401": { $ref: "#/components/responses/Error" }
 
+  /ramet/v1/build-files/{hash}:
+    put:
+      operationId: uploadBuildFiles
+      summary: Takes the files of a build's COPY.
+      description: "`GET /templates/{templateID}/files/{hash}` gives the whole URL. The body needs a Content-Length."
+      security: []
+      parameters:
+        - { name: hash, in: path, required: true, schema: { type: string, pattern: "^[0-9a-f]{64}$" } }
+        - { name: expires, in: query, required: true, schema: { type: integer, minimum: 0 } }
+        - { name: signature, in: query, required: true, schema: { type: string } }
+      requestBody:
+        description: A tar, plain or gzipped.
+        content:
+          application/octet-stream: {}
+      responses:
+        "200": { description: It is kept. }
+        "400": { $ref: "#/components/responses/Error" }
+        "401": { $ref: "#/components/responses/Error" }
+        "413": { $ref: "#/components/responses/Error" }
+        "507": { $ref: "#/components/responses/Error" }
+
   /ramet/v1/sandboxes/{sandboxID}:
     parameters:
       - $ref: "#/components/parameters/sandboxID"

@@ -5,6 +5,7 @@
 #include "api/idempotency.h"
 #include "api/proxy.h"
 #include "api/routes.h"
+#include "api/upload.h"
 #include "base/memory.h"
 #include "http/tls.h"
 
@@ -13,6 +14,8 @@ static void handle_own(struct api *api, struct http_request *request)
     bool reads = text_equal(request->method, "GET") || text_equal(request->method, "HEAD");
     if (reads && text_equal(request->path, "/health"))
         api_reply_json(request, 200, json_pack("{ss}", "status", "ok"));
+    else if (upload_claims(request))
+        upload_handle(api, request);
     else
         routes_handle(api, request);
 }

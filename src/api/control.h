@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/routes.h"
+#include "base/log.h"
 
 /* create.c */
 extern const struct field create_fields[];
@@ -38,6 +39,20 @@ int control_delete_template(struct call *call, struct error *err);
 extern const struct field pull_fields[];
 int control_pull(struct call *call, struct error *err);
 
+/* builds.c */
+extern const struct field reserve_fields[], plan_fields[];
+extern const char *const build_status_query[];
+int control_reserve_build(struct call *call, struct error *err);
+int control_locate_upload(struct call *call, struct error *err);
+int control_start_build(struct call *call, struct error *err);
+int control_build_status(struct call *call, struct error *err);
+
+/* tags.c */
+extern const struct field assign_tags_fields[], remove_tags_fields[];
+int control_assign_tags(struct call *call, struct error *err);
+int control_remove_tags(struct call *call, struct error *err);
+int control_list_tags(struct call *call, struct error *err);
+
 /* lists.c */
 extern const char *const list_query[], *const list_v1_query[], *const snapshot_list_query[];
 int control_list(struct call *call, struct error *err);
@@ -60,6 +75,7 @@ int call_number(const struct call *call, const char *name, int64_t max, int64_t 
 
 /* logs.c */
 extern const char *const log_query[], *const log_v1_query[];
+const char *control_level_name(enum log_level level);
 int control_log(struct call *call, struct error *err);
 int control_log_v1(struct call *call, struct error *err);
 

@@ -13,6 +13,11 @@ static const char *const level_names[] = {
     [LOG_LEVEL_ERROR] = "error",
 };
 
+const char *control_level_name(enum log_level level)
+{
+    return level_names[level];
+}
+
 static const struct wording {
     const char *event;
     const char *words;

@@ -11,3 +11,6 @@ sources += files('logs.c', 'reports.c')
 
 sources += files('images.c')
 sources += files('remote_store.c')
+
+# Builds and tags.
+sources += files('builds.c', 'tags.c', 'upload.c')

@@ -1,6 +1,7 @@
 /* A sandbox's metrics, and the list of templates. */
 #include "service/reports.h"
 #include "api/control.h"
+#include "template/templates.h"
 
 int call_number(const struct call *call, const char *name, int64_t max, int64_t *out,
                 struct error *err)
@@ -56,12 +57,14 @@ static json_t *view_template(const struct template_summary *summary)
     char created[RFC3339_SIZE];
     char updated[RFC3339_SIZE];
     char spawned[RFC3339_SIZE];
+    char build[UUID_SIZE];
     json_t *view = json_pack("{ss s[s] s[s] sb sn ss}", "templateID", newest->id, "names",
                              newest->name, "aliases", newest->name, "public", false, "createdBy",
                              "envdVersion", ENVD_VERSION);
-    json_object_update_new(view, json_pack("{ss ss sI}", "buildID", newest->snapshot, "buildStatus",
-                                           shape->cpus ? "ready" : "error", "buildCount",
-                                           (json_int_t)summary->tag_count));
+    json_object_update_new(view,
+                           json_pack("{ss ss sI}", "buildID", template_build_id(newest, build),
+                                     "buildStatus", shape->cpus ? "ready" : "error", "buildCount",
+                                     (json_int_t)summary->tag_count));
     json_object_update_new(view, json_pack("{sI sI sI}", "cpuCount", (json_int_t)shape->cpus,
                                            "memoryMB", (json_int_t)(shape->memory / MiB),
                                            "diskSizeMB", (json_int_t)(shape->disk / MiB)));

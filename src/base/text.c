@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include <stdio.h>
+
 #include <stdarg.h>
 
 #include "base/memory.h"
@@ -45,6 +47,15 @@ void text_hex(char *out, const uint8_t *bytes, size_t len)
         *out++ = digits[bytes[i] & 0xf];
     }
     *out = '\0';
+}
+
+char *text_uuid(char out[UUID_SIZE], const uint8_t bytes[UUID_BYTES])
+{
+    char hex[2 * UUID_BYTES + 1];
+    text_hex(hex, bytes, UUID_BYTES);
+    snprintf(out, UUID_SIZE, "%.8s-%.4s-4%.3s-8%.3s-%.12s", hex, hex + 8, hex + 13, hex + 17,
+             hex + 20);
+    return out;
 }
 
 bool text_equal_secret(const char *guess, const char *secret)

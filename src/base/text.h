@@ -28,6 +28,12 @@ uint64_t text_figure(const char *text, const char *label);
 /* Writes 2 * len lowercase hex digits and a NUL. */
 void text_hex(char *out, const uint8_t *bytes, size_t len);
 
+#define UUID_BYTES 16
+#define UUID_SIZE 37
+
+/* Writes bytes that look random as a UUID of version 4, and returns out. */
+char *text_uuid(char out[UUID_SIZE], const uint8_t bytes[UUID_BYTES]);
+
 /* Takes a time that depends only on the length of the secret. A NULL guess is wrong. */
 bool text_equal_secret(const char *guess, const char *secret);
 

@@ -164,6 +164,7 @@ enum query {
     ALL_PUBLICATIONS,
     PUT_BUILD,
     GET_BUILD,
+    FAIL_BUILDS,
     PRUNE_BUILDS,
     PUT_LINE,
     GET_LINES,
@@ -194,13 +195,15 @@ static const struct {
     [ALL_PUBLICATIONS] = { publication_columns, "SELECT * FROM publications" },
     [PUT_BUILD] = { build_columns, "REPLACE INTO builds (*) VALUES (#)" },
     [GET_BUILD] = { build_columns, "SELECT * FROM builds WHERE id = ?" },
-    [PRUNE_BUILDS] = { build_columns, "DELETE FROM builds WHERE updated_at < ?" },
+    /* State 1 is BUILD_RUNNING, and 3 BUILD_FAILED. */
+    [FAIL_BUILDS] = { build_columns, "UPDATE builds SET state = 3, reason = ? WHERE state = 1" },
+    [PRUNE_BUILDS] = { build_columns, "DELETE FROM builds WHERE updated_at < ? AND state != 1" },
     [PUT_LINE] = { line_columns, "REPLACE INTO build_lines (*) VALUES (#)" },
     [GET_LINES] = { line_columns, "SELECT * FROM build_lines WHERE log = ? AND number >= ? ORDER "
                                   "BY number LIMIT ?" },
     [PRUNE_LINES] = { line_columns,
                       "DELETE FROM build_lines WHERE log IN (SELECT log FROM builds GROUP BY log"
-                      " HAVING max(updated_at) < ?)" },
+                      " HAVING max(updated_at) < ? AND sum(state = 1) = 0)" },
 };
 
 struct catalog {
@@ -369,6 +372,13 @@ int catalog_get_build(struct catalog *catalog, const char *id, struct build_reco
                       struct error *err)
 {
     return get(catalog, GET_BUILD, "build", id, out, err);
+}
+
+int catalog_fail_builds(struct catalog *catalog, const char *reason, struct error *err)
+{
+    LOCK(&catalog->lock);
+    column_bind(catalog->statements[FAIL_BUILDS], 1, CHARS, reason);
+    return step(catalog, FAIL_BUILDS, NULL, err);
 }
 
 int catalog_prune_builds(struct catalog *catalog, int64_t before, struct error *err)

@@ -49,7 +49,10 @@ int catalog_put_build(struct catalog *catalog, const struct build_record *record
 int catalog_get_build(struct catalog *catalog, const char *id, struct build_record *out,
                       struct error *err);
 
-/* Forgets the builds that last changed before a time, and the logs that only they had. */
+/* Those that are running. */
+int catalog_fail_builds(struct catalog *catalog, const char *reason, struct error *err);
+
+/* Forgets the others that last changed before a time, and the logs that only they had. */
 int catalog_prune_builds(struct catalog *catalog, int64_t before, struct error *err);
 
 int catalog_put_line(struct catalog *catalog, const struct build_line *line, struct error *err);

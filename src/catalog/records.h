@@ -6,10 +6,10 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/text.h"
 
 #define TOKEN_SIZE 65
 #define HOST_MASK_SIZE 256
-#define BUILD_ID_SIZE 37 /* a UUID, as E2B's clients insist */
 #define BUILD_STEP_SIZE 12
 
 enum residency {
@@ -110,11 +110,11 @@ struct template_record {
     char name[130]; /* empty for a snapshot that was given none */
     char tag[130];
     char snapshot[ID_SIZE];
-    char sandbox_id[ID_SIZE];  /* whose snapshot it is; empty for a template built from an image */
-    char recipe[65];           /* if it is built in, a digest of what from; else empty */
-    char build[BUILD_ID_SIZE]; /* the build that made it, or empty */
-    json_t *env;               /* the variables that its sandboxes start with, or NULL */
-    json_t *defaults;          /* those of its sandboxes' options, or NULL */
+    char sandbox_id[ID_SIZE]; /* whose snapshot it is; empty for a template built from an image */
+    char recipe[65];          /* if it is built in, a digest of what from; else empty */
+    char build[UUID_SIZE];    /* the build that made it, or empty */
+    json_t *env;              /* the variables that its sandboxes start with, or NULL */
+    json_t *defaults;         /* those of its sandboxes' options, or NULL */
     int64_t created_at;
 };
 
@@ -153,7 +153,7 @@ struct build_size {
 };
 
 struct build_record {
-    char id[BUILD_ID_SIZE];
+    char id[UUID_SIZE];
     char template_id[ID_SIZE];
     char name[130];
     json_t *tags; /* an array of strings */

@@ -39,6 +39,12 @@ struct config {
         int64_t keep_for;
     } image;
     struct {
+        unsigned concurrency;
+        int64_t timeout;
+        int64_t keep_for;
+        uint64_t upload_space;
+    } build;
+    struct {
         unsigned size;   /* guests of `base` kept restored, exercised and parked */
         unsigned spares; /* VMMs kept started and empty, for forks and resumes */
         uint64_t memory; /* for what is kept ready beyond those, as demand calls for it */

@@ -135,6 +135,25 @@ static int open_images(struct node *node, const struct config *config, struct er
     return (node->images = images_open(&images, err)) ? 0 : -1;
 }
 
+static int open_builds(struct node *node, const struct config *config, struct error *err)
+{
+    struct build_config builds = {
+        .data_dir = node->data_dir,
+        .catalog = node->catalog,
+        .snapshots = node->snapshots,
+        .fleet = node->fleet,
+        .templates = node->templates,
+        .products = node->products,
+        .images = node->images,
+        .ca_bundle = &node->ca_bundle,
+        .concurrency = config->build.concurrency,
+        .timeout = config->build.timeout,
+        .keep_for = config->build.keep_for,
+        .upload_space = config->build.upload_space,
+    };
+    return (node->builds = builds_open(&builds, err)) ? 0 : -1;
+}
+
 int node_open(struct node *node, const struct config *config, enum node_purpose purpose,
               struct error *err)
 {
@@ -191,11 +210,14 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         !(node->products = products_open(node->catalog, node->snapshots, node->fleet, err)))
         return -1;
     snapshots_sweep(node->snapshots);
-    return purpose == NODE_TO_SERVE ? open_images(node, config, err) : 0;
+    if (purpose != NODE_TO_SERVE)
+        return 0;
+    return open_images(node, config, err) < 0 ? -1 : open_builds(node, config, err);
 }
 
 static void close_parts(struct node *node)
 {
+    builds_close(take_pointer(&node->builds));
     images_close(take_pointer(&node->images));
     fleet_close(take_pointer(&node->fleet));
     network_close(take_pointer(&node->network));

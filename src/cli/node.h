@@ -2,7 +2,10 @@
 #pragma once
 
 #include "cli/config.h"
+#include "template/builds/builds.h"
 #include "template/images.h"
+#include "template/products.h"
+#include "template/templates.h"
 
 struct node {
     char *data_dir; /* absolute */
@@ -25,6 +28,7 @@ struct node {
     struct templates *templates;
     struct products *products;
     struct images *images; /* NULL unless it is opened to serve */
+    struct builds *builds; /* NULL unless it is opened to serve */
 };
 
 enum node_purpose {

@@ -35,7 +35,7 @@ static char *platform_of(const json_t *object)
                      architecture_of(json_get_text(object, "architecture", "unknown")));
 }
 
-static char *own_platform(void)
+char *manifest_own_platform(void)
 {
     struct utsname system;
     uname(&system);
@@ -45,7 +45,7 @@ static char *own_platform(void)
 /* The lowest variant runs on every CPU. An entry that names no platform is the last resort. */
 static int choose_manifest(const json_t *entries, struct blob *out, struct error *err)
 {
-    AUTO_FREE char *ours = own_platform();
+    AUTO_FREE char *ours = manifest_own_platform();
     AUTO_BUFFER struct buffer others = { 0 };
     const char *lowest = NULL;
     size_t index;
@@ -125,7 +125,7 @@ static int read_config(struct source *source, struct image *out, struct error *e
 
 static int check_platform(const struct image *image, struct error *err)
 {
-    AUTO_FREE char *ours = own_platform();
+    AUTO_FREE char *ours = manifest_own_platform();
     AUTO_FREE char *theirs = platform_of(image->config);
     if (text_equal(ours, theirs))
         return 0;

@@ -36,3 +36,6 @@ int image_check_layer_count(size_t count, struct error *err);
 
 /* Fails, naming the media type, unless every layer is a tar: plain, gzip or zstd. */
 int image_check_tars(const struct image *image, struct error *err);
+
+/* A new string, such as "linux/amd64". */
+char *manifest_own_platform(void);

@@ -243,6 +243,27 @@ void fleet_forget_template(struct fleet *fleet, const struct snapshot *snapshot)
         pool_forget(fleet->pool, snapshot);
 }
 
+int sandbox_furnish(struct sandbox *sandbox, struct error *err)
+{
+    int64_t deadline = deadline_in(BAKE_PATIENCE);
+    if (guest_add_user(sandbox->guest, GUEST_USER, true, deadline, err) < 0)
+        return -1;
+    return networking_add_trust(sandbox->fleet, sandbox->guest, deadline, err);
+}
+
+struct snapshot *sandbox_seal(struct sandbox *sandbox, const char *script, struct error *err)
+{
+    int64_t deadline = deadline_in(BAKE_PATIENCE);
+    /* Synced, or every child would write the same dirty pages to its own disk. */
+    if (guest_exercise(sandbox->guest, script, deadline, err) < 0 ||
+        guest_sync(sandbox->guest, deadline, err) < 0)
+        return NULL;
+    clock_sleep(SETTLE_TIME);
+    if (lifecycle_move(sandbox, RESIDENCY_PARKED, err) < 0)
+        return NULL;
+    return snapshot_hold(sandbox->latest);
+}
+
 struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const char *script,
                             struct error *err)
 {
@@ -250,16 +271,8 @@ struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const ch
     if (!sandbox)
         return NULL;
     struct snapshot *baked = NULL;
-    int64_t deadline = deadline_in(BAKE_PATIENCE);
-    /* Synced, or every child would write the same dirty pages to its own disk. */
-    if (guest_add_user(sandbox->guest, GUEST_USER, true, deadline, err) == 0 &&
-        networking_add_trust(fleet, sandbox->guest, deadline, err) == 0 &&
-        guest_exercise(sandbox->guest, script ?: "", deadline, err) == 0 &&
-        guest_sync(sandbox->guest, deadline, err) == 0) {
-        clock_sleep(SETTLE_TIME);
-        if (lifecycle_move(sandbox, RESIDENCY_PARKED, err) == 0)
-            baked = snapshot_hold(sandbox->latest);
-    }
+    if (sandbox_furnish(sandbox, err) == 0)
+        baked = sandbox_seal(sandbox, script ?: "", err);
     sandbox_discard(sandbox);
     return baked;
 }

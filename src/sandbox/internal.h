@@ -123,6 +123,10 @@ struct sandbox *sandbox_launch(struct sandbox *sandbox, struct snapshot *snapsho
 #define DEFAULT_OPTIONS (&(struct sandbox_options){ .internet = true })
 void sandbox_discard(struct sandbox *sandbox);
 
+/* The two halves of fleet_bake(), for one that is not enrolled. */
+int sandbox_furnish(struct sandbox *sandbox, struct error *err);
+struct snapshot *sandbox_seal(struct sandbox *sandbox, const char *script, struct error *err);
+
 void fleet_add(struct fleet *fleet, struct sandbox *sandbox);
 void fleet_remove(struct fleet *fleet, struct sandbox *sandbox);
 char *sandbox_folder(const struct sandbox *sandbox);

@@ -8,6 +8,7 @@ struct service {
     struct fleet *fleet;
     struct templates *templates;
     struct images *images;
+    struct builds *builds;
     char *api_key;
 };
 

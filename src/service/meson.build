@@ -4,3 +4,6 @@ sources += files('lists.c', 'reports.c', 'sandboxes.c', 'service.c')
 sources += files('commands.c', 'files.c', 'ports.c', 'signatures.c', 'traffic.c')
 sources += files('images.c', 'origin.c')
 sources += files('remote_store.c')
+
+# Builds and tags.
+sources += files('templates.c')

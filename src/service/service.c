@@ -2,10 +2,10 @@
 #include "service/internal.h"
 
 struct service *service_new(struct fleet *fleet, struct templates *templates, struct images *images,
-                            const char *api_key)
+                            struct builds *builds, const char *api_key)
 {
     struct service *service = xmalloc(sizeof(*service));
-    *service = (struct service){ fleet, templates, images, xstrdup(api_key) };
+    *service = (struct service){ fleet, templates, images, builds, xstrdup(api_key) };
     return service;
 }
 

@@ -6,13 +6,14 @@
 #include "base/error.h"
 #include "sandbox/visit.h"
 
+struct builds;
 struct fleet;
 struct images;
 struct service;
 struct templates;
 
 struct service *service_new(struct fleet *fleet, struct templates *templates, struct images *images,
-                            const char *api_key);
+                            struct builds *builds, const char *api_key);
 void service_free(struct service *service);
 
 /* Who asks, on the control plane. */

@@ -2,3 +2,5 @@ sources += files('base.c', 'products.c', 'templates.c')
 libraries += dependency('libcrypto')
 sources += files('image_layers.c', 'image_overlaybd.c', 'images.c')
 sources += files('mirror.c')
+
+subdir('builds')

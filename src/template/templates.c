@@ -1,5 +1,7 @@
 #include "template/templates.h"
 
+#include <openssl/sha.h>
+
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/memory.h"
@@ -9,6 +11,7 @@
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789_-"
 #define TAG_CHARACTERS NAME_CHARACTERS "."
 #define NAME_LIMIT 128
+#define TAG_COUNT_LIMIT 100
 
 struct tag {
     struct template_record record;
@@ -212,6 +215,15 @@ bool template_matches(const struct template_record *record, const char *referenc
            (!*colon || text_equal(colon + 1, record->tag));
 }
 
+char *template_build_id(const struct template_record *record, char out[UUID_SIZE])
+{
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    if (*record->build)
+        return memcpy(out, record->build, UUID_SIZE);
+    return text_uuid(out,
+                     SHA256((const uint8_t *)record->snapshot, strlen(record->snapshot), digest));
+}
+
 static bool is_spelled(const char *text, const char *characters)
 {
     size_t len = strlen(text);
@@ -248,6 +260,45 @@ int templates_parse_name(struct templates *templates, const char *reference,
     return refuse_if_built_in(map_get(&templates->by_name, name), err);
 }
 
+static bool is_listed(const json_t *array, const json_t *value)
+{
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        if (json_equal(json_array_get(array, i), value))
+            return true;
+    }
+    return false;
+}
+
+int templates_parse_tags(struct templates *templates, const char *name, const json_t *tags,
+                         json_t *out, struct error *err)
+{
+    if (json_array_size(tags) > TAG_COUNT_LIMIT)
+        return error_set(err, ERROR_INVALID, "there are more than %d tags", TAG_COUNT_LIMIT);
+    size_t index;
+    json_t *tag;
+    json_array_foreach (tags, index, tag) {
+        struct template_record unused;
+        AUTO_FREE char *reference = xasprintf("%s:%s", name, json_string_value(tag));
+        if (templates_parse_name(templates, reference, &unused, err) < 0)
+            return -1;
+        if (!is_listed(out, tag))
+            json_array_append(out, tag);
+    }
+    return 0;
+}
+
+/* It follows from the name, so that all who build that name at once are told the same. */
+void templates_id_for(struct templates *templates, const char *name, char out[ID_SIZE])
+{
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    text_hex(out, SHA256((const uint8_t *)name, strlen(name), digest), ID_SIZE / 2);
+    out[0] = 't';
+    LOCK(&templates->lock);
+    const struct family *family = map_get(&templates->by_name, name);
+    if (family)
+        text_copy(out, ID_SIZE, family->id);
+}
+
 static bool has_tag(struct templates *templates, const struct template_record *record)
 {
     LOCK(&templates->lock);
@@ -260,9 +311,8 @@ static int write_tag(struct templates *templates, struct template_record *record
                      struct snapshot *snapshot, struct tag **old, struct error *err)
 {
     LOCK(&templates->write_lock);
-    const struct family *family = map_get(&templates->by_name, record->name);
-    if (family)
-        TEXT_COPY(record->id, family->id);
+    if (*record->name)
+        templates_id_for(templates, record->name, record->id);
     else
         random_id(record->id);
     TEXT_COPY(record->snapshot, snapshot->id);
@@ -286,6 +336,18 @@ int templates_put(struct templates *templates, struct template_record *record,
     fleet_forget_template(templates->fleet, old ? old->snapshot : NULL);
     tag_free(old);
     return result;
+}
+
+int templates_put_tags(struct templates *templates, const struct template_record *record,
+                       const json_t *tags, struct snapshot *snapshot, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(tags); i++) {
+        struct template_record tagged = *record;
+        TEXT_COPY(tagged.tag, json_string_value(json_array_get(tags, i)));
+        if (templates_put(templates, &tagged, snapshot, err) < 0)
+            return -1;
+    }
+    return 0;
 }
 
 /* With a lock held. */
@@ -380,6 +442,21 @@ void templates_each_local(struct templates *templates, catalog_template_fn *visi
     list_all_tags(templates, &tags);
     BUFFER_FOREACH (struct tag *, tag, &tags)
         visit(context, &(*tag)->record);
+}
+
+int templates_each_tag(struct templates *templates, const char *reference,
+                       catalog_template_fn *visit, void *context, struct error *err)
+{
+    LOCK(&templates->lock);
+    const char *unused;
+    const struct family *family = look_up(templates, reference, &unused);
+    if (!family)
+        return not_found(reference, err);
+    AUTO_BUFFER struct buffer tags = { 0 };
+    list_tags(family, &tags);
+    BUFFER_FOREACH (struct tag *, tag, &tags)
+        visit(context, &(*tag)->record);
+    return 0;
 }
 
 int templates_flush(struct templates *templates, bool wait, struct error *err)

@@ -32,9 +32,20 @@ bool templates_shape(struct templates *templates, const struct template_record *
 int templates_parse_name(struct templates *templates, const char *reference,
                          struct template_record *record, struct error *err);
 
+/* Checks an array of tags for a name likewise, and appends to another those that it lacks. */
+int templates_parse_tags(struct templates *templates, const char *name, const json_t *tags,
+                         json_t *out, struct error *err);
+
+/* The id that a name has, or will have once it has a tag. */
+void templates_id_for(struct templates *templates, const char *name, char out[ID_SIZE]);
+
 /* Adds a tag, or moves it to this snapshot. Fills in the record's id, snapshot and time. */
 int templates_put(struct templates *templates, struct template_record *record,
                   struct snapshot *snapshot, struct error *err);
+
+/* The same for each of an array of tags. */
+int templates_put_tags(struct templates *templates, const struct template_record *record,
+                       const json_t *tags, struct snapshot *snapshot, struct error *err);
 
 /* With no tag in the reference, deletes them all. */
 int templates_delete(struct templates *templates, const char *reference, struct error *err);
@@ -42,8 +53,13 @@ int templates_delete(struct templates *templates, const char *reference, struct 
 /* With no tag in the reference, any tag matches. */
 bool template_matches(const struct template_record *record, const char *reference);
 
-/* The callback runs under a lock, and must be quick. */
+/* Returns out. E2B's clients want one even of a template that no build has made. */
+char *template_build_id(const struct template_record *record, char out[UUID_SIZE]);
+
+/* The callbacks run under a lock, and must be quick. */
 void templates_each(struct templates *templates, catalog_template_fn *visit, void *context);
+int templates_each_tag(struct templates *templates, const char *reference,
+                       catalog_template_fn *visit, void *context, struct error *err);
 
 /* Flushes every template's snapshot: now, or with wait unset, soon. */
 int templates_flush(struct templates *templates, bool wait, struct error *err);

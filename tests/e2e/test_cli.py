@@ -90,7 +90,7 @@ class Terminal:
 
 
 def test_every_command_has_help_with_an_example(ramet):
-    for command in [*CLIENT_COMMANDS.split(), "pull", "doctor"]:
+    for command in [*CLIENT_COMMANDS.split(), "pull", "build", "template", "doctor"]:
         assert f"\n  {command} " in ramet("--help")
         assert re.search(rf"^Example: .*ramet {command}", ramet(command, "--help"), re.MULTILINE)
 

@@ -16,21 +16,29 @@ static const struct flag_name {
     char letter; /* may be 0 */
     bool has_value;
 } flag_names[] = {
+    { FLAG_BUILD_ARG, "build-arg", 0, true },
     { FLAG_COUNT, "count", 'n', true },
+    { FLAG_CPUS, "cpus", 0, true },
     { FLAG_CWD, "cwd", 'w', true },
     { FLAG_DATA, "data", 0, true },
     { FLAG_DETACH, "detach", 'd' },
+    { FLAG_DISK, "disk", 0, true },
     { FLAG_DISK_ONLY, "disk-only" },
     { FLAG_ENV, "env", 'e', true },
+    { FLAG_FILE, "file", 'f', true },
     { FLAG_FOLLOW, "follow", 'f' },
     { FLAG_HELP, "help", 'h' },
     { FLAG_JSON, "json" },
+    { FLAG_MEMORY, "memory", 0, true },
     { FLAG_METADATA, "metadata", 'm', true },
     { FLAG_NAME, "name", 0, true },
+    { FLAG_NO_CACHE, "no-cache" },
     { FLAG_NO_STDIN, "no-stdin", 'n' },
     { FLAG_QUIET, "quiet", 'q' },
+    { FLAG_READY, "ready", 0, true },
     { FLAG_REMOVE, "rm" },
     { FLAG_SNAPSHOTS, "snapshots" },
+    { FLAG_START, "start", 0, true },
     { FLAG_STATE, "state", 0, true },
     { FLAG_TEMPLATE, "template", 0, true },
     { FLAG_TIMEOUT, "timeout", 0, true },
@@ -70,27 +78,44 @@ static int add_pair(json_t *pairs, const char *text, bool may_inherit, struct er
     return 0;
 }
 
+static int read_size(const char *text, uint64_t *out, struct error *err)
+{
+    if (setting_parse(&setting_mebibytes, text, out))
+        return 0;
+    return error_set(err, ERROR_INVALID, "\"%.200s\" is not a size like 512MiB or 2GiB", text);
+}
+
 static int take_value(struct arguments *out, enum flag flag, const char *value, struct error *err)
 {
     if (flag == FLAG_DATA)
         out->data = value;
+    else if (flag == FLAG_FILE)
+        out->file = value;
     else if (argument_check_utf8(value, err) < 0)
         return -1;
     else if (flag == FLAG_CWD)
         out->cwd = value;
-    else if (flag == FLAG_NAME)
-        out->name = value;
     else if (flag == FLAG_STATE)
         out->state = value;
     else if (flag == FLAG_TEMPLATE)
         out->template = value;
     else if (flag == FLAG_USER)
         out->user = value;
+    else if (flag == FLAG_NAME)
+        out->name = value;
+    else if (flag == FLAG_START)
+        out->start = value;
+    else if (flag == FLAG_READY)
+        out->ready = value;
+    else if (flag == FLAG_MEMORY || flag == FLAG_DISK)
+        return read_size(value, flag == FLAG_MEMORY ? &out->memory : &out->disk, err);
+    else if (flag == FLAG_BUILD_ARG)
+        return add_pair(out->build_arguments, value, true, err);
     else if (flag == FLAG_TIMEOUT)
         return argument_to_seconds(value, &out->timeout, err);
     else if (flag == FLAG_ENV || flag == FLAG_METADATA)
         return add_pair(flag == FLAG_ENV ? out->env : out->metadata, value, flag == FLAG_ENV, err);
-    else if (!text_to_u64(value, INT32_MAX, &out->count))
+    else if (!text_to_u64(value, INT32_MAX, flag == FLAG_CPUS ? &out->cpus : &out->count))
         return error_set(err, ERROR_INVALID, "\"%.200s\" is not a whole number", value);
     return 0;
 }
@@ -128,7 +153,9 @@ static int take_flag(struct arguments *out, unsigned flags, int code, const char
 int arguments_read(struct arguments *out, const struct syntax *syntax, int argc, char **argv,
                    struct error *err)
 {
-    *out = (struct arguments){ .env = json_object(), .metadata = json_object() };
+    *out = (struct arguments){ .env = json_object(),
+                               .metadata = json_object(),
+                               .build_arguments = json_object() };
     unsigned flags = syntax->flags | FLAG_DATA | FLAG_HELP;
     struct option options[ARRAY_LEN(flag_names) + 1] = { 0 };
     AUTO_BUFFER struct buffer letters = { 0 };
@@ -161,4 +188,5 @@ void arguments_free(struct arguments *arguments)
     strings_free(&arguments->operands);
     json_decref(arguments->env);
     json_decref(arguments->metadata);
+    json_decref(arguments->build_arguments);
 }

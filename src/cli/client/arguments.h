@@ -25,6 +25,14 @@ enum flag {
     FLAG_TTY = 1 << 17,
     FLAG_USER = 1 << 18,
     FLAG_NAME = 1 << 19,
+    FLAG_BUILD_ARG = 1 << 20,
+    FLAG_CPUS = 1 << 21,
+    FLAG_DISK = 1 << 22,
+    FLAG_FILE = 1 << 23,
+    FLAG_MEMORY = 1 << 24,
+    FLAG_NO_CACHE = 1 << 25,
+    FLAG_READY = 1 << 26,
+    FLAG_START = 1 << 27,
 };
 
 #define ANY_NUMBER SIZE_MAX
@@ -46,10 +54,17 @@ struct arguments {
     const char *state;
     const char *template;
     const char *user;
+    const char *file;
+    const char *start;
+    const char *ready;
     uint64_t count;
+    uint64_t cpus;
+    uint64_t memory; /* bytes */
+    uint64_t disk;
     uint64_t timeout; /* seconds */
     json_t *env;      /* objects of strings */
     json_t *metadata;
+    json_t *build_arguments;
 };
 
 /* argv[0] is the command's name. arguments_free() is due even after a failure. */

@@ -9,6 +9,7 @@ struct change {
     const char *route;
     json_t *body; /* may be NULL */
     bool of_snapshots;
+    size_t first; /* operand */
 };
 
 static int apply(struct remote *remote, const struct change *change, const char *name,
@@ -26,13 +27,13 @@ static int apply(struct remote *remote, const struct change *change, const char 
     return reply ? 0 : -1;
 }
 
-/* For the first count operands; a failure spares the others. Takes the reference to the body. */
+/* For the operands before count; a failure spares the others. Takes the reference to the body. */
 static int apply_to_each(struct remote *remote, const struct arguments *arguments, size_t count,
                          struct change change)
 {
     AUTO_JSON json_t *results = json_array();
     int status = EXIT_SUCCESS;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = change.first; i < count; i++) {
         struct error err;
         const char *name = arguments->operands.items[i];
         bool done = apply(remote, &change, name, &err) == 0;
@@ -133,12 +134,18 @@ const struct command rollback_command = {
     .client = &(const struct client_action){ { FLAG_JSON | FLAG_DISK_ONLY, 2, 2 }, roll_back },
 };
 
+int remove_templates(struct remote *remote, const struct arguments *arguments, size_t first)
+{
+    return apply_to_each(remote, arguments, arguments->operands.count,
+                         (struct change){ "DELETE", "/templates/", NULL, true, first });
+}
+
 static int remove_each(struct remote *remote, const struct arguments *arguments, struct error *err)
 {
-    bool of_snapshots = arguments->given & FLAG_SNAPSHOTS;
-    const char *route = of_snapshots ? "/templates/" : "/sandboxes/{}";
+    if (arguments->given & FLAG_SNAPSHOTS)
+        return remove_templates(remote, arguments, 0);
     return apply_to_each(remote, arguments, arguments->operands.count,
-                         (struct change){ "DELETE", route, NULL, of_snapshots });
+                         (struct change){ "DELETE", "/sandboxes/{}" });
 }
 
 const struct command rm_command = {

@@ -6,3 +6,6 @@ libraries += dependency('libarchive')
 sources += files('capture.c', 'change.c', 'cp.c', 'env.c', 'exec.c', 'logs.c', 'ls.c', 'start.c')
 sources += files('pull.c')
 sources += files('recover.c')
+
+sources += files('template.c')
+subdir('build')

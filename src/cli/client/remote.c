@@ -1,6 +1,10 @@
 #include "cli/client/remote.h"
 
+#include <errno.h>
+#include <sys/stat.h>
+
 #include "base/base64.h"
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "http/url.h"
@@ -85,6 +89,13 @@ static struct buffer serialise(json_t *body)
 
 /* The control plane */
 
+static struct http_client *control(struct remote *remote, struct error *err)
+{
+    if (!remote->control)
+        remote->control = http_client_new(remote->endpoint->api_url, remote->interrupt_fd, err);
+    return remote->control;
+}
+
 /* Leaves the body of a successful reply to be read. */
 static int send_request(struct remote *remote, const char *method, const char *target, json_t *body,
                         struct http_head *head, struct error *err)
@@ -94,9 +105,7 @@ static int send_request(struct remote *remote, const char *method, const char *t
     strings_addf(&headers, "X-API-Key: %s", remote->endpoint->key);
     if (text.len)
         strings_add(&headers, "Content-Type: application/json");
-    if (!remote->control)
-        remote->control = http_client_new(remote->endpoint->api_url, remote->interrupt_fd, err);
-    struct http_client *http = remote->control;
+    struct http_client *http = control(remote, err);
     if (!http || http_client_begin(http, method, target, &headers, (int64_t)text.len, err) < 0 ||
         http_client_write(http, text.data, text.len, err) < 0)
         return -1;
@@ -152,6 +161,29 @@ char *remote_fetch(struct remote *remote, const char *target, const char *header
     if (exchange(remote, "GET", target, NULL, &head, out, err) < 0)
         return NULL;
     return xstrdup(http_headers_find(head.headers, head.header_count, header) ?: "");
+}
+
+int remote_put_file(struct remote *remote, const char *target, int fd, struct error *err)
+{
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return error_system(err, errno, "measure the file to send");
+    struct http_client *http = control(remote, err);
+    if (!http ||
+        http_client_begin(http, "PUT", target, &(struct strings){ 0 }, status.st_size, err) < 0)
+        return -1;
+    char piece[64 * KiB];
+    for (off_t sent = 0; sent < status.st_size; sent += sizeof(piece)) {
+        size_t len = MIN(sizeof(piece), (size_t)(status.st_size - sent));
+        if (pread_all(fd, piece, len, sent) < 0)
+            return error_system(err, errno, "read the file to send");
+        /* A server that refuses it stops reading, and has said why. */
+        if (http_client_write(http, piece, len, err) < 0)
+            break;
+    }
+    struct http_head head;
+    AUTO_BUFFER struct buffer reply = { 0 };
+    return await_success(http, &head, err) < 0 ? -1 : read_body(http, &reply, err);
 }
 
 json_t *remote_list(struct remote *remote, const char *target, struct error *err)

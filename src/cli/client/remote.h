@@ -44,6 +44,9 @@ char *remote_fetch(struct remote *remote, const char *target, const char *header
 int remote_stream(struct remote *remote, const char *target, json_t *body, int64_t patience,
                   void (*take)(void *context, json_t *line), void *context, struct error *err);
 
+/* Sends a whole file as the body of a PUT that needs no key. */
+int remote_put_file(struct remote *remote, const char *target, int fd, struct error *err);
+
 /* All the pages of a list, as one array. The target has a query already. */
 json_t *remote_list(struct remote *remote, const char *target, struct error *err);
 

@@ -1,0 +1,51 @@
+#include "api/upload.h"
+
+#include "base/memory.h"
+
+#define UPLOAD_PATH "/ramet/v1/build-files/"
+
+char *upload_url(const struct api *api, const struct http_request *request,
+                 const struct upload_permit *permit)
+{
+    bool secure = api->tls || text_equal(http_header(request, "X-Forwarded-Proto") ?: "", "https");
+    return xasprintf("%s://%s" UPLOAD_PATH "%s?expires=%jd&signature=%s", secure ? "https" : "http",
+                     http_header(request, "Host") ?: api_address(api), permit->name,
+                     (intmax_t)permit->expires, permit->signature);
+}
+
+bool upload_claims(const struct http_request *request)
+{
+    return text_equal(request->method, "PUT") && text_after(request->path, UPLOAD_PATH);
+}
+
+static ssize_t read_body(void *request, const uint8_t **data, struct error *err)
+{
+    return http_read(request, data, deadline_in(HTTP_BODY_TIMEOUT), err);
+}
+
+static int receive(struct api *api, struct http_request *request, struct error *err)
+{
+    static const char *const names[] = { "expires", "signature", NULL };
+    AUTO_QUERY struct url_query query = { 0 };
+    if (api_read_query(request, names, &query, err) < 0)
+        return -1;
+    uint64_t expires;
+    if (!text_to_u64(url_query_get(&query, "expires") ?: "", INT64_MAX, &expires))
+        return error_set(err, ERROR_UNAUTHENTICATED, "an upload needs the signed URL");
+    if (request->content_length == HTTP_CHUNKED)
+        return error_set(err, ERROR_INVALID, "an upload needs a Content-Length");
+
+    struct upload_permit permit = { text_after(request->path, UPLOAD_PATH), (int64_t)expires };
+    TEXT_COPY(permit.signature, url_query_get(&query, "signature") ?: "");
+    struct upload_source source = { request->content_length, read_body, request };
+    return service_accept_upload(api->service, &permit, source, err);
+}
+
+void upload_handle(struct api *api, struct http_request *request)
+{
+    struct error err;
+    if (receive(api, request, &err) < 0)
+        api_reply_error(request, &err);
+    else
+        http_reply(request, 200, NULL, NULL, 0);
+}

@@ -1,0 +1,1 @@
+sources += files('build.c', 'context.c', 'dockerfile.c', 'ignore.c', 'syntax.c')

@@ -1,0 +1,85 @@
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "cli/client/client.h"
+#include "http/url.h"
+
+struct heading {
+    const char *title;
+    const char *field; /* of an array, its first */
+    const char *unit;
+};
+
+static const struct heading template_headings[] = {
+    { "NAME", "names" },        { "ID", "templateID" },          { "TAGS", "buildCount", "" },
+    { "CPUS", "cpuCount", "" }, { "MEMORY", "memoryMB", "MiB" }, { "DISK", "diskSizeMB", "MiB" },
+    { "UPDATED", "updatedAt" },
+};
+
+static const struct heading tag_headings[] = {
+    { "TAG", "tag" },
+    { "BUILD", "buildID" },
+    { "CREATED", "createdAt" },
+};
+
+static void print_rows(const json_t *rows, const struct heading *headings, size_t columns)
+{
+    AUTO_STRINGS struct strings cells = { 0 };
+    for (size_t column = 0; column < columns; column++)
+        strings_add(&cells, headings[column].title);
+    for (size_t i = 0; i < json_array_size(rows) * columns; i++) {
+        const struct heading *heading = &headings[i % columns];
+        const json_t *value = json_object_get(json_array_get(rows, i / columns), heading->field);
+        if (heading->unit)
+            strings_addf(&cells, "%lld%s", json_integer_value(value), heading->unit);
+        else
+            strings_add(&cells, json_string_value(json_array_get(value, 0) ?: value) ?: "");
+    }
+    print_table(&cells, columns);
+}
+
+static int list(struct remote *remote, const struct arguments *arguments, struct error *err)
+{
+    if (arguments->operands.count > 2)
+        return error_set(err, ERROR_INVALID, "`ramet template ls` takes at most one name");
+    const char *name = arguments->operands.items[1];
+    AUTO_BUFFER struct buffer target = { 0 };
+    buffer_append_text(&target, name ? "/templates/" : "/templates");
+    url_encode(&target, name ?: "");
+    buffer_append_text(&target, name ? "/tags" : "");
+    AUTO_JSON json_t *rows = remote_call(remote, "GET", buffer_text(&target), NULL, err);
+    if (!rows)
+        return -1;
+    size_t columns = name ? ARRAY_LEN(tag_headings) : ARRAY_LEN(template_headings);
+    if (arguments->given & FLAG_JSON)
+        print_json(rows);
+    else
+        print_rows(rows, name ? tag_headings : template_headings,
+                   arguments->given & FLAG_QUIET ? 1 : columns);
+    return EXIT_SUCCESS;
+}
+
+static int act(struct remote *remote, const struct arguments *arguments, struct error *err)
+{
+    const char *verb = arguments->operands.items[0];
+    if (text_equal(verb, "ls"))
+        return list(remote, arguments, err);
+    if (text_equal(verb, "rm") && arguments->operands.count > 1)
+        return remove_templates(remote, arguments, 1);
+    if (text_equal(verb, "rm"))
+        return error_set(err, ERROR_INVALID, "`ramet template rm` needs a name");
+    return error_set(err, ERROR_INVALID, "`ramet template` takes ls or rm, not \"%.200s\"", verb);
+}
+
+const struct command template_command = {
+    .name = "template",
+    .summary = "list or remove templates",
+    .help =
+        "Usage: ramet template ls [OPTION]... [NAME]\n"
+        "       ramet template rm [OPTION]... NAME[:TAG]...\n\n"
+        "ls lists the templates and named snapshots, or the tags of one. rm removes one tag, or\n"
+        "all of them; sandboxes that were made from it carry on.\n\n"
+        "  -q, --quiet              list only names\n" JSON_HELP DATA_HELP
+        "\nExample: ramet template rm tests:v1\n",
+    .client = &(const struct client_action){ { FLAG_QUIET | FLAG_JSON, 1, ANY_NUMBER }, act },
+};

@@ -1,0 +1,126 @@
+#include "service/templates.h"
+
+#include <openssl/hmac.h>
+#include <openssl/sha.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "service/internal.h"
+
+#define PERMIT_SECONDS 3600
+
+int service_reserve_build(struct service *service, const struct caller *caller, const char *name,
+                          const json_t *tags, const struct build_size *size,
+                          struct build_record *out, struct error *err)
+{
+    if (service_authenticate(service, caller, err) < 0)
+        return -1;
+    return builds_reserve(service->builds, name, tags, size, out, err);
+}
+
+int service_start_build(struct service *service, const struct caller *caller, const char *template,
+                        const char *id, struct plan *plan, struct error *err)
+{
+    if (service_authenticate(service, caller, err) < 0)
+        return -1;
+    return builds_start(service->builds, template, id, plan, err);
+}
+
+int service_get_build(struct service *service, const struct caller *caller, const char *template,
+                      const char *id, struct build_record *out, struct error *err)
+{
+    if (service_authenticate(service, caller, err) < 0)
+        return -1;
+    return builds_get(service->builds, template, id, out, err);
+}
+
+int service_read_build_log(struct service *service, const struct caller *caller,
+                           const struct build_record *build, const struct log_request *request,
+                           struct error *err)
+{
+    if (service_authenticate(service, caller, err) < 0)
+        return -1;
+    return builds_each_line(service->builds, build, request->first, request->limit, request->visit,
+                            request->context, err);
+}
+
+static void sign(const struct service *service, struct upload_permit *permit)
+{
+    AUTO_FREE char *text = xasprintf("upload %jd %s", (intmax_t)permit->expires, permit->name);
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    if (!HMAC(EVP_sha256(), service->api_key, (int)strlen(service->api_key), (uint8_t *)text,
+              strlen(text), digest, NULL))
+        abort(); /* out of memory, as in xmalloc() */
+    text_hex(permit->signature, digest, sizeof(digest));
+}
+
+int service_permit_upload(struct service *service, const struct caller *caller,
+                          struct upload_permit *permit, struct error *err)
+{
+    if (service_authenticate(service, caller, err) < 0 || uploads_check_name(permit->name, err) < 0)
+        return -1;
+    permit->expires = clock_wall() / SECOND + PERMIT_SECONDS;
+    sign(service, permit);
+    return uploads_has(builds_uploads(service->builds), permit->name);
+}
+
+int service_accept_upload(struct service *service, const struct upload_permit *permit,
+                          struct upload_source source, struct error *err)
+{
+    struct upload_permit genuine = *permit;
+    sign(service, &genuine);
+    if (!text_equal_secret(permit->signature, genuine.signature))
+        return error_set(err, ERROR_UNAUTHENTICATED, "invalid signature");
+    if (permit->expires < clock_wall() / SECOND)
+        return error_set(err, ERROR_UNAUTHENTICATED, "signature is already expired");
+    if (uploads_check_name(permit->name, err) < 0)
+        return -1;
+    return uploads_put(builds_uploads(service->builds), permit->name, source, err);
+}
+
+int service_assign_tags(struct service *service, const struct caller *caller, const char *target,
+                        const json_t *tags, struct template_record *out, struct error *err)
+{
+    if (service_authenticate(service, caller, err) < 0)
+        return -1;
+    AUTO_SNAPSHOT struct snapshot *snapshot = templates_find(service->templates, target, out, err);
+    if (!snapshot)
+        return -1;
+    if (!*out->name)
+        return error_set(err, ERROR_INVALID, "snapshot '%s' has no name, so it takes no tags",
+                         target);
+    AUTO_JSON json_t *checked = json_array();
+    if (templates_parse_tags(service->templates, out->name, tags, checked, err) < 0)
+        return -1;
+    return templates_put_tags(service->templates, out, checked, snapshot, err);
+}
+
+static void note_tag(void *present, const struct template_record *record)
+{
+    strings_add(present, record->tag);
+}
+
+int service_remove_tags(struct service *service, const struct caller *caller, const char *template,
+                        const json_t *tags, struct error *err)
+{
+    AUTO_STRINGS struct strings present = { 0 };
+    if (service_each_tag(service, caller, template, note_tag, &present, err) < 0)
+        return -1;
+    for (size_t i = 0; i < json_array_size(tags); i++) {
+        const char *tag = json_string_value(json_array_get(tags, i));
+        AUTO_FREE char *reference = xasprintf("%s:%s", template, tag);
+        if (strings_contain(&present, tag) &&
+            templates_delete(service->templates, reference, err) < 0 &&
+            err->kind != ERROR_NOT_FOUND)
+            return -1;
+    }
+    return 0;
+}
+
+int service_each_tag(struct service *service, const struct caller *caller, const char *template,
+                     catalog_template_fn *visit, void *context, struct error *err)
+{
+    if (service_authenticate(service, caller, err) < 0)
+        return -1;
+    return templates_each_tag(service->templates, template, visit, context, err);
+}

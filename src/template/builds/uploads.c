@@ -19,8 +19,8 @@
 struct uploads {
     int folder;
     uint64_t space;
-    _Atomic uint64_t taken;       /* by the files, and by those that are arriving */
-    pthread_mutex_t removal_lock; /* so that a file's size is given back once */
+    _Atomic uint64_t taken; /* by the files, and by those that are arriving */
+    pthread_mutex_t lock;   /* the names, so that one is never missing while it is replaced */
 };
 
 struct uploads *uploads_open(const char *data_dir, uint64_t space, struct error *err)
@@ -64,15 +64,16 @@ bool uploads_has(struct uploads *uploads, const char *name)
 
 int uploads_read(struct uploads *uploads, const char *name, struct error *err)
 {
+    LOCK(&uploads->lock);
     if (!uploads_has(uploads, name))
         return error_set(err, ERROR_NOT_FOUND, "no files were uploaded under the hash %s", name);
     int fd = openat(uploads->folder, name, O_RDONLY | O_CLOEXEC);
     return fd < 0 ? error_system(err, errno, "open the upload %s", name) : fd;
 }
 
+/* With the lock held. */
 static void remove_if_older(struct uploads *uploads, const char *name, int64_t before)
 {
-    LOCK(&uploads->removal_lock);
     struct stat status;
     if (fstatat(uploads->folder, name, &status, 0) == 0 && status.st_mtime < before / SECOND &&
         unlinkat(uploads->folder, name, 0) == 0)
@@ -81,6 +82,7 @@ static void remove_if_older(struct uploads *uploads, const char *name, int64_t b
 
 void uploads_remove(struct uploads *uploads, const char *name)
 {
+    LOCK(&uploads->lock);
     remove_if_older(uploads, name, NEVER);
 }
 
@@ -90,8 +92,10 @@ void uploads_prune(struct uploads *uploads, int64_t before)
     AUTO_STRINGS struct strings names = { 0 };
     if (list_folder(uploads->folder, ".", &names, &err) < 0)
         log_warn("prune the uploads: %s", err.message);
-    for (size_t i = 0; i < names.count; i++)
+    for (size_t i = 0; i < names.count; i++) {
+        LOCK(&uploads->lock);
         remove_if_older(uploads, names.items[i], before);
+    }
 }
 
 static int reserve(struct uploads *uploads, uint64_t size, struct error *err)
@@ -110,7 +114,6 @@ static int reserve(struct uploads *uploads, uint64_t size, struct error *err)
                      (uintmax_t)(uploads->space / MiB));
 }
 
-/* Gives 0 if the same upload of another client has come first. */
 static int receive(struct uploads *uploads, const char *name, struct upload_source source,
                    struct error *err)
 {
@@ -128,10 +131,11 @@ static int receive(struct uploads *uploads, const char *name, struct upload_sour
         return error_system(err, errno, "write the upload");
 
     AUTO_FREE char *nameless = xasprintf("/proc/self/fd/%d", fd);
-    uploads_remove(uploads, name);
-    if (linkat(AT_FDCWD, nameless, uploads->folder, name, AT_SYMLINK_FOLLOW) == 0)
-        return 1;
-    return errno == EEXIST ? 0 : error_system(err, errno, "keep the upload");
+    LOCK(&uploads->lock);
+    remove_if_older(uploads, name, NEVER);
+    if (linkat(AT_FDCWD, nameless, uploads->folder, name, AT_SYMLINK_FOLLOW) < 0)
+        return error_system(err, errno, "keep the upload");
+    return 0;
 }
 
 int uploads_put(struct uploads *uploads, const char *name, struct upload_source source,
@@ -139,8 +143,8 @@ int uploads_put(struct uploads *uploads, const char *name, struct upload_source 
 {
     if (reserve(uploads, source.size, err) < 0)
         return -1;
-    int kept = receive(uploads, name, source, err);
-    if (kept <= 0)
+    int result = receive(uploads, name, source, err);
+    if (result < 0)
         uploads->taken -= source.size;
-    return MIN(kept, 0);
+    return result;
 }

@@ -447,11 +447,12 @@ void templates_each_local(struct templates *templates, catalog_template_fn *visi
 int templates_each_tag(struct templates *templates, const char *reference,
                        catalog_template_fn *visit, void *context, struct error *err)
 {
+    size_t elsewhere = mirror_each(templates->mirror, reference, visit, context);
     LOCK(&templates->lock);
     const char *unused;
     const struct family *family = look_up(templates, reference, &unused);
     if (!family)
-        return not_found(reference, err);
+        return elsewhere ? 0 : not_found(reference, err);
     AUTO_BUFFER struct buffer tags = { 0 };
     list_tags(family, &tags);
     BUFFER_FOREACH (struct tag *, tag, &tags)

@@ -39,6 +39,7 @@ struct launch {
     size_t group_count;
     char *folder;
     bool folder_optional;
+    bool folder_is_workdir;
     struct strings arguments;
     struct strings environment;
     const char *search_path;
@@ -224,11 +225,13 @@ static void become_command(struct launch *launch)
 {
     sigset_t none;
     sigemptyset(&none);
+    /* As under Docker, a command starts in WORKDIR even if its user could not walk there. */
+    bool arrived = launch->folder_is_workdir && chdir(launch->folder) == 0;
     if (setsid() < 0 || take_descriptors(launch) < 0 || become_user(launch) < 0 ||
         sigprocmask(SIG_SETMASK, &none, NULL) < 0)
         return;
     launch->stage = STAGE_FOLDER;
-    if (chdir(launch->folder) < 0 && (!launch->folder_optional || chdir("/") < 0))
+    if (!arrived && chdir(launch->folder) < 0 && (!launch->folder_optional || chdir("/") < 0))
         return;
     launch->stage = STAGE_COMMAND;
     run_command(launch);
@@ -263,9 +266,14 @@ static int prepare(struct launch *launch, const struct message *message, struct 
     launch->folder = place_resolve(message, &launch->user, err);
     if (!launch->folder)
         return -1;
+    bool is_default = !*message_text(message, FIELD_PATH, "");
+    launch->folder_is_workdir = is_default && *message_text(message, FIELD_WORKDIR, "");
     /* Accounts such as nobody have a home that does not exist. */
-    launch->folder_optional =
-        !*message_text(message, FIELD_PATH, "") && !*message_text(message, FIELD_WORKDIR, "");
+    launch->folder_optional = is_default && !launch->folder_is_workdir;
+    /* An image need not hold its WORKDIR: Docker makes it. */
+    if (launch->folder_is_workdir && access(launch->folder, F_OK) < 0 &&
+        make_folders(launch->folder, 0755, err) < 0)
+        return -1;
     launch->groups = account_groups(&launch->user, &launch->group_count);
     strings_add(&launch->arguments, command);
     add_texts(&launch->arguments, message, FIELD_ARGUMENT);

@@ -15,6 +15,7 @@
 #define IDLE_LIMIT 64
 #define ATTEMPT_LIMIT 6
 #define FIRST_PAUSE (100 * MILLISECOND)
+#define LONGEST_PAUSE (300 * SECOND)
 
 /* A handle owns its connections, so keeping handles is what keeps them. */
 static struct {
@@ -162,6 +163,13 @@ static void configure(struct transfer *transfer, struct curl_slist *headers, cha
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
 }
 
+/* libcurl has the same code for a connection that merely broke in the handshake. */
+static bool is_handshake_refused(CURLcode code, const char *complaint)
+{
+    return code == CURLE_SSL_CONNECT_ERROR && strstr(complaint, "SSL routines") &&
+           !strstr(complaint, "unexpected eof");
+}
+
 static int failed(const char *url, CURLcode code, const char *complaint, struct error *err)
 {
     CURLU *parts = curl_url();
@@ -172,7 +180,7 @@ static int failed(const char *url, CURLcode code, const char *complaint, struct 
     enum error_kind kind = ERROR_DISCONNECTED;
     if (code == CURLE_OPERATION_TIMEDOUT)
         kind = ERROR_TIMEOUT;
-    else if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CONNECT_ERROR ||
+    else if (code == CURLE_PEER_FAILED_VERIFICATION || is_handshake_refused(code, complaint) ||
              code == CURLE_URL_MALFORMAT || code == CURLE_UNSUPPORTED_PROTOCOL)
         kind = ERROR_INVALID; /* another try would end the same way */
     error_set(err, kind, "%s: %s", host ?: "the URL",
@@ -245,5 +253,5 @@ bool fetch_should_retry(int result, const struct fetch_reply *reply, const struc
     if (!passing || attempt + 1 >= ATTEMPT_LIMIT)
         return false;
     int64_t pause = MAX(pause_asked(reply), FIRST_PAUSE << attempt);
-    return deadline_in(pause) < deadline && !halts_by(deadline_in(pause));
+    return pause <= LONGEST_PAUSE && deadline_in(pause) < deadline && !halts_by(deadline_in(pause));
 }

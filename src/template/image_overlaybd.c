@@ -49,6 +49,9 @@ static json_t *describe(const struct pull *pull, const struct image *image, stru
     AUTO_JSON json_t *blobs = json_array();
     for (size_t i = 0; i < image->layer_count; i++) {
         const struct blob *blob = &image->layers[i].blob;
+        /* A trace of reads, which overlaybd's own tools put on top. */
+        if (json_object_get(blob->annotations, ANNOTATION "acceleration-layer"))
+            continue;
         if (check_layer(blob, err) < 0) {
             error_wrap(err, "layer %zu", i + 1);
             return NULL;
@@ -66,9 +69,14 @@ static int read_superblock(struct store *store, const char *slot, const struct s
                            struct ext2_super_block *out, struct error *err)
 {
     AUTO_FREE char *folder = NULL;
-    if (store_slot_open(store, slot, CONVERT_DISK_SIZE, &folder, err) < 0 ||
-        store_slot_bind(store, slot, snapshot->id, false, err) < 0)
+    if (store_slot_open(store, slot, CONVERT_DISK_SIZE, &folder, err) < 0)
         return -1;
+    if (store_slot_bind(store, slot, snapshot->id, false, err) < 0) {
+        /* The store blames no caller for a layer, but this caller has just named it. */
+        if (!err->errnum)
+            err->kind = err->kind == ERROR_EXHAUSTED ? ERROR_DISCONNECTED : ERROR_INVALID;
+        return -1;
+    }
     AUTO_FREE char *path = xasprintf("%s/disk", folder);
     AUTO_CLOSE int disk = open(path, O_RDONLY | O_CLOEXEC);
     if (disk < 0 || pread_all(disk, out, sizeof(*out), SUPERBLOCK_OFFSET) < 0)

@@ -80,12 +80,6 @@ def node(booted):
         yield server.start()
 
 
-def pull(node, image, **fields):
-    reply = node.request("POST", "/ramet/v1/images", json={"image": image} | fields)
-    last = json.loads(reply.body.splitlines()[-1])
-    return last if reply.status == 200 else {"error": last}
-
-
 def test_it_starts_from_ranges_of_a_private_registry(node, private, layers):
     sent = []
 
@@ -94,12 +88,18 @@ def test_it_starts_from_ranges_of_a_private_registry(node, private, layers):
         sent.append(len(body))
         return status, headers, body
 
-    private.push(oci.Image(layers, Env=["KIND=lazy"]), "team/lazy:1")
+    trace = blob_of(oci.tar({"trace": "reads"}))
+    trace.annotations[MARK.replace("blob-digest", "acceleration-layer")] = "yes"
+    image = oci.Image([*layers, trace], Env=["KIND=lazy"], WorkingDir="/not/in/it")
+    private.push(image, "team/lazy:1")
     with contextlib.closing(oci.Web(relay)) as front:
         login = {"auths": {front.address: {"auth": oci.basic()}}}
         (node.folder / "config.json").write_text(json.dumps(login))
         sandbox = node.create(f"{front.address}/team/lazy:1", request_timeout=PATIENCE)
-        assert sandbox.commands.run("echo $KIND; cat /note").stdout == "lazy\nfrom the second layer"
+        assert (
+            sandbox.commands.run("echo $KIND $PWD $(cat /note)").stdout
+            == "lazy /not/in/it from the second layer\n"
+        )
         letters = b"".join(bytes([letter]) * 512 for letter in b"ab\0baaac")
         assert sandbox.files.read("/letters", format="bytes") == letters
         assert sum(sent) < len(BALLAST) / 2
@@ -128,6 +128,7 @@ FAULTS = {
     "table is damaged": [blob_of(flipped(PACKED, len(PACKED) - 516))],
     "entry 0 of its index": [blob_of(flipped(EMPTY, 8192 + 12))],
     "layer 2: it is not overlaybd": [blob_of(EMPTY), oci.layer({"a": "b"})],
+    "indexes take over": [blob_of(flipped(EMPTY, len(EMPTY) - 4096 + 43))],
     "in another blob": [dataclasses.replace(blob_of(EMPTY), annotations={MARK: "sha256:0"})],
 }
 
@@ -137,7 +138,8 @@ def test_a_bad_layer_is_refused_with_the_cause(node, registry, cause):
     reference = registry.push(
         oci.Image(FAULTS[cause]), f"bad/overlaybd:{list(FAULTS).index(cause)}"
     )
-    assert cause in pull(node, reference)["error"]["message"]
+    reply = node.request("POST", "/v2/sandboxes", json={"templateID": reference})
+    assert (reply.status, cause in reply.json()["message"]) == (400, True), reply.body
 
 
 @pytest.mark.slow

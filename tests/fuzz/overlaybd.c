@@ -26,7 +26,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 {
     struct blob blob = { { len, blob_read, blob_close }, data };
     struct error err;
-    struct lsmt *layer = lsmt_open(&blob.bytes, &err);
+    _Atomic int64_t allowance = MiB;
+    struct lsmt *layer = lsmt_open(&blob.bytes, &allowance, &err);
     uint8_t all[SECTORS][LSMT_SECTOR], one[LSMT_SECTOR];
     bool readable = layer && lsmt_read(&layer, 1, 0, SECTORS, all, &err) == 0;
     for (size_t sector = 0; readable && sector < SECTORS; sector += 7) {

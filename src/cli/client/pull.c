@@ -105,6 +105,6 @@ const struct command pull_command = {
             "host.\n\n"
             "  --name NAME[:TAG]        make a template of it\n"
             "  -q, --quiet              show no progress\n" JSON_HELP DATA_HELP
-            "\nExample: ramet pull python:3.12 --name python\n",
+            "\nExample: ramet pull python:3.12 --name py312\n",
     .client = &(const struct client_action){ { FLAG_NAME | FLAG_QUIET | FLAG_JSON, 1, 1 }, pull },
 };

@@ -18,6 +18,18 @@ static inline int bytes_read(struct bytes *bytes, uint64_t offset, size_t len, v
     return bytes->read(bytes, offset, len, out, err);
 }
 
+/* What the indexes of one image may take of the store's memory, however many layers it has. */
+#define INDEX_ALLOWANCE ((int64_t)(256 * MiB))
+
+static inline int allowance_spend(_Atomic int64_t *left, uint64_t count, size_t size,
+                                  struct error *err)
+{
+    if (count <= INDEX_ALLOWANCE && (*left -= (int64_t)(count * size)) >= 0)
+        return 0;
+    return error_set(err, ERROR_TOO_LARGE, "the image's indexes take over %d MiB",
+                     (int)(INDEX_ALLOWANCE / MiB));
+}
+
 /* NULL is fine. */
 static inline void bytes_close(struct bytes *bytes)
 {

@@ -35,6 +35,7 @@ struct opening {
     json_t *registry;
     const json_t *blobs;
     struct error *errors;
+    _Atomic int64_t allowance;
 };
 
 static int origin_fetch(void *context, uint64_t offset, size_t len, void *out, struct error *err)
@@ -91,7 +92,7 @@ static void open_layer(void *context, size_t index)
     struct opening *opening = context;
     struct error *err = &opening->errors[index];
     struct bytes *blob = blob_open(opening, json_array_get(opening->blobs, index), err);
-    opening->disk->layers[index] = blob ? lsmt_open(blob, err) : NULL;
+    opening->disk->layers[index] = blob ? lsmt_open(blob, &opening->allowance, err) : NULL;
 }
 
 /* Always with the operator's login: a client's is not kept, and the disk outlives its request. */
@@ -101,6 +102,7 @@ static json_t *describe_registry(const json_t *description, struct error *err)
     const char *host = text_after(url, "https://") ?: text_after(url, "http://") ?: url;
     json_t *registry = credentials_find(registry_usual_host(host), err);
     if (registry) {
+        json_object_set_new(registry, "savedFor", json_string(registry_usual_host(host)));
         json_object_set_new(registry, "url", json_string(url));
         json_object_set(registry, "repository", json_object_get(description, "repository"));
     }
@@ -117,7 +119,8 @@ static int open_layers(struct overlaybd *disk, struct outside *outside, const js
     disk->depth = json_array_size(blobs);
     disk->layers = xcalloc(disk->depth, sizeof(struct lsmt *));
     AUTO_FREE struct error *errors = xcalloc(disk->depth, sizeof(*errors));
-    struct opening opening = { disk, outside_cache(outside), registry, blobs, errors };
+    struct opening opening = { disk,   outside_cache(outside), registry, blobs,
+                               errors, INDEX_ALLOWANCE };
     thread_for_each(disk->depth, OPENING_THREADS, open_layer, &opening);
 
     uint64_t size = 0;

@@ -9,7 +9,6 @@
 
 #define MAGIC "LSMT\0\1\2\0\x65\x7e\x63\xd2\x94\x44\x08\x4c\xa2\xd2\xc8\xec\x4f\xcf\xae\x8a"
 #define LABEL_SPACE 4096
-#define SEGMENT_LIMIT (4 * MiB)
 #define UNUSED_SEGMENT ((UINT64_C(1) << 50) - 1)
 
 enum {
@@ -61,16 +60,14 @@ static int read_label(struct bytes *bytes, struct label *label, struct error *er
     if (memcmp(label->magic, MAGIC, sizeof(label->magic)) != 0 ||
         (label->flags & (FLAG_HEADER | FLAG_SEALED)) != FLAG_SEALED)
         return error_set(err, ERROR_INVALID, "it is cut short, or was never sealed");
-    if (label->segment_count > SEGMENT_LIMIT)
-        return error_set(err, ERROR_TOO_LARGE, "its index has over %ju entries",
-                         (uintmax_t)SEGMENT_LIMIT);
     return 0;
 }
 
-static int load(struct lsmt *layer, struct error *err)
+static int load(struct lsmt *layer, _Atomic int64_t *allowance, struct error *err)
 {
     struct label label;
-    if (read_label(layer->bytes, &label, err) < 0)
+    if (read_label(layer->bytes, &label, err) < 0 ||
+        allowance_spend(allowance, label.segment_count, sizeof(struct segment), err) < 0)
         return -1;
     layer->disk_size = label.disk_size;
     layer->segments = xcalloc(label.segment_count, sizeof(struct segment));
@@ -92,13 +89,13 @@ static int load(struct lsmt *layer, struct error *err)
     return 0;
 }
 
-struct lsmt *lsmt_open(struct bytes *blob, struct error *err)
+struct lsmt *lsmt_open(struct bytes *blob, _Atomic int64_t *allowance, struct error *err)
 {
-    if (!(blob = tar_unwrap(blob, err)) || !(blob = zfile_unwrap(blob, err)))
+    if (!(blob = tar_unwrap(blob, err)) || !(blob = zfile_unwrap(blob, allowance, err)))
         return NULL;
     struct lsmt *layer = xcalloc(1, sizeof(*layer));
     layer->bytes = blob;
-    if (load(layer, err) < 0)
+    if (load(layer, allowance, err) < 0)
         lsmt_close(take_pointer(&layer));
     return layer;
 }

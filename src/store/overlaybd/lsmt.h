@@ -8,7 +8,7 @@
 struct lsmt;
 
 /* The blob may be a tar, a ZFile or both around the layer. Takes it over, also if this fails. */
-struct lsmt *lsmt_open(struct bytes *blob, struct error *err);
+struct lsmt *lsmt_open(struct bytes *blob, _Atomic int64_t *allowance, struct error *err);
 
 /* NULL is fine. */
 void lsmt_close(struct lsmt *layer);

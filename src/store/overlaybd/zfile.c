@@ -12,7 +12,6 @@
 
 #define MAGIC "ZFile\0\1\0tuji.yyf@Alibaba"
 #define BLOCK_SIZE_LIMIT MiB
-#define BLOCK_COUNT_LIMIT (16 * MiB)
 #define BLOCK_CRC_SEED 100007
 
 enum {
@@ -77,10 +76,9 @@ static int check_label(const struct label *label, struct error *err)
                          "its ZFile uses compression %u; Ramet reads LZ4 and zstd", label->packing);
     if (label->uses_dictionary || label->flags & FLAG_TABLE_PACKED)
         return error_set(err, ERROR_UNSUPPORTED, "its ZFile has a dictionary or a packed table");
-    if (label->block_size > BLOCK_SIZE_LIMIT || label->block_count > BLOCK_COUNT_LIMIT)
-        return error_set(err, ERROR_TOO_LARGE,
-                         "its ZFile has over %ju blocks, or blocks of over %ju bytes",
-                         (uintmax_t)BLOCK_COUNT_LIMIT, (uintmax_t)BLOCK_SIZE_LIMIT);
+    if (label->block_size > BLOCK_SIZE_LIMIT)
+        return error_set(err, ERROR_TOO_LARGE, "its ZFile has blocks of over %ju bytes",
+                         (uintmax_t)BLOCK_SIZE_LIMIT);
     if (label->block_size == 0 || label->size == 0 ||
         (label->size - 1) / label->block_size + 1 != label->block_count)
         return error_set(err, ERROR_INVALID, "its ZFile's blocks do not add up to its size");
@@ -161,18 +159,19 @@ static void zfile_close(struct bytes *bytes)
     free(zfile);
 }
 
-static int load(struct zfile *zfile, struct error *err)
+static int load(struct zfile *zfile, _Atomic int64_t *allowance, struct error *err)
 {
     if (read_label(zfile, 0, err) < 0 ||
         (!(zfile->label.flags & FLAG_HEADER_IS_FINAL) &&
          read_label(zfile, zfile->packed->size - sizeof(struct label), err) < 0) ||
-        check_label(&zfile->label, err) < 0)
+        check_label(&zfile->label, err) < 0 ||
+        allowance_spend(allowance, zfile->label.block_count, sizeof(*zfile->offsets), err) < 0)
         return -1;
     zfile->bytes.size = zfile->label.size;
     return read_table(zfile, err);
 }
 
-struct bytes *zfile_unwrap(struct bytes *outer, struct error *err)
+struct bytes *zfile_unwrap(struct bytes *outer, _Atomic int64_t *allowance, struct error *err)
 {
     char magic[sizeof(MAGIC) - 1];
     if (bytes_read(outer, 0, sizeof(magic), magic, err) < 0) {
@@ -184,7 +183,7 @@ struct bytes *zfile_unwrap(struct bytes *outer, struct error *err)
 
     struct zfile *zfile = xmalloc(sizeof(*zfile));
     *zfile = (struct zfile){ { 0, zfile_read, zfile_close }, outer };
-    if (load(zfile, err) == 0)
+    if (load(zfile, allowance, err) == 0)
         return &zfile->bytes;
     zfile_close(&zfile->bytes);
     return NULL;

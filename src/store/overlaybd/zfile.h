@@ -5,4 +5,4 @@
 #include "store/overlaybd/bytes.h"
 
 /* What a ZFile holds, or the bytes themselves if they are none. Takes them over either way. */
-struct bytes *zfile_unwrap(struct bytes *outer, struct error *err);
+struct bytes *zfile_unwrap(struct bytes *outer, _Atomic int64_t *allowance, struct error *err);

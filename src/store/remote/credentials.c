@@ -13,6 +13,13 @@
 #define FILE_LIMIT (1 * MiB)
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
+/* Beside its login, Docker keeps other secrets under paths such as /v1/refresh-token. */
+static bool is_root(const char *path)
+{
+    size_t len = strlen(path);
+    return strncmp(path, "/v1/", len) == 0 || strncmp(path, "/v2/", len) == 0;
+}
+
 /* A key is a host, or a URL such as https://index.docker.io/v1/. */
 static const json_t *find_entry(json_t *entries, const char *host)
 {
@@ -21,7 +28,7 @@ static const json_t *find_entry(json_t *entries, const char *host)
     json_object_foreach (entries, key, entry) {
         const char *start = text_after(key, "https://") ?: text_after(key, "http://") ?: key;
         AUTO_FREE char *named = xstrndup(start, strcspn(start, "/"));
-        if (strcasecmp(registry_usual_host(named), host) == 0)
+        if (strcasecmp(registry_usual_host(named), host) == 0 && is_root(start + strlen(named)))
             found = entry;
     }
     return json_object_get(entries, host) ?: found;

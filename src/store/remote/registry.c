@@ -14,6 +14,7 @@
 
 #include "base/memory.h"
 #include "base/thread.h"
+#include "store/remote/credentials.h"
 #include "store/remote/registry_login.h"
 
 #define REDIRECT_LIMIT 8
@@ -133,7 +134,11 @@ static int log_in(struct errand *errand, const char *refused, struct error *err)
     if (!text_equal(registry->authorization ?: "", refused))
         return 0;
     const char *challenge = fetch_header(&errand->reply, "WWW-Authenticate");
-    char *header = registry_login(registry->description, challenge, errand->request.deadline, err);
+    AUTO_JSON json_t *login = json_copy(registry->description);
+    const char *saved_for = json_get_text(login, "savedFor", NULL);
+    if (saved_for && json_object_update_new(login, credentials_find(saved_for, err)) < 0)
+        return -1;
+    char *header = registry_login(login, challenge, errand->request.deadline, err);
     if (!header)
         return -1;
     LOCK(&registry->lock);

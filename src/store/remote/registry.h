@@ -25,6 +25,7 @@ const char *registry_usual_host(const char *host);
  *   repository           such as "library/python"
  *   username, password   optional
  *   identityToken        optional: an OAuth refresh token, as `docker login` may leave one
+ *   savedFor             optional: a host, whose entry in config.json is read anew at each login
  */
 struct registry *registry_open(json_t *description, struct error *err);
 void registry_close(struct registry *registry);

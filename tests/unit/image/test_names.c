@@ -117,6 +117,7 @@ static void test_a_name_leads_to_a_server_and_its_own_login(void **state)
 {
     save_config("\xef\xbb\xbf{\r\n\"auths\": {\"https://index.docker.io/v1/\": {\"auth\": "
                 "\"dTpoOnViCg==\"},"
+                "\"https://index.docker.io/v1/refresh-token\": {\"auth\": \"dTpubw==\"},"
                 "\"m.test\": {\"username\": \"u\", \"password\": \"mirror\"}, \"h.test\": {}}}");
     struct registry_rules rules = { .insecure = "h.test:5000 plain" };
     assert_leads(&rules, "python", NULL, "https://registry-1.docker.io library/python h:ub");

@@ -141,7 +141,8 @@ static int obtain_disk(struct pull *pull, struct product *out, struct error *err
 {
     AUTO_FREE char *recipe = xasprintf("disk %d %s/%s@%s %s", CONVERT_VERSION, pull->reference.host,
                                        pull->reference.repository, pull->pinned, pull->scope);
-    struct product_order order = { PRODUCT_IMAGE, recipe, .make = make_disk, .context = pull };
+    struct product_order order = { PRODUCT_IMAGE, recipe, .make = make_disk, .context = pull,
+                                   .fails_for_all = !pull->request->username };
     return products_obtain(pull->images->config.products, &order, out, err);
 }
 
@@ -160,7 +161,8 @@ static int recall_tag(struct pull *pull, struct error *err)
 {
     const struct reference *name = &pull->reference;
     AUTO_FREE char *recipe = xasprintf("tag %s/%s:%s", name->host, name->repository, name->tag);
-    struct product_order order = { PRODUCT_IMAGE, recipe, pull->request->refresh, make_tag, pull };
+    struct product_order order = { PRODUCT_IMAGE, recipe, pull->request->refresh,
+                                   make_tag,      pull,   .fails_for_all = true };
     AUTO_PRODUCT struct product tag = { 0 };
     if (products_obtain(pull->images->config.products, &order, &tag, err) < 0)
         return -1;
@@ -270,7 +272,8 @@ struct snapshot *images_boot(struct images *images, const struct image_disk *dis
         xasprintf("booted %d %s %u %ju %ju %s", CONVERT_VERSION, disk->digest, shape->cpus,
                   (uintmax_t)shape->memory, (uintmax_t)shape->free_space, record.recipe);
     struct boot boot = { images, disk, shape };
-    struct product_order order = { PRODUCT_IMAGE, recipe, .make = make_booted, .context = &boot };
+    struct product_order order = { PRODUCT_IMAGE, recipe, .make = make_booted, .context = &boot,
+                                   .fails_for_all = true };
     AUTO_PRODUCT struct product booted = { 0 };
     if (products_obtain(images->config.products, &order, &booted, err) < 0)
         return NULL;

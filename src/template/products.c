@@ -1,5 +1,7 @@
 #include "template/products.h"
 
+#include <sys/queue.h>
+
 #include <openssl/sha.h>
 
 #include "base/clock.h"
@@ -17,6 +19,14 @@ struct entry {
     struct snapshot *snapshot;
 };
 
+/* A thread that would take the failure of a key's maker for its own. */
+struct follower {
+    const char *key;
+    struct error *err;
+    bool failed;
+    LIST_ENTRY(follower) link;
+};
+
 struct products {
     struct catalog *catalog;
     struct snapshots *snapshots;
@@ -26,6 +36,7 @@ struct products {
     pthread_cond_t released;
     struct map entries;
     struct map claims; /* the keys that a thread is making or forgetting */
+    LIST_HEAD(, follower) followers;
 };
 
 void product_free(struct product *product)
@@ -170,18 +181,31 @@ bool products_find(struct products *products, enum product_kind kind, const char
     return use(products, &record, out);
 }
 
-/* The key is borrowed until it is released. */
-static void claim(struct products *products, char *key)
+/* The key is borrowed until it is released. With shared_failure NULL it cannot fail. */
+static int claim(struct products *products, char *key, struct error *shared_failure)
 {
+    struct follower follower = { key, shared_failure };
     LOCK(&products->lock);
-    while (map_get(&products->claims, key))
+    LIST_INSERT_HEAD(&products->followers, &follower, link);
+    while (!follower.failed && map_get(&products->claims, key))
         condition_wait(&products->released, &products->lock, NEVER);
+    LIST_REMOVE(&follower, link);
+    if (follower.failed)
+        return -1;
     map_put(&products->claims, key, key);
+    return 0;
 }
 
-static void release(struct products *products, const char *key)
+static void release(struct products *products, const char *key, const struct error *failure)
 {
     LOCK(&products->lock);
+    struct follower *follower;
+    LIST_FOREACH (follower, &products->followers, link) {
+        if (failure && follower->err && text_equal(follower->key, key)) {
+            *follower->err = *failure;
+            follower->failed = true;
+        }
+    }
     map_remove(&products->claims, key);
     pthread_cond_broadcast(&products->released);
 }
@@ -233,11 +257,12 @@ int products_obtain(struct products *products, const struct product_order *order
     if (!order->afresh && use(products, &record, out))
         return 0;
 
-    claim(products, record.key);
+    if (claim(products, record.key, order->fails_for_all ? err : NULL) < 0)
+        return -1;
     int result = 0;
     if (order->afresh || !use(products, &record, out))
         result = make(products, order, &record, out, err);
-    release(products, record.key);
+    release(products, record.key, result < 0 ? err : NULL);
     if (result < 0)
         product_free(out);
     return result;
@@ -252,7 +277,7 @@ static bool is_stale(const struct entry *entry, enum product_kind kind, int64_t 
 static void forget_if_stale(struct products *products, char *key, enum product_kind kind,
                             int64_t before)
 {
-    claim(products, key);
+    claim(products, key, NULL);
     bool stale;
     {
         LOCK(&products->lock);
@@ -263,7 +288,7 @@ static void forget_if_stale(struct products *products, char *key, enum product_k
         log_warn("%s", err.message);
     else if (stale)
         entry_free(withdraw(products, key));
-    release(products, key);
+    release(products, key, NULL);
 }
 
 void products_forget(struct products *products, enum product_kind kind, const char *recipe)

@@ -27,6 +27,7 @@ struct product_order {
     bool afresh;        /* it is made even if it is there, and replaces that one */
     product_make_fn *make;
     void *context;
+    bool fails_for_all; /* another caller would do no better, so those who waited fail too */
 };
 
 struct products *products_open(struct catalog *catalog, struct snapshots *snapshots,
@@ -36,7 +37,7 @@ void products_close(struct products *products);
 /*
  * Gives 0 if the product was here or in the remote, and 1 if this call made it. Callers that come
  * meanwhile wait for the first, whose make() must therefore have deadlines of its own; if that
- * fails, the next tries with its own.
+ * fails, the next tries with its own, unless it `fails_for_all`.
  */
 int products_obtain(struct products *products, const struct product_order *order,
                     struct product *out, struct error *err);

@@ -390,6 +390,23 @@ def test_registries_that_cannot_be_used(node, web):
     assert "wrong digest" in failure(node, f"{page.address}/a@{FILLER.digest}")
 
 
+def test_creates_that_wait_together_fail_together(node, web):
+    let_go = threading.Event()
+    slow = web(lambda request: (let_go.wait(PATIENCE), (404, {}, b""))[1])
+    body = json.dumps({"templateID": f"{slow.address}/a"})
+    head = f"POST /v2/sandboxes HTTP/1.1\r\nHost: x\r\nX-API-Key: {API_KEY}\r\n"
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(node.connect()) for _ in range(20)]
+        for client in clients:
+            client.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+        wait_until(lambda: slow.requests, "the first request")
+        assert node.request("GET", "/health").status == 200
+        let_go.set()
+        assert [client.recv(12) for client in clients] == [b"HTTP/1.1 404"] * len(clients)
+    # A thread that was slow to start may have missed the first failure.
+    assert len(slow.requests) < len(clients)
+
+
 def test_a_server_stops_while_a_registry_keeps_it_waiting(node, web):
     busy = web(lambda request: (429, {"Retry-After": "250"}, b""))
     with ThreadPoolExecutor() as threads:

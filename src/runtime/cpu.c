@@ -47,7 +47,10 @@ static const struct {
     [EXTENDED] = { 0x80000001, 0, ECX, BIT(0) | BIT(1) | BIT(22), .hidden = BIT(2) },
 };
 
-/* Each level also has what all its processors in servers have, such as AES. */
+/*
+ * Each level also has what all its processors in servers have, such as AES. With xsave and without
+ * xsaveopt, an emulated kernel hangs at boot.
+ */
 static const struct feature {
     enum cpu_baseline since;
     enum word word;
@@ -63,7 +66,7 @@ static const struct feature {
     { CPU_X86_64_V3, BASIC, 29, "f16c" },       { CPU_X86_64_V3, STRUCTURED_B, 0, "fsgsbase" },
     { CPU_X86_64_V3, STRUCTURED_B, 3, "bmi1" }, { CPU_X86_64_V3, STRUCTURED_B, 5, "avx2" },
     { CPU_X86_64_V3, STRUCTURED_B, 7, "smep" }, { CPU_X86_64_V3, STRUCTURED_B, 8, "bmi2" },
-    { CPU_X86_64_V3, EXTENDED, 5, "abm" },
+    { CPU_X86_64_V3, EXTENDED, 5, "abm" },      { CPU_X86_64_V3, SAVING_METHODS, 0, "xsaveopt" },
 };
 
 #define FOREACH_FEATURE(each, baseline)         \

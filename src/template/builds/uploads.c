@@ -106,7 +106,7 @@ static int reserve(struct uploads *uploads, uint64_t size, struct error *err)
                          (uintmax_t)(uploads->space / MiB));
     if (uploads->taken + size > uploads->space)
         uploads_prune(uploads, clock_wall() - GRACE);
-    if ((uploads->taken += size) <= uploads->space)
+    if (atomic_fetch_add(&uploads->taken, size) + size <= uploads->space)
         return 0;
     uploads->taken -= size;
     return error_set(err, ERROR_NO_SPACE,

@@ -10,11 +10,18 @@
 #include "base/memory.h"
 #include "place.h"
 
+/* One that was made here. It gets its time last, as its entries change that. */
+struct folder {
+    char *path;
+    int64_t modified;
+};
+
 struct unpacking {
     char *target;
     bool target_is_folder;
     struct account owner; /* its texts are stale */
     struct buffer pieces;
+    struct buffer folders;
 
     /* The last entry. A file gets its attributes once it is written, as writing changes them. */
     char *path;
@@ -28,6 +35,9 @@ static void release(void *state)
     struct unpacking *unpacking = state;
     close_fd(&unpacking->file);
     buffer_free(&unpacking->pieces);
+    BUFFER_FOREACH (struct folder, folder, &unpacking->folders)
+        free(folder->path);
+    buffer_free(&unpacking->folders);
     free(unpacking->path);
     free(unpacking->target);
     free(unpacking);
@@ -39,14 +49,19 @@ static bool is_folder(const char *path)
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+static int set_time(const char *path, int64_t modified)
+{
+    struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, clock_timespec(modified) };
+    return utimensat(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW);
+}
+
 /* The owner comes first, because a change of owner clears the set-id bits. */
 static int set_attributes(const struct unpacking *unpacking, struct error *err)
 {
     const char *path = unpacking->path;
-    struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, clock_timespec(unpacking->modified) };
     if (lchown(path, unpacking->owner.uid, unpacking->owner.gid) < 0 ||
         (!S_ISLNK(unpacking->mode) && chmod(path, unpacking->mode & ALLPERMS) < 0) ||
-        utimensat(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW) < 0)
+        set_time(path, unpacking->modified) < 0)
         return error_system(err, errno, "set the owner, mode and time of %s", path);
     return 0;
 }
@@ -55,6 +70,15 @@ static int finish_file(struct unpacking *unpacking, struct error *err)
 {
     AUTO_CLOSE int file = take_fd(&unpacking->file);
     return file < 0 ? 0 : set_attributes(unpacking, err);
+}
+
+static int finish_tree(struct unpacking *unpacking, struct error *err)
+{
+    BUFFER_FOREACH (struct folder, folder, &unpacking->folders) {
+        if (set_time(folder->path, folder->modified) < 0)
+            return error_system(err, errno, "set the time of %s", folder->path);
+    }
+    return finish_file(unpacking, err);
 }
 
 static char *below_target(const struct unpacking *unpacking, const char *name)
@@ -102,6 +126,10 @@ static int take_entry(struct unpacking *unpacking, const struct message *entry, 
     }
     if (made < 0)
         return error_system(err, errno, "create %s", unpacking->path);
+    if (S_ISDIR(unpacking->mode)) {
+        struct folder folder = { xstrdup(unpacking->path), unpacking->modified };
+        buffer_append(&unpacking->folders, &folder, sizeof(folder));
+    }
     bool is_hard_link = message_text(entry, FIELD_DESTINATION, NULL);
     return unpacking->file >= 0 || is_hard_link ? 0 : set_attributes(unpacking, err);
 }
@@ -136,7 +164,7 @@ static int step(struct request *request, struct error *err)
         return PROGRESS_WAIT;
     if (pieces->len)
         return error_set(err, ERROR_INVALID, "the tree is cut short");
-    return finish_file(unpacking, err) < 0 ? -1 : reply_done(request);
+    return finish_tree(unpacking, err) < 0 ? -1 : reply_done(request);
 }
 
 int unpack_tree(struct request *request, const struct message *message, struct error *err)

@@ -114,12 +114,13 @@ static int read_credentials(const json_t *registry, struct plan *plan, struct er
 
 static int read_plan(const json_t *body, struct plan *plan, struct error *err)
 {
+    const char *start = json_get_text(body, "startCmd", NULL);
     *plan = (struct plan){
         .image = copy_text(body, "fromImage"),
         .template = copy_text(body, "fromTemplate"),
         .afresh = field_flag(body, "force", false),
         .as_docker = field_flag(body, "asDocker", false),
-        .start = copy_text(body, "startCmd"),
+        .start = start ? xstrdup(start) : NULL,
         .ready = copy_text(body, "readyCmd"),
     };
     if (!plan->image == !plan->template)

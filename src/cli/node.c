@@ -146,6 +146,7 @@ static int open_builds(struct node *node, const struct config *config, struct er
         .products = node->products,
         .images = node->images,
         .ca_bundle = &node->ca_bundle,
+        .guest_env = node->guest_env,
         .concurrency = config->build.concurrency,
         .timeout = config->build.timeout,
         .keep_for = config->build.keep_for,

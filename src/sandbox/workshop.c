@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "sandbox/admission.h"
+#include "sandbox/errand.h"
 #include "sandbox/internal.h"
 
 struct workshop {
@@ -69,9 +70,12 @@ int workshop_check(struct workshop *workshop, struct error *err)
     return 0;
 }
 
-int workshop_furnish(struct workshop *workshop, struct error *err)
+int workshop_furnish(struct workshop *workshop, bool with_user, struct error *err)
 {
-    return sandbox_furnish(workshop->sandbox, err);
+    if (with_user)
+        return sandbox_furnish(workshop->sandbox, err);
+    return networking_add_trust(workshop->sandbox->fleet, workshop->guest,
+                                deadline_in(ERRAND_TIMEOUT), err);
 }
 
 struct snapshot *workshop_capture_disk(struct workshop *workshop, struct error *err)

@@ -32,8 +32,8 @@ struct visit workshop_visit(struct workshop *workshop, json_t *env);
  */
 int workshop_check(struct workshop *workshop, struct error *err);
 
-/* Gives an image's disk what `base` has: the default user, and the operator's authorities. */
-int workshop_furnish(struct workshop *workshop, struct error *err);
+/* Gives an image's disk what `base` has: the operator's authorities, and the default user. */
+int workshop_furnish(struct workshop *workshop, bool with_user, struct error *err);
 
 /* Both give a hold on a snapshot. After the first the guest runs on; the second has memory too. */
 struct snapshot *workshop_capture_disk(struct workshop *workshop, struct error *err);

@@ -196,6 +196,15 @@ static int claim(struct products *products, char *key, struct error *shared_fail
     return 0;
 }
 
+static bool try_claim(struct products *products, char *key)
+{
+    LOCK(&products->lock);
+    if (map_get(&products->claims, key))
+        return false;
+    map_put(&products->claims, key, key);
+    return true;
+}
+
 static void release(struct products *products, const char *key, const struct error *failure)
 {
     LOCK(&products->lock);
@@ -257,8 +266,12 @@ int products_obtain(struct products *products, const struct product_order *order
     if (!order->afresh && use(products, &record, out))
         return 0;
 
-    if (claim(products, record.key, order->fails_for_all ? err : NULL) < 0)
-        return -1;
+    if (!try_claim(products, record.key)) {
+        if (order->before_wait)
+            order->before_wait(order->context);
+        if (claim(products, record.key, order->fails_for_all ? err : NULL) < 0)
+            return -1;
+    }
     int result = 0;
     if (order->afresh || !use(products, &record, out))
         result = make(products, order, &record, out, err);

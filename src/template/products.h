@@ -28,6 +28,7 @@ struct product_order {
     product_make_fn *make;
     void *context;
     bool fails_for_all; /* another caller would do no better, so those who waited fail too */
+    void (*before_wait)(void *context); /* or NULL; called if another caller is making it */
 };
 
 struct products *products_open(struct catalog *catalog, struct snapshots *snapshots,

@@ -338,11 +338,16 @@ def test_uploads_are_signed_bounded_and_outlive_the_server(fresh_server):
 
 
 def test_identical_builds_become_one_others_queue_and_a_restart_fails_them(fresh_server):
-    server = fresh_server(build_concurrency=1, **LEAN)
+    server = fresh_server(build_concurrency=1, build_upload_space="1MiB", **LEAN)
     name = unique()
     twins = [Build(server, f"{name}:{tag}").start("echo $RANDOM", force=True) for tag in "ab"]
     endless = Build(server).start("echo begun; sleep 1000")
-    queued = Build(server).start("true")
+    queued = Build(server)
+    digest = queued.upload(bytes(600_000))
+    queued.start(steps=[{"type": "COPY", "args": [".", "/to"], "filesHash": digest}])
+    os.utime(server.data / "uploads" / digest, (0, 0))
+    url = queued.locate("b" * 64)["url"]
+    assert queued.put(url, None, headers={"Content-Length": 600_000}).status == 507
     assert [twin.wait()["status"] for twin in twins] == ["ready", "ready"]
     assert twins[0].template_id == twins[1].template_id
     assert twins[0].log() == twins[1].log()
@@ -370,6 +375,7 @@ ENV MESSAGE="$GREETING, "'$world' \\
     FOLDER=/opt/app
 WORKDIR $FOLDER
 COPY --chown=1000 . ./
+COPY src/main.c /opt/$OWN/.
 COPY <<-EOF note
 \t$GREETING
 \tEOF
@@ -396,6 +402,10 @@ def test_ramet_build_takes_a_dockerfile_and_a_private_image_with_no_bash(
     (tmp_path / "src").mkdir()
     for name in "main.c", "drop.log", "keep.log":
         (tmp_path / "src" / name).write_text(name)
+    (tmp_path / "src/main.c").chmod(0o6755)
+    os.link(tmp_path / "src/main.c", tmp_path / "src/twin.c")
+    (tmp_path / "src").chmod(0o1777)
+    os.utime(tmp_path / "src", (1000, 1000))
     name = unique()
     flags = ["--name", name, "--cpus=1", "--memory=256MiB", "--build-arg", f"FROM={parent}"]
     command = ["build", tmp_path, *flags, "--build-arg=GREETING=hi"]
@@ -410,13 +420,39 @@ def test_ramet_build_takes_a_dockerfile_and_a_private_image_with_no_bash(
             "./ran",
             "./src/keep.log",
             "./src/main.c",
+            "./src/twin.c",
             "./started",
         ]
+        script = "stat -c '%a %Y' src; stat -c '%a %h' src/twin.c /opt/image/main.c; cat src/twin.c"
+        assert output(sandbox, script).splitlines() == ["1777 1000", "6755 2", "6755 1", "main.c"]
 
     os.utime(tmp_path / "src/main.c", (1, 1))
     (tmp_path / "src/drop.log").write_text("changed")
     result = server.run(*command, "--json")
     assert (json.loads(result.stdout)["names"], BOOT in result.stderr) == ([name], False)
+
+
+@pytest.mark.slow
+def test_a_dockerfile_has_uid_1000_and_its_command_is_inherited_or_cleared(
+    fresh_server, registry, tmp_path
+):
+    server = fresh_server(image_insecure_registries=registry.address, **LEAN)
+    image = registry.push(oci.Image([oci.busybox(bash=False)], Env=["OWN=/own"]), unique())
+    (tmp_path / "Dockerfile").write_text(
+        f"FROM {image}\nWORKDIR $OWN\n"
+        "RUN ! grep -e :1000: -e ^user: /etc/passwd && echo app:x:1000:0::/: >>/etc/passwd\n"
+        "CMD exec sleep 1000\nHEALTHCHECK CMD true\n"
+    )
+    parent = unique()
+    result = server.run("build", "--name", parent, "--cpus=1", "--memory=256MiB", tmp_path)
+    assert result.returncode == 0, result.stderr
+
+    for plan, running in ({}, 1), ({"startCmd": ""}, 0):
+        heir = Build(server).start(fromTemplate=parent, **plan)
+        assert heir.wait()["status"] == "ready"
+        with server.create(heir.name) as sandbox:
+            assert len(sandbox.commands.list()) == running
+            assert output(sandbox, "pwd; id -u app; id -u user").split() == ["/own", "1000", "1001"]
 
 
 def test_ramet_build_names_the_line_at_fault(server, tmp_path):
@@ -428,7 +464,7 @@ def test_ramet_build_names_the_line_at_fault(server, tmp_path):
         ("COPY missing /", 2, "missing is not in the build's folder"),
         ("COPY out /", 2, "leads out of the build's folder"),
         ("COPY ../secret /", 2, "leads out of the build's folder"),
-        ("ENV A=${OWN_OF_THE_IMAGE:?is needed}", 2, "is needed"),
+        ("ENV A=${OWN_OF_THE_IMAGE:?is needed}", 1, "is needed"),
     ]:
         (context / "Dockerfile").write_text(f"FROM base\n\n{line}\n")
         result = server.run("build", "--name", unique(), context)

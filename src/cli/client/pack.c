@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "cli/client/tree.h"
 #include "cli/print.h"
@@ -20,7 +21,8 @@ struct packing {
     struct tree_sink sink;
     const struct tree_options *options;
     struct error *err;
-    bool has_failed; /* err is filled, and the stream must not look whole */
+    bool has_failed;   /* err is filled, and the stream must not look whole */
+    json_t *originals; /* by inode, the first name of each file of this part that has several */
 };
 
 static la_ssize_t write_block(struct archive *tar, void *context, const void *data, size_t len)
@@ -52,12 +54,13 @@ static int add_data(struct packing *packing, const char *name, const void *data,
     return written ? 0 : tar_failure(packing, name);
 }
 
-/* target is empty unless it is a link. */
+/* target is empty unless it is a link, of either kind. */
 static int add_header(struct packing *packing, const char *name, const struct stat *status,
                       const char *target)
 {
-    mode_t mode = status->st_mode & (S_IFMT | ACCESSPERMS);
-    off_t size = S_ISREG(mode) ? status->st_size : 0;
+    mode_t mode =
+        status->st_mode & (S_IFMT | (packing->options->is_exact ? ALLPERMS : ACCESSPERMS));
+    off_t size = S_ISREG(mode) && !*target ? status->st_size : 0;
     AUTO_FREE char *facts =
         xasprintf("%o %jd %zu %s%s", mode, (intmax_t)size, strlen(name), name, target);
     show(packing, facts, strlen(facts) + 1);
@@ -67,7 +70,8 @@ static int add_header(struct packing *packing, const char *name, const struct st
     archive_entry_set_mode(entry, mode);
     archive_entry_set_mtime(entry, MAX(status->st_mtime, 0), 0);
     archive_entry_set_size(entry, size);
-    archive_entry_copy_symlink(entry, *target ? target : NULL);
+    if (*target)
+        (S_ISLNK(mode) ? archive_entry_copy_symlink : archive_entry_copy_hardlink)(entry, target);
     int outcome = archive_write_header(packing->tar, entry);
     archive_entry_free(entry);
     return outcome < ARCHIVE_WARN ? tar_failure(packing, name) : 0;
@@ -88,6 +92,20 @@ static int add_contents(struct packing *packing, const FTSENT *file)
     return 0;
 }
 
+/* The name under which it has been packed already, or NULL. */
+static const char *find_original(struct packing *packing, const struct stat *status,
+                                 const char *name)
+{
+    if (!packing->options->is_exact || !S_ISREG(status->st_mode) || status->st_nlink < 2)
+        return NULL;
+    AUTO_FREE char *inode =
+        xasprintf("%ju:%ju", (uintmax_t)status->st_dev, (uintmax_t)status->st_ino);
+    const char *original = json_get_text(packing->originals, inode, NULL);
+    if (!original)
+        json_object_set_new(packing->originals, inode, json_string_nocheck(name));
+    return original;
+}
+
 static int add_file(struct packing *packing, const FTSENT *file, const struct tree_part *part)
 {
     int kind = file->fts_info;
@@ -103,9 +121,10 @@ static int add_file(struct packing *packing, const FTSENT *file, const struct tr
     if (kind == FTS_SL && readlink(file->fts_accpath, target, sizeof(target) - 1) < 0)
         return error_system(packing->err, errno, "read the link %s", file->fts_path);
     AUTO_FREE char *name = xasprintf("%s%s", part->name, file->fts_path + strlen(part->path));
-    if (add_header(packing, name, file->fts_statp, target) < 0)
+    const char *original = find_original(packing, file->fts_statp, name);
+    if (add_header(packing, name, file->fts_statp, original ?: target) < 0)
         return -1;
-    return kind == FTS_F ? add_contents(packing, file) : 0;
+    return kind == FTS_F && !original ? add_contents(packing, file) : 0;
 }
 
 static int add_all(struct packing *packing, FTS *walk, const struct tree_part *part)
@@ -141,7 +160,10 @@ static int add_part(struct packing *packing, const struct tree_part *part)
         fts_open((char *[]){ (char *)part->path, NULL }, FTS_PHYSICAL | FTS_NOCHDIR, compare_names);
     if (!walk)
         return error_system(packing->err, errno, "open %s", part->path);
+    /* For this part alone, as the next may replace its files. */
+    packing->originals = json_object();
     int result = add_all(packing, walk, part);
+    json_decref(take_pointer(&packing->originals));
     fts_close(walk);
     return result;
 }

@@ -45,6 +45,7 @@ struct tree_options {
     /* Is shown all that is packed but the times, in an order that does not vary. */
     void (*witness)(void *context, const void *data, size_t len);
     void *witness_context;
+    bool is_exact; /* it keeps set-id and sticky bits, and the hard links within each part */
 };
 
 int tree_pack_parts(const struct tree_part *parts, size_t count, const struct tree_options *options,

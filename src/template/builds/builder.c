@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "image/convert.h"
 #include "sandbox/files.h"
 #include "sandbox/usage.h"
 #include "template/base.h"
@@ -67,18 +68,26 @@ void outcome_free(struct outcome *outcome)
     json_decref(outcome->defaults);
 }
 
+static void close_site(void *pointer)
+{
+    struct builder *builder = pointer;
+    workshop_close(take_pointer(&builder->workshop));
+}
+
 /* Puts a product on top, and gives 1 if it had to be made. Takes the reference to the recipe. */
 static int stack(struct builder *builder, json_t *recipe, product_make_fn *make, struct error *err)
 {
     AUTO_FREE char *text = json_dumps(recipe, JSON_COMPACT | JSON_SORT_KEYS);
     json_decref(recipe);
     struct product_order order = { PRODUCT_BUILD, text, builder->afresh, make, builder };
+    /* The build that this one would wait for may itself be waiting for room for a guest. */
+    order.before_wait = close_site;
     struct product layer = { 0 };
     int made = products_obtain(builder->config->products, &order, &layer, err);
     if (made < 0)
         return -1;
     if (!made)
-        workshop_close(take_pointer(&builder->workshop));
+        close_site(builder);
     product_free(&builder->layer);
     builder->layer = layer;
     return made;
@@ -110,7 +119,7 @@ static int open_site(struct builder *builder, struct site *out, struct error *er
                            workshop_open(builder->config->fleet, disk, builder->deadline, err)))
             return -1;
         if (json_is_true(json_object_get(builder->layer.facts, "bare")) &&
-            workshop_furnish(builder->workshop, err) < 0)
+            workshop_furnish(builder->workshop, !builder->order->plan.as_docker, err) < 0)
             return -1;
     }
     AUTO_JSON json_t *variables = scope_variables(&builder->scope);
@@ -157,9 +166,10 @@ static int begin_with_image(struct builder *builder, struct error *err)
     };
     if (images_obtain(builder->config->images, &request, &builder->image, err) < 0)
         return -1;
-    json_t *recipe =
-        json_pack("[s s I o]", "image", builder->image.digest, (json_int_t)room_for_steps(builder),
-                  json_text(buffer_text(builder->config->ca_bundle)));
+    builder->deadline = deadline_in(builder->config->timeout); /* the pull does not count */
+    json_t *recipe = json_pack("[s i s I o]", "image", CONVERT_VERSION, builder->image.digest,
+                               (json_int_t)room_for_steps(builder),
+                               json_text(buffer_text(builder->config->ca_bundle)));
     return stack(builder, recipe, make_from_image, err);
 }
 
@@ -348,19 +358,21 @@ static int take_steps(struct builder *builder, struct error *err)
 /* The template */
 
 /*
- * Beside "user" and "workdir" they hold "start" and "ready", with the "startUser" and
- * "startWorkdir" of both, for a template that is built from this one and names no others.
+ * Beside "user" and "workdir" they hold "start" and "ready", with the "startUser", "startWorkdir"
+ * and "startAsDocker" of both, for a template that is built from this one and names no others.
  */
 static json_t *choose_defaults(const struct builder *builder)
 {
     const struct plan *plan = &builder->order->plan;
     const struct scope *scope = &builder->scope;
     json_t *defaults = json_object();
-    if (plan->start || plan->ready)
-        json_object_update_new(defaults, json_pack("{ss* ss* ss ss*}", "start", plan->start,
-                                                   "ready", plan->ready, "startUser", scope->user,
-                                                   "startWorkdir", scope->workdir));
-    else
+    const char *start = plan->start && *plan->start ? plan->start : NULL;
+    if (start || plan->ready)
+        json_object_update_new(defaults,
+                               json_pack("{ss* ss* ss ss* sb}", "start", start, "ready",
+                                         plan->ready, "startUser", scope->user, "startWorkdir",
+                                         scope->workdir, "startAsDocker", plan->as_docker));
+    else if (!plan->start)
         json_object_update(defaults, builder->order->parent.defaults);
     json_object_update_new(defaults,
                            json_pack("{ss ss*}", "user", scope->user, "workdir", scope->workdir));
@@ -375,6 +387,12 @@ static int make_template(void *pointer, struct product *out, struct error *err)
     struct site site;
     if (open_site(builder, &site, err) < 0)
         return -1;
+    /* Only now, as a Dockerfile may want the account's name or number for one of its own. */
+    const struct plan *plan = &builder->order->plan;
+    if (plan->image && plan->as_docker &&
+        guest_add_user(site.visit.guest, GUEST_USER, true, deadline_in(ERRAND_TIMEOUT), err) < 0)
+        return -1;
+    site.as_docker = json_is_true(json_object_get(builder->defaults, "startAsDocker"));
     site.visit.user = json_get_text(builder->defaults, "startUser", "root");
     site.visit.workdir = json_get_text(builder->defaults, "startWorkdir", NULL);
     if (start)
@@ -392,7 +410,7 @@ static int finish(struct builder *builder, struct error *err)
     const struct order *order = builder->order;
     journal_enter(builder->journal, "finalize");
     journal_note(builder->journal, LOG_LEVEL_INFO, "Making the template");
-    workshop_close(take_pointer(&builder->workshop));
+    close_site(builder);
     json_object_clear(builder->scope.arguments);
     builder->defaults = choose_defaults(builder);
 
@@ -400,8 +418,8 @@ static int finish(struct builder *builder, struct error *err)
                                builder->base->id, (int)order->size.cpus,
                                (json_int_t)order->size.memory, (json_int_t)order->size.free_disk);
     if (json_object_get(builder->defaults, "startUser"))
-        json_array_append_new(recipe, json_pack("[O O b]", builder->defaults, builder->scope.env,
-                                                order->plan.as_docker));
+        json_array_append_new(recipe, json_pack("[O O O?]", builder->defaults, builder->scope.env,
+                                                builder->config->guest_env));
     return stack_aloud(builder, recipe, make_template, err);
 }
 

@@ -15,9 +15,10 @@ struct build_config {
     struct products *products;
     struct images *images;
     const struct buffer *ca_bundle;
+    json_t *guest_env;
 
     unsigned concurrency;
-    int64_t timeout;  /* of one build, from when its turn comes */
+    int64_t timeout;  /* of one build, from when it has its turn and its image */
     int64_t keep_for; /* how long layers, uploads and logs last unused */
     uint64_t upload_space;
 };

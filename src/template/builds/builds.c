@@ -28,8 +28,18 @@ struct builds {
     struct map jobs;
 };
 
-static void job_free(struct job *job)
+static void each_upload(struct builds *builds, const struct job *job,
+                        void (*visit)(struct uploads *uploads, const char *name))
 {
+    BUFFER_FOREACH (struct step, step, &job->order.plan.steps) {
+        if (step->kind == STEP_COPY)
+            visit(builds->uploads, step->upload);
+    }
+}
+
+static void job_free(struct builds *builds, struct job *job)
+{
+    each_upload(builds, job, uploads_unpin);
     BUFFER_FOREACH (struct build_record, build, &job->members)
         build_record_free(build);
     buffer_free(&job->members);
@@ -98,7 +108,7 @@ static void run_job(void *pointer, const char *key)
         if (save(builds, build, &unsaved) < 0)
             log_warn("the end of build %s is not recorded: %s", build->id, unsaved.message);
     }
-    job_free(job);
+    job_free(builds, job);
 }
 
 static void prune(void *pointer, const char *key)
@@ -138,7 +148,7 @@ void builds_close(struct builds *builds)
     size_t count = builds->jobs.count;
     map_free(&builds->jobs);
     for (size_t i = 0; i < count; i++)
-        job_free(jobs[i]);
+        job_free(builds, jobs[i]);
     uploads_close(builds->uploads);
     free(builds);
 }
@@ -224,6 +234,7 @@ static int enlist(struct builds *builds, struct build_record *build, struct orde
         job = xmalloc(sizeof(*job));
         *job = (struct job){ take_pointer(&key), *order, journal };
         *order = (struct order){ 0 };
+        each_upload(builds, job, uploads_pin);
         map_put(&builds->jobs, job->key, job);
         agenda_add(builds->queue, job->key, run_job, clock_now());
     }

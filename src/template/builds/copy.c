@@ -163,8 +163,10 @@ int site_copy(const struct site *site, struct copying *copying, struct error *er
     if (!stem)
         return refuse(copying->source, "leads out of the build's folder", err);
     const char *workdir = *copying->destination == '/' ? NULL : site->visit.workdir;
-    AUTO_FREE char *target =
-        xasprintf("%s%s%s", workdir ?: "", workdir ? "/" : "", copying->destination);
+    const char *last = basename(copying->destination);
+    bool names_folder = text_equal(last, ".") || text_equal(last, "..");
+    AUTO_FREE char *target = xasprintf("%s%s%s%s", workdir ?: "", workdir ? "/" : "",
+                                       copying->destination, names_folder ? "/" : "");
 
     struct transfer transfer = { site, copying, archive_read_new(), .stem = stem };
     struct message_writer request =

@@ -33,7 +33,7 @@ struct plan {
     bool as_docker; /* it starts with Docker's user and folder, and runs commands in Docker's shell
                      */
     struct buffer steps; /* of struct step */
-    char *start;
+    char *start;         /* empty for none at all, not even its template's */
     char *ready;
 };
 

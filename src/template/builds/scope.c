@@ -57,6 +57,8 @@ static int set_variables(const struct scope *scope, json_t *into, const struct s
     for (size_t i = 0; i < pairs->count; i += 2) {
         const char *name = pairs->items[i];
         AUTO_FREE char *value = expand_variables(pairs->items[i + 1], before, err);
+        if (!value && scope->lacks_image)
+            continue;
         if (!value)
             return error_wrap(err, "%.200s", name);
         if ((size += strlen(name) + strlen(value)) > VARIABLES_LIMIT)
@@ -72,7 +74,7 @@ int scope_apply(struct scope *scope, const struct step *step, struct error *err)
     if (step->kind == STEP_ENV || step->kind == STEP_ARG)
         return set_variables(scope, step->kind == STEP_ENV ? scope->env : scope->arguments,
                              &step->arguments, err);
-    if (step->kind != STEP_USER && step->kind != STEP_WORKDIR)
+    if (scope->lacks_image || (step->kind != STEP_USER && step->kind != STEP_WORKDIR))
         return 0;
 
     AUTO_FREE char *value = scope_expand(scope, step->arguments.items[0], err);

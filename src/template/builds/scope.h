@@ -7,7 +7,8 @@ struct scope {
     json_t *env;
     json_t *arguments; /* variables that the template does not keep */
     char *user;
-    char *workdir; /* NULL for the user's home */
+    char *workdir;    /* NULL for the user's home */
+    bool lacks_image; /* it follows variables alone, and passes over those that it cannot expand */
 };
 
 /* env may be NULL. */

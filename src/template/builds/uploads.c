@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
@@ -21,6 +22,7 @@ struct uploads {
     uint64_t space;
     _Atomic uint64_t taken; /* by the files, and by those that are arriving */
     pthread_mutex_t lock;   /* the names, so that one is never missing while it is replaced */
+    json_t *pins;           /* a count for each name that has any; under the lock */
 };
 
 struct uploads *uploads_open(const char *data_dir, uint64_t space, struct error *err)
@@ -32,7 +34,8 @@ struct uploads *uploads_open(const char *data_dir, uint64_t space, struct error 
         return NULL;
 
     struct uploads *uploads = xmalloc(sizeof(*uploads));
-    *uploads = (struct uploads){ .folder = take_fd(&folder), .space = space };
+    *uploads =
+        (struct uploads){ .folder = take_fd(&folder), .space = space, .pins = json_object() };
     for (size_t i = 0; i < names.count; i++) {
         struct stat status;
         if (fstatat(uploads->folder, names.items[i], &status, 0) == 0)
@@ -43,8 +46,10 @@ struct uploads *uploads_open(const char *data_dir, uint64_t space, struct error 
 
 void uploads_close(struct uploads *uploads)
 {
-    if (uploads)
-        close(uploads->folder);
+    if (!uploads)
+        return;
+    close(uploads->folder);
+    json_decref(uploads->pins);
     free(uploads);
 }
 
@@ -86,6 +91,26 @@ void uploads_remove(struct uploads *uploads, const char *name)
     remove_if_older(uploads, name, NEVER);
 }
 
+static void add_pins(struct uploads *uploads, const char *name, int change)
+{
+    LOCK(&uploads->lock);
+    json_int_t count = json_integer_value(json_object_get(uploads->pins, name)) + change;
+    if (count)
+        json_object_set_new(uploads->pins, name, json_integer(count));
+    else
+        json_object_del(uploads->pins, name);
+}
+
+void uploads_pin(struct uploads *uploads, const char *name)
+{
+    add_pins(uploads, name, 1);
+}
+
+void uploads_unpin(struct uploads *uploads, const char *name)
+{
+    add_pins(uploads, name, -1);
+}
+
 void uploads_prune(struct uploads *uploads, int64_t before)
 {
     struct error err;
@@ -94,7 +119,8 @@ void uploads_prune(struct uploads *uploads, int64_t before)
         log_warn("prune the uploads: %s", err.message);
     for (size_t i = 0; i < names.count; i++) {
         LOCK(&uploads->lock);
-        remove_if_older(uploads, names.items[i], before);
+        if (!json_object_get(uploads->pins, names.items[i]))
+            remove_if_older(uploads, names.items[i], before);
     }
 }
 
@@ -110,7 +136,8 @@ static int reserve(struct uploads *uploads, uint64_t size, struct error *err)
         return 0;
     uploads->taken -= size;
     return error_set(err, ERROR_NO_SPACE,
-                     "the uploads of the last hour fill build.upload_space, which is %ju MiB",
+                     "the uploads of the last hour and of unfinished builds fill "
+                     "build.upload_space, which is %ju MiB",
                      (uintmax_t)(uploads->space / MiB));
 }
 

@@ -36,5 +36,9 @@ int uploads_put(struct uploads *uploads, const char *name, struct upload_source 
                 struct error *err);
 void uploads_remove(struct uploads *uploads, const char *name);
 
-/* Removes those that were last used before a wall time. */
+/* Pins are counted, and the name need not be there. */
+void uploads_pin(struct uploads *uploads, const char *name);
+void uploads_unpin(struct uploads *uploads, const char *name);
+
+/* Removes those that have no pin and were last used before a wall time. */
 void uploads_prune(struct uploads *uploads, int64_t before);

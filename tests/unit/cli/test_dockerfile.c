@@ -80,7 +80,10 @@ static void test_files_read_as_docker_reads_them(void **state)
           "a\nstart y $Z\nready t" },
         { "FROM a\nCMD y z\nENTRYPOINT [\"e\"]", "a\nstart e /bin/sh -c 'y z'" },
         { "FROM a\nENTRYPOINT e\nCMD [\"y\"]", "a\nstart e" },
-        { "FROM a\nENTRYPOINT []\nCMD []\nHEALTHCHECK CMD t", "a" },
+        { "FROM a\nENTRYPOINT []\nCMD []\nHEALTHCHECK CMD t", "a\nstart " },
+        { "FROM a\nCMD []", "a\nstart " },
+        { "FROM a\nWORKDIR $OWN\nUSER $OWN\nENV A=${OWN:?} B=b\nCOPY $B c",
+          "a\nWORKDIR[${OWN}]\nUSER[${OWN}]\nENV[A][${OWN:?}][B][b]\nCOPY[.][c][0][][\"b\"]{}" },
     };
     assert_summaries(cases, ARRAY_LEN(cases));
 }
@@ -92,6 +95,7 @@ static void test_a_fault_names_its_line(void **state)
         { "\xff\xfe", " is not text in UTF-8" },
         { "RUN x", ":1: RUN comes before FROM" },
         { "# escape=`\nFROM a", ":1: the escape directive is not supported" },
+        { "ARG A=${B:?}\nFROM a", ":1: A: B: it is not set" },
         { "FROM scratch", ":1: FROM scratch is not supported" },
         { "FROM $UNSET", ":1: FROM $UNSET comes to nothing" },
         { "FROM a\nRUN x \\\n y\nFROM b",

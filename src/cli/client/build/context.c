@@ -184,7 +184,7 @@ int context_pack(const struct context *context, const json_t *step, struct parce
         return error_system(err, errno, "create a temporary file in %s", scratch);
     EVP_MD_CTX *hash = EVP_MD_CTX_new();
     EVP_DigestInit(hash, EVP_sha256());
-    struct tree_options options = { judge, context, add_to_hash, hash };
+    struct tree_options options = { judge, context, add_to_hash, hash, .is_exact = true };
     int result =
         tree_pack_parts(parts, count, &options, (struct tree_sink){ write_to_file, &out->fd }, err);
     uint8_t digest[EVP_MAX_MD_SIZE];

@@ -97,6 +97,7 @@ static int read_from(struct reading *reading, struct error *err)
         return error_set(err, ERROR_INVALID, "FROM %.200s comes to nothing", words.items[0]);
     json_object_update(reading->globals, reading->scope.arguments);
     json_object_clear(reading->scope.arguments);
+    reading->scope.lacks_image = true;
     return text_equal(reading->out->from, "scratch") ? unsupported("FROM scratch", err) : 0;
 }
 
@@ -212,8 +213,10 @@ static int read_healthcheck(struct reading *reading, struct error *err)
 
 static char *choose_start(const struct reading *reading)
 {
+    if (!reading->entrypoint && !reading->command)
+        return NULL;
     if (!reading->entrypoint || !*reading->entrypoint)
-        return reading->command && *reading->command ? xstrdup(reading->command) : NULL;
+        return xstrdup(reading->command ?: "");
     if (!reading->entrypoint_takes_command || !reading->command)
         return xstrdup(reading->entrypoint);
     return xasprintf("%s %s", reading->entrypoint, reading->command_as_arguments);
@@ -460,7 +463,7 @@ int dockerfile_read(const char *path, const json_t *arguments, struct dockerfile
             return error_wrap(err, "%s:%zu", path, instruction.line);
     }
     /* With no command there is nothing to be healthy. */
-    if (!(out->start = choose_start(&reading)))
+    if (!(out->start = choose_start(&reading)) || !*out->start)
         replace(&out->ready, NULL);
     return out->from ? 0 : error_set(err, ERROR_INVALID, "%s has no FROM", path);
 }

@@ -10,7 +10,7 @@ struct dockerfile {
      * an array of globs, and "texts", an object of the files that its heredocs make.
      */
     json_t *steps;
-    char *start; /* from ENTRYPOINT and CMD, or NULL */
+    char *start; /* from ENTRYPOINT and CMD, which may be empty; NULL with neither */
     char *ready; /* from HEALTHCHECK, or NULL */
 };
 

@@ -72,8 +72,9 @@ static bool halts_by(int64_t deadline)
 static int on_tick(void *pointer, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d)
 {
     struct transfer *transfer = pointer;
+    const atomic_bool *cancelled = transfer->request->cancelled;
     if (!halts_by(0))
-        return 0;
+        return cancelled && *cancelled;
     transfer->refused = true;
     return error_set(transfer->err, ERROR_CONFLICT, "the server is stopping");
 }
@@ -114,12 +115,6 @@ static size_t on_body(char *data, size_t one, size_t len, void *pointer)
     return transfer->refused ? 0 : len;
 }
 
-static int on_progress(void *cancelled, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
-                       curl_off_t sent)
-{
-    return *(const atomic_bool *)cancelled;
-}
-
 static void configure(struct transfer *transfer, struct curl_slist *headers, char *complaint)
 {
     const struct fetch_request *request = transfer->request;
@@ -141,10 +136,6 @@ static void configure(struct transfer *transfer, struct curl_slist *headers, cha
     if (request->deadline != NEVER)
         curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS,
                          (long)MAX(deadline_poll_timeout(request->deadline), 1));
-
-    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, (long)!request->cancelled);
-    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
-    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, request->cancelled);
 
     if (request->body) {
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body);

@@ -119,8 +119,11 @@ static int serve_write(const struct tag *tag, struct slot *slot, uint64_t offset
         tag->device->lost_write = EIO;
         return -EIO;
     }
-    if (slot_write(slot, offset, len, data, &err) == 0)
-        return data ? (int)len : 0;
+    int64_t deadline = 0;
+    do {
+        if (slot_write(slot, offset, len, data, &err) == 0)
+            return data ? (int)len : 0;
+    } while (slot_await_retry(&err, &deadline));
     int failure = slot_errno(&err);
     /* A write to an unbound slot has no snapshot to be missing from. */
     if (failure != EROFS)

@@ -19,6 +19,7 @@
 #include "net/doorbell.h"
 #include "runtime/gauge.h"
 #include "sandbox/admission.h"
+#include "sandbox/bequest.h"
 #include "sandbox/fleet.h"
 #include "sandbox/guest.h"
 #include "sandbox/history.h"
@@ -41,6 +42,8 @@ struct fleet {
     struct agenda *flushes; /* work that waits for the disk */
     struct agenda *naps;    /* work that waits for guests: asking them if they may sleep */
     struct doorbell *doorbell;
+    heir_fn *heir;
+    void *heir_context;
     atomic_bool halted;
 
     atomic_uint store_generation; /* changes when the store dies */

@@ -164,7 +164,7 @@ void lifecycle_reattach(struct sandbox *sandbox)
     if (!sandbox->doomed)
         log_warn("sandbox %s: %s", sandbox->record.id, err.message);
     if (host_is_short(&err))
-        lifecycle_end(sandbox, END_HOST_FAULT, err.message);
+        bequest_end(sandbox, err.message);
     else
         lifecycle_end_lost(sandbox);
 }
@@ -422,7 +422,7 @@ int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
 void lifecycle_end_lost(struct sandbox *sandbox)
 {
     if (vm_orphaned(sandbox->vm)) {
-        lifecycle_end(sandbox, END_HOST_FAULT, "the store died while it was running");
+        bequest_end(sandbox, "the store died while it was running");
         return;
     }
     if (sandbox->guest)
@@ -430,7 +430,10 @@ void lifecycle_end_lost(struct sandbox *sandbox)
     struct machine *machine = sandbox->vm->machine;
     AUTO_BUFFER struct buffer detail = { 0 };
     enum end_reason reason = machine->ops->autopsy(machine, &detail);
-    lifecycle_end(sandbox, reason, buffer_text(&detail));
+    if (reason == END_HOST_FAULT)
+        bequest_end(sandbox, buffer_text(&detail));
+    else
+        lifecycle_end(sandbox, reason, buffer_text(&detail));
 }
 
 void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *detail)

@@ -8,4 +8,4 @@ sources += files('workshop.c')
 sources += files('commands.c', 'errand.c', 'files.c', 'guest.c', 'output_reader.c', 'outputs.c',
   'ports.c', 'spool.c', 'usage.c')
 libraries += dependency('zlib')
-sources += files('publish.c', 'publisher.c')
+sources += files('bequest.c', 'publish.c', 'publisher.c')

@@ -28,25 +28,6 @@ static void load(void *context, const struct sandbox_record *record)
     fleet_add(fleet, sandbox);
 }
 
-/* Going back to an older capture is for the owner to choose, so it is left as a snapshot. */
-static void end_and_bequeath(struct sandbox *sandbox, const char *cause)
-{
-    struct snapshot *kept = sandbox->latest ?: sandbox->flushed;
-    struct template_record heir = { .tag = "default",
-                                    .env = sandbox->record.options.env,
-                                    .created_at = clock_wall() };
-    random_id(heir.id);
-    TEXT_COPY(heir.snapshot, kept ? kept->id : "");
-    TEXT_COPY(heir.sandbox_id, sandbox->record.id);
-
-    struct error err;
-    AUTO_BUFFER struct buffer detail = { 0 };
-    buffer_append_text(&detail, cause);
-    if (kept && catalog_put_template(sandbox->fleet->config.catalog, &heir, &err) == 0)
-        buffer_printf(&detail, "; its last whole capture is kept as snapshot %s", heir.id);
-    lifecycle_end(sandbox, END_HOST_FAULT, buffer_text(&detail));
-}
-
 static void recover_sandbox(void *context, struct sandbox *sandbox)
 {
     const struct recovery *recovery = context;
@@ -65,9 +46,9 @@ static void recover_sandbox(void *context, struct sandbox *sandbox)
         if (sandbox->vm)
             lifecycle_reattach(sandbox);
         else
-            end_and_bequeath(sandbox, err.message);
+            bequest_end(sandbox, err.message);
     } else if (!sandbox->latest) {
-        end_and_bequeath(sandbox, "its capture was torn by a power loss, or is damaged");
+        bequest_end(sandbox, "its capture was torn by a power loss, or is damaged");
     } else if (!sandbox->vm) {
         record->residency = RESIDENCY_STORED;
         json_decref(take_pointer(&record->machine));

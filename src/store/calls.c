@@ -106,7 +106,11 @@ static int import_foreign(struct call *call, struct error *err)
 static int configure(struct call *call, struct error *err)
 {
     AUTO_JSON json_t *settings = json_parse_object(call->body.data, call->body.len, err);
-    return settings ? outside_configure(call->state->outside, settings, err) : malformed(err);
+    if (!settings)
+        return malformed(err);
+    if (remote_calls_check_settings(call->state->remote, settings, err) < 0)
+        return -1;
+    return outside_configure(call->state->outside, settings, err);
 }
 
 static int use_remote(struct call *call, struct error *err)

@@ -122,8 +122,15 @@ static int publish(struct mirror *mirror, const char *key, const struct template
     return 0;
 }
 
+static bool is_older(const json_t *entry, const struct template_record *record)
+{
+    uint64_t time;
+    return text_to_u64(entry_version(entry), INT64_MAX, &time) &&
+           (int64_t)time < record->created_at;
+}
+
 static int follow(struct mirror *mirror, const char *key, const struct template_record *record,
-                  struct error *err)
+                  struct snapshot *snapshot, struct error *err)
 {
     /* Another remote than the one that had it would lack it too. */
     char node[ID_SIZE];
@@ -134,6 +141,10 @@ static int follow(struct mirror *mirror, const char *key, const struct template_
         return -1;
     if (publisher_has(mirror->publisher, key, entry_version(entry)))
         return 0;
+    if (is_older(entry, record)) /* two nodes wrote at once, and the earlier arrived last */
+        return publisher_note(mirror->publisher, key, NULL, err) < 0
+                   ? -1
+                   : publish(mirror, key, record, snapshot, err);
     if (templates_drop(mirror->templates, record, err) < 0)
         return -1;
     return publisher_note(mirror->publisher, key, NULL, err);
@@ -156,7 +167,7 @@ static int update(void *context, const char *key, struct error *err)
     }
     AUTO_FREE char *version = version_of(&record);
     return publisher_has(mirror->publisher, key, version)
-               ? follow(mirror, key, &record, err)
+               ? follow(mirror, key, &record, snapshot, err)
                : publish(mirror, key, &record, snapshot, err);
 }
 

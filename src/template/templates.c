@@ -6,6 +6,7 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "sandbox/bequest.h"
 #include "template/mirror.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789_-"
@@ -106,6 +107,12 @@ static void load(void *context, const struct template_record *record)
     tag_free(insert(templates, record, snapshot));
 }
 
+static int inherit(void *templates, struct template_record *record, struct snapshot *snapshot,
+                   struct error *err)
+{
+    return templates_put(templates, record, snapshot, err);
+}
+
 struct templates *templates_open(struct catalog *catalog, struct snapshots *snapshots,
                                  struct fleet *fleet, struct error *err)
 {
@@ -118,6 +125,7 @@ struct templates *templates_open(struct catalog *catalog, struct snapshots *snap
         return NULL;
     }
     templates->mirror = mirror_open(templates, fleet);
+    bequest_set_heir(fleet, inherit, templates);
     return templates;
 }
 
@@ -306,6 +314,13 @@ static bool has_tag(struct templates *templates, const struct template_record *r
     return family && map_get(&family->tags, record->tag);
 }
 
+/* With a lock held. */
+static struct tag *tag_of(const struct templates *templates, const struct template_record *record)
+{
+    const struct family *family = map_get(&templates->by_id, record->id);
+    return family ? map_get(&family->tags, record->tag) : NULL;
+}
+
 /* Sets *old to the tag that this one replaces, or NULL. */
 static int write_tag(struct templates *templates, struct template_record *record,
                      struct snapshot *snapshot, struct tag **old, struct error *err)
@@ -316,7 +331,9 @@ static int write_tag(struct templates *templates, struct template_record *record
     else
         random_id(record->id);
     TEXT_COPY(record->snapshot, snapshot->id);
-    record->created_at = clock_wall();
+    /* Among nodes the later wins, so it must be later than what it replaces on any clock. */
+    const struct tag *present = tag_of(templates, record);
+    record->created_at = MAX(clock_wall(), present ? present->record.created_at + 1 : 0);
     if (catalog_put_template(templates->catalog, record, err) < 0)
         return -1;
     *old = insert(templates, record, snapshot);
@@ -348,13 +365,6 @@ int templates_put_tags(struct templates *templates, const struct template_record
             return -1;
     }
     return 0;
-}
-
-/* With a lock held. */
-static struct tag *tag_of(const struct templates *templates, const struct template_record *record)
-{
-    const struct family *family = map_get(&templates->by_id, record->id);
-    return family ? map_get(&family->tags, record->tag) : NULL;
 }
 
 int templates_install(struct templates *templates, struct template_record *record,

@@ -64,15 +64,17 @@ class SeaweedFS:
     def _takes_objects(self):
         assert self.process.poll() is None, (self.folder / "log").read_text()
         time.sleep(0.2)
-        self._put(BUCKET)
-        return self._put(f"{BUCKET}/probe", "--data-binary", "probe" * 1000)
+        self.curl("PUT", BUCKET)
+        return self.curl("PUT", f"{BUCKET}/probe", "--data-binary", "probe" * 1000).returncode == 0
 
-    def _put(self, path, *arguments):
+    def curl(self, method, path, *arguments):
+        """The path is escaped, with its query sorted. It may hold ranges such as [1-9]."""
         signing = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", ":".join(CREDENTIALS.values())]
         signing += ["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
         url = f"http://127.0.0.1:{self.port}/{path}"
-        command = ["curl", "--silent", "--fail", "--max-time", "30", "--request", "PUT", url]
-        return subprocess.run([*command, *signing, *arguments], capture_output=True).returncode == 0
+        command = ["curl", "--silent", "--fail", "--fail-early", "--max-time", "30"]
+        command += ["--request", method, url]
+        return subprocess.run([*command, *signing, *arguments], capture_output=True)
 
 
 class Link:

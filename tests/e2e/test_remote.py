@@ -7,6 +7,7 @@ import secrets
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
 
 import pytest
 from e2b import Sandbox
@@ -88,7 +89,19 @@ def disk_used(folder):
     return int(listing.split()[0])
 
 
-def test_another_node_carries_on_from_the_remote(node, link):
+def prefix_of(server):
+    return server.settings["store.remote"].removeprefix(f"s3://{s3.BUCKET}/")
+
+
+def multipart_packs(seaweed, server):
+    """S3 ends the ETag of such an object with the number of its parts."""
+    prefix = quote(f"{prefix_of(server)}packs/", safe="")
+    listing = seaweed.curl("GET", f"{s3.BUCKET}?list-type=2&prefix={prefix}").stdout.decode()
+    items = re.findall("<Contents>(.*?)</Contents>", listing)
+    return [re.search("<Key>(.*)</Key>", i)[1] for i in items if re.search(r"<ETag>[^<]*-\d", i)]
+
+
+def test_another_node_carries_on_from_the_remote(node, link, seaweed):
     first = node()
     source = first.create(metadata={"kept": "yes"})
     digest = fill(source, 10)
@@ -103,6 +116,10 @@ def test_another_node_carries_on_from_the_remote(node, link):
     settle(first)
     first_id = status(first)["remote"]["nodeID"]
     first.down()
+    pack = multipart_packs(seaweed, first)[0]
+    whole = seaweed.curl("GET", f"{s3.BUCKET}/{quote(pack)}").stdout
+    assert len(whole) > 8 * MIB
+    assert pack.endswith(hashlib.sha256(whole).hexdigest())
 
     second = node(store_s3_endpoint=f"http://localhost:{link.port}", store_s3_addressing="virtual")
     assert snapshots(second) == [saved]
@@ -161,6 +178,20 @@ def test_a_wrong_setting_is_refused_with_its_cause(node, settings, environment, 
     assert result.returncode == 1
     assert cause in result.stderr
     assert "wrong-secret" not in result.stderr + server.log_tails()
+
+
+@pytest.mark.slow
+def test_gc_reads_every_page_of_a_listing(node, seaweed):
+    server = node(start=False, empty=True)
+    stem = "a" * 60
+    for keys in (
+        f"packs/{stem}[0001-1110]",
+        f"holds/one/layer.0.packs.{stem}[0001-0600]",
+        f"holds/two/layer.0.packs.{stem}[0601-1100]",
+    ):
+        path = f"{s3.BUCKET}/{quote(prefix_of(server))}{keys}"
+        assert seaweed.curl("PUT", path, "--data-binary", "").returncode == 0
+    assert gc(server) == (10, 1100)
 
 
 @pytest.mark.slow

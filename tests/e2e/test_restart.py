@@ -173,14 +173,19 @@ def test_a_pause_survives_kill_9_of_everything_and_nothing_is_rewound_silently(f
 def test_a_dead_store_is_replaced(fresh_server):
     server = fresh_server(**SMALL)
     running, paused = counting(server), counting(server)
+    running.sandbox.pause()
+    running.sandbox.connect()
     paused.sandbox.pause()
 
     os.kill(store_pid(server), signal.SIGKILL)
     wait_until(lambda: server.describe(running.sandbox)["endReason"], "its end")
-    assert server.describe(running.sandbox)["endReason"] == "host_fault"
+    ended = server.describe(running.sandbox)
+    assert ended["endReason"] == "host_fault"
     server.wait_for_residency(paused.sandbox, "stored")
     assert_carries_on(paused)
     assert run(Sandbox.create(), "echo new") == "new\n"
+    heir = server.create(ended["endDetail"].split()[-1])
+    assert heir.files.read("unsynced") == running.sandbox.sandbox_id
 
 
 def test_a_catalog_from_a_newer_release_is_refused_untouched(fresh_server):

@@ -40,6 +40,32 @@ void remote_calls_close(struct remote_calls *calls)
     free(calls);
 }
 
+int remote_calls_check_settings(struct remote_calls *calls, const json_t *settings,
+                                struct error *err)
+{
+    const json_t *wanted = json_object_get(settings, "remote");
+    if (!holds_have_node(calls->holds))
+        return 0;
+    if (!wanted)
+        return error_set(err, ERROR_CONFLICT,
+                         "this data folder keeps its data in a remote: set store.remote again, or "
+                         "use an empty data folder");
+
+    struct error ignored; /* with no remote that works, there is nothing to lose */
+    AUTO_JSON json_t *old = outside_settings(calls->outside);
+    AUTO_REMOTE struct remote_store *present = outside_remote(calls->outside, &ignored);
+    if (!present || json_equal(wanted, json_object_get(old, "remote")))
+        return 0;
+    char node[ID_SIZE];
+    AUTO_REMOTE struct remote_store *candidate = remote_open(wanted, err);
+    if (candidate && holds_identify(calls->holds, candidate, node, err) == 0)
+        return 0;
+    /* A mistyped address looks like an outage, but then the present one still answers. */
+    bool outage = err->kind == ERROR_DISCONNECTED &&
+                  holds_identify(calls->holds, present, node, &ignored) < 0;
+    return outage ? 0 : -1;
+}
+
 static int join(struct remote_call *call, struct error *err)
 {
     char node[ID_SIZE];

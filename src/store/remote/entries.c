@@ -145,6 +145,18 @@ static int publish_snapshot(const struct upload *upload, struct roots *snapshots
     return 0;
 }
 
+static int is_superseded(struct remote_store *remote, const char *key, const json_t *entry,
+                         struct error *err)
+{
+    uint64_t ours, theirs;
+    if (!text_to_u64(json_get_text(entry, "version", ""), INT64_MAX, &ours))
+        return 0;
+    AUTO_JSON json_t *present = get_one(remote, key, err);
+    if (!present) /* one that is damaged is best replaced */
+        return err->kind == ERROR_DISCONNECTED ? -1 : 0;
+    return text_to_u64(json_get_text(present, "version", ""), INT64_MAX, &theirs) && theirs > ours;
+}
+
 int entry_publish(const struct upload *upload, struct roots *snapshots, const json_t *order,
                   const struct buffer *attachment, struct error *err)
 {
@@ -161,8 +173,12 @@ int entry_publish(const struct upload *upload, struct roots *snapshots, const js
     chain_push(&owner, layer_reserve(roots_layers(snapshots)));
     if ((json_object_get(order, "snapshot") &&
          publish_snapshot(upload, snapshots, order, attachment, owner.layers[0], entry, err) < 0) ||
-        upload_check_wanted(upload, err) < 0 ||
-        (alias && set_entry(upload->remote, alias, link, err) < 0))
+        upload_check_wanted(upload, err) < 0)
+        return -1;
+    int superseded = is_superseded(upload->remote, key, entry, err);
+    if (superseded != 0)
+        return MIN(superseded, 0);
+    if (alias && set_entry(upload->remote, alias, link, err) < 0)
         return -1;
     return set_entry(upload->remote, key, entry, err);
 }

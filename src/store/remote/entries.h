@@ -14,7 +14,8 @@ json_t *entry_get(struct remote_store *remote, const char *key, struct error *er
 
 /*
  * Publishes a snapshot, or with NULL none, and then an entry. The order is
- * store_remote_publish()'s, as JSON.
+ * store_remote_publish()'s, as JSON. A version that is a number is a time: an entry with a later
+ * one is left as it is, and that is no error.
  */
 int entry_publish(const struct upload *upload, struct roots *snapshots, const json_t *order,
                   const struct buffer *attachment, struct error *err);

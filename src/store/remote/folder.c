@@ -35,6 +35,15 @@ static int check_mounted(struct remote_store *remote, struct error *err)
     return error_set(err, ERROR_DISCONNECTED, "it is not mounted, or no node has used it: %m");
 }
 
+/* A new node may be the first. It never makes the folder, which might then lie on its own disk. */
+static int check_exists(struct remote_store *remote, struct error *err)
+{
+    AUTO_FREE char *root = path_of(remote, "");
+    if (access(root, F_OK) == 0)
+        return 0;
+    return error_set(err, ERROR_DISCONNECTED, "it is not mounted, or has not been made: %m");
+}
+
 static int failed(struct remote_store *remote, int errnum, const char *key, struct error *err)
 {
     if (errnum == ENOENT && check_mounted(remote, err) < 0)
@@ -75,7 +84,7 @@ static int make_parent(struct remote_store *remote, const char *key, struct erro
 static int folder_put(struct remote_store *remote, const char *key, const struct buffer *data,
                       struct error *err)
 {
-    if (!text_after(key, REMOTE_NODES) && check_mounted(remote, err) < 0)
+    if ((text_after(key, REMOTE_NODES) ? check_exists : check_mounted)(remote, err) < 0)
         return -1;
     char draft[ID_SIZE];
     random_id(draft);

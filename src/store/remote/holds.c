@@ -17,6 +17,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "store/layout.h"
+#include "store/remote/packed.h"
 
 #define NODE_MAGIC "RAMETNOD"
 #define SWEEP_INTERVAL SECOND
@@ -122,69 +123,6 @@ static int announce(struct remote_store *remote, const char *node, struct buffer
     return remote_put(remote, key, out, err);
 }
 
-/* With the join lock held. The remote hears of a new node first, so the file implies that it has.
- */
-static int identify(struct holds *holds, struct remote_store *remote, struct error *err)
-{
-    AUTO_BUFFER struct buffer bytes = { 0 };
-    if (file_read(AT_FDCWD, holds->node_file, MiB, &bytes, err) < 0) {
-        random_id(holds->node);
-        if (err->errnum != ENOENT || announce(remote, holds->node, &bytes, err) < 0)
-            return -1;
-        return file_replace(AT_FDCWD, holds->node_file, bytes.data, bytes.len, true, err);
-    }
-    AUTO_DOCUMENT struct document document = { 0 };
-    if (document_decode(NODE_MAGIC, &bytes, &document, err) < 0)
-        return error_wrap(err, "%s", holds->node_file);
-    TEXT_COPY(holds->node, json_get_text(document.head, "id", ""));
-    return 0;
-}
-
-static void remember_listed(void *holds, const struct remote_object *hold)
-{
-    remember(holds, hold->key);
-}
-
-static int join_once(struct holds *holds, struct remote_store *remote, char node[ID_SIZE],
-                     struct error *err)
-{
-    LOCK(&holds->join_lock);
-    if (holds->joined != remote) {
-        remote_release(&holds->joined);
-        retire(holds, NULL);
-        if (identify(holds, remote, err) < 0)
-            return -1;
-        AUTO_FREE char *folder = xasprintf(REMOTE_HOLDS "%s/", holds->node);
-        if (remote_walk(remote, folder, remember_listed, holds, err) < 0)
-            return -1;
-        holds->joined = remote_hold(remote);
-    }
-    text_copy(node, ID_SIZE, holds->node);
-    return 0;
-}
-
-int holds_join(struct holds *holds, struct remote_store *remote, char node[ID_SIZE],
-               struct error *err)
-{
-    if (join_once(holds, remote, node, err) < 0)
-        return -1;
-    AUTO_FREE char *key = xasprintf(REMOTE_NODES "%s", node);
-    int known = remote_has(remote, key, err);
-    if (known != 0)
-        return MIN(known, 0);
-    return error_set(err, ERROR_CONFLICT,
-                     "%s is not the remote that this data folder has used, or has forgotten it: "
-                     "correct store.remote, or delete %s to give up what was kept there",
-                     remote->url, holds->node_file);
-}
-
-static struct remote_store *joined_remote(struct holds *holds, char node[ID_SIZE])
-{
-    LOCK(&holds->join_lock);
-    text_copy(node, ID_SIZE, holds->node);
-    return remote_hold(holds->joined);
-}
-
 enum standing {
     UNHELD,
     HELD,
@@ -205,15 +143,10 @@ static enum standing update(struct holds *holds, struct layer *owner, const stru
     return standing;
 }
 
-int holds_add(struct holds *holds, struct remote_store *remote, struct layer *owner,
-              const struct object_key *key, struct error *err)
+static int put_hold(struct holds *holds, struct remote_store *remote, const char *node,
+                    struct layer *owner, const struct object_key *key, struct error *err)
 {
-    if (update(holds, owner, key, false) != UNHELD)
-        return 0;
-    char node[ID_SIZE], random[9];
-    AUTO_REMOTE struct remote_store *joined = joined_remote(holds, node);
-    if (joined != remote)
-        return error_set(err, ERROR_DISCONNECTED, "the store has been given another remote");
+    char random[9];
     random_hex(random, sizeof(random));
     AUTO_FREE char *hold =
         xasprintf(REMOTE_HOLDS "%s/%s.%s.%s", node, layer_id(owner), random, key->text);
@@ -222,6 +155,134 @@ int holds_add(struct holds *holds, struct remote_store *remote, struct layer *ow
         return -1;
     remember(holds, hold);
     return 0;
+}
+
+struct renewal {
+    struct holds *holds;
+    struct remote_store *remote;
+    struct chain layers;
+};
+
+static int renew_one(void *context, size_t index, struct error *err)
+{
+    const struct renewal *renewal = context;
+    struct holds *holds = renewal->holds;
+    struct layer *layer = renewal->layers.layers[index];
+    AUTO_JSON json_t *description = layer_description(layer, err);
+    struct object_key table;
+    if (!packed_table_of(description, &table) || update(holds, layer, &table, false) != UNHELD)
+        return 0;
+    return put_hold(holds, renewal->remote, holds->node, layer, &table, err);
+}
+
+/* With the join lock held. A node that has a new id still has the layers of its old one. */
+static int add_missing_holds(struct holds *holds, struct remote_store *remote, struct error *err)
+{
+    AUTO_STRINGS struct strings files = { 0 };
+    if (list_folder(holds->layers->dir, ".", &files, err) < 0)
+        return -1;
+    AUTO_CHAIN struct chain described = { 0 };
+    for (size_t i = 0; i < files.count; i++) {
+        AUTO_FREE char *id = xstrndup(files.items[i], strcspn(files.items[i], "."));
+        if (!text_equal(id, files.items[i]) && layers_hold(holds->layers, id))
+            chain_push(&described, layer_get(holds->layers, id));
+    }
+    struct renewal renewal = { holds, remote, described };
+    return thread_try_each(described.count, REMOTE_WIDTH, renew_one, &renewal, err);
+}
+
+bool holds_have_node(const struct holds *holds)
+{
+    return access(holds->node_file, F_OK) == 0;
+}
+
+/* The remote hears of a new node first, so the file implies that it has. */
+static int make_node(const struct holds *holds, struct remote_store *remote, struct error *err)
+{
+    char node[ID_SIZE];
+    random_id(node);
+    AUTO_BUFFER struct buffer bytes = { 0 };
+    if (announce(remote, node, &bytes, err) < 0)
+        return -1;
+    return file_replace(AT_FDCWD, holds->node_file, bytes.data, bytes.len, true, err);
+}
+
+static int check_known(const struct holds *holds, struct remote_store *remote, const char *node,
+                       struct error *err)
+{
+    AUTO_FREE char *key = xasprintf(REMOTE_NODES "%s", node);
+    int known = remote_has(remote, key, err);
+    if (known != 0)
+        return MIN(known, 0);
+    return error_set(
+        err, ERROR_CONFLICT,
+        "%s is not the remote that this data folder has used: correct store.remote, or "
+        "use an empty data folder; but if `ramet gc` forgot this node, delete %s",
+        remote->url, holds->node_file);
+}
+
+int holds_identify(const struct holds *holds, struct remote_store *remote, char node[ID_SIZE],
+                   struct error *err)
+{
+    AUTO_BUFFER struct buffer bytes = { 0 };
+    AUTO_DOCUMENT struct document document = { 0 };
+    if (file_read(AT_FDCWD, holds->node_file, MiB, &bytes, err) < 0)
+        return -1;
+    if (document_decode(NODE_MAGIC, &bytes, &document, err) < 0)
+        return error_wrap(err, "%s", holds->node_file);
+    text_copy(node, ID_SIZE, json_get_text(document.head, "id", ""));
+    return check_known(holds, remote, node, err);
+}
+
+static void remember_listed(void *holds, const struct remote_object *hold)
+{
+    remember(holds, hold->key);
+}
+
+static int join_once(struct holds *holds, struct remote_store *remote, char node[ID_SIZE],
+                     struct error *err)
+{
+    LOCK(&holds->join_lock);
+    bool is_new = !holds_have_node(holds);
+    if (holds->joined != remote || is_new) {
+        remote_release(&holds->joined);
+        retire(holds, NULL);
+        if ((is_new && make_node(holds, remote, err) < 0) ||
+            holds_identify(holds, remote, holds->node, err) < 0)
+            return -1;
+        AUTO_FREE char *folder = xasprintf(REMOTE_HOLDS "%s/", holds->node);
+        if (remote_walk(remote, folder, remember_listed, holds, err) < 0 ||
+            add_missing_holds(holds, remote, err) < 0)
+            return -1;
+        holds->joined = remote_hold(remote);
+    }
+    text_copy(node, ID_SIZE, holds->node);
+    return 0;
+}
+
+int holds_join(struct holds *holds, struct remote_store *remote, char node[ID_SIZE],
+               struct error *err)
+{
+    return join_once(holds, remote, node, err) < 0 ? -1 : check_known(holds, remote, node, err);
+}
+
+static struct remote_store *joined_remote(struct holds *holds, char node[ID_SIZE])
+{
+    LOCK(&holds->join_lock);
+    text_copy(node, ID_SIZE, holds->node);
+    return remote_hold(holds->joined);
+}
+
+int holds_add(struct holds *holds, struct remote_store *remote, struct layer *owner,
+              const struct object_key *key, struct error *err)
+{
+    if (update(holds, owner, key, false) != UNHELD)
+        return 0;
+    char node[ID_SIZE];
+    AUTO_REMOTE struct remote_store *joined = joined_remote(holds, node);
+    if (joined != remote)
+        return error_set(err, ERROR_DISCONNECTED, "the store has been given another remote");
+    return put_hold(holds, remote, node, owner, key, err);
 }
 
 int holds_secure(struct holds *holds, struct remote_store *remote, struct layer *owner,
@@ -270,7 +331,7 @@ static void beat(struct holds *holds, struct remote_store *remote)
     AUTO_BUFFER struct buffer bytes = { 0 };
     struct error ignored; /* the time that it leaves is only for people to read */
     holds->next_heartbeat = deadline_in(HEARTBEAT_INTERVAL);
-    if (holds_join(holds, remote, node, &ignored) == 0)
+    if (holds_identify(holds, remote, node, &ignored) == 0)
         announce(remote, node, &bytes, &ignored);
 }
 

@@ -22,6 +22,13 @@ void holds_close(struct holds *holds);
 int holds_join(struct holds *holds, struct remote_store *remote, char node[ID_SIZE],
                struct error *err);
 
+/* Whether the data folder has joined a remote. */
+bool holds_have_node(const struct holds *holds);
+
+/* For one that has: gives the node's id if this remote knows it, and changes nothing. */
+int holds_identify(const struct holds *holds, struct remote_store *remote, char node[ID_SIZE],
+                   struct error *err);
+
 /* Claims an object. That it is still there afterwards is the caller's to find out. */
 int holds_add(struct holds *holds, struct remote_store *remote, struct layer *owner,
               const struct object_key *key, struct error *err);

@@ -15,6 +15,7 @@
 
 #define PART_SIZE (8 * MiB)
 #define PART_THREADS 4
+#define PAGE_KEYS "1000"
 #define XML_LIMIT (16 * MiB)
 #define SLOWEST_RATE (64 * KiB) /* a second */
 #define REQUEST_PATIENCE (20 * SECOND)
@@ -279,8 +280,8 @@ static int s3_list(struct remote_store *remote, const char *folder, remote_visit
     AUTO_FREE char *prefix = xasprintf("%s%s", s3->prefix, folder);
     AUTO_FREE char *token = NULL;
     for (;;) {
-        AUTO_FREE char *query =
-            QUERY({ "continuation-token", token }, { "list-type", "2" }, { "prefix", prefix });
+        AUTO_FREE char *query = QUERY({ "continuation-token", token }, { "list-type", "2" },
+                                      { "max-keys", PAGE_KEYS }, { "prefix", prefix });
         AUTO_FETCHED struct fetch_reply reply = { 0 };
         if (send_request(s3, &(struct s3_request){ "GET", NULL, query }, &reply, err) < 0)
             return -1;

@@ -1,6 +1,7 @@
 /* A real store whose remote is a folder. Each test starts with `booted` published as "saved". */
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "live.h"
@@ -15,12 +16,22 @@
 
 static struct remote_store *remote;
 
+static int configure(uint64_t cache_size, const char *folder, struct error *err)
+{
+    AUTO_JSON json_t *settings = json_pack("{sI s{ss+}}", "cacheSize", (json_int_t)cache_size,
+                                           "remote", "url", "file://", data_path("%s", folder));
+    return store_configure(store, settings, err);
+}
+
 static void limit_cache(uint64_t size)
 {
     struct error err;
-    AUTO_JSON json_t *settings =
-        json_pack("{sI s{ss}}", "cacheSize", (json_int_t)size, "remote", "url", remote->url);
-    assert_ok(store_configure(store, settings, &err));
+    assert_ok(configure(size, "remote", &err));
+}
+
+static int join(char node[ID_SIZE], struct error *err)
+{
+    return store_remote_join(store, node, deadline_in(60 * SECOND), err);
 }
 
 static void empty_cache(void)
@@ -40,6 +51,7 @@ static int set_up(void **state)
     struct error err;
     if (live_start(state) < 0)
         return -1;
+    assert_int_equal(mkdir(data_path("remote"), 0700), 0);
     AUTO_JSON json_t *settings = json_pack("{ss+}", "url", "file://", data_path("remote"));
     assert_non_null(remote = remote_open(settings, &err));
     limit_cache(GiB);
@@ -176,7 +188,7 @@ static void gc_spares_what_a_node_holds_even_while_it_is_down(void **state)
     assert_true(page_is("a", "ram", 15 * PAGE, 16));
 
     char node[ID_SIZE];
-    assert_ok(store_remote_join(store, node, deadline_in(60 * SECOND), &err));
+    assert_ok(join(node, &err));
     assert_ok(store_slot_close(store, "a", &err));
     assert_eventually(count_files(data_path("remote/holds/%s", node)) == 0);
     assert_int_equal(collect().kept.objects, 0);
@@ -228,6 +240,61 @@ static void the_second_start_prefetches_what_the_first_read(void **state)
     assert_true(page_is("b", "disk", 0, 'd'));
 }
 
+static void a_wrong_remote_or_none_does_not_replace_the_right_one(void **state)
+{
+    struct error err;
+    start_afresh();
+    open_slot("a", "booted");
+    assert_ok(make_folders(data_path("other/nodes"), 0700, &err));
+    assert_fails(configure(GiB, "other", &err), "is not the remote that");
+    assert_fails(configure(GiB, "mistyped", &err), "out of reach");
+    AUTO_JSON json_t *none = json_pack("{sI}", "cacheSize", (json_int_t)GiB);
+    assert_fails(store_configure(store, none, &err), "set store.remote again");
+    assert_true(page_is("a", "disk", 0, 'd'));
+
+    move_remote("remote", "moved");
+    assert_ok(configure(GiB, "moved", &err));
+    assert_true(page_is("a", "tools", 0, 't'));
+}
+
+static void an_earlier_version_does_not_replace_a_later(void **state)
+{
+    struct error err;
+    const char *const steps[][2] = { { "10", "10" }, { "9", "10" }, { "11", "11" } };
+    for (size_t i = 0; i < ARRAY_LEN(steps); i++) {
+        struct remote_order order = { "saved", NULL, steps[i][0] };
+        assert_ok(store_remote_publish(store, &order, &err));
+        AUTO_JSON json_t *entry = store_remote_get(store, "saved", &err);
+        assert_string_equal(json_get_text(entry, "version", ""), steps[i][1]);
+    }
+}
+
+static void a_new_id_holds_the_layers_of_the_old(void **state)
+{
+    struct error err;
+    char old[ID_SIZE], new[ID_SIZE];
+    start_afresh();
+    assert_ok(store_remote_withdraw(store, "saved", NULL, &err));
+    assert_ok(join(old, &err));
+    assert_int_equal(unlink(data_path(NODE_FILE)), 0);
+    assert_ok(join(new, &err));
+    assert_string_not_equal(new, old);
+
+    assert_ok(remove_tree(data_path("remote/holds/%s", old), &err));
+    collect();
+    open_slot("a", "booted");
+    assert_true(page_is("a", "disk", MiB, 'e'));
+    assert_true(page_is("a", "ram", 15 * PAGE, 16));
+}
+
+static void a_new_node_does_not_make_the_shared_folder(void **state)
+{
+    struct error err;
+    move_remote("remote", "gone");
+    assert_fails(remote_put(remote, REMOTE_NODES "new", NULL, &err), "not mounted");
+    assert_int_equal(access(data_path("remote"), F_OK), -1);
+}
+
 #define remote_test(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(int argc, char **argv)
@@ -241,6 +308,10 @@ int main(int argc, char **argv)
         remote_test(nothing_relies_on_what_a_running_gc_may_remove),
         remote_test(gc_stops_at_an_entry_that_it_cannot_read),
         remote_test(the_second_start_prefetches_what_the_first_read),
+        remote_test(a_wrong_remote_or_none_does_not_replace_the_right_one),
+        remote_test(an_earlier_version_does_not_replace_a_later),
+        remote_test(a_new_id_holds_the_layers_of_the_old),
+        remote_test(a_new_node_does_not_make_the_shared_folder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

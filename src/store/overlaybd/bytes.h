@@ -1,6 +1,8 @@
 /* Bytes that can be read at any offset, from any thread: a blob, or what one of them wraps. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/error.h"
 
 struct bytes {
@@ -24,7 +26,8 @@ static inline int bytes_read(struct bytes *bytes, uint64_t offset, size_t len, v
 static inline int allowance_spend(_Atomic int64_t *left, uint64_t count, size_t size,
                                   struct error *err)
 {
-    if (count <= INDEX_ALLOWANCE && (*left -= (int64_t)(count * size)) >= 0)
+    int64_t cost = (int64_t)(MIN(count, (uint64_t)INDEX_ALLOWANCE) * size);
+    if (atomic_fetch_sub(left, cost) >= cost)
         return 0;
     return error_set(err, ERROR_TOO_LARGE, "the image's indexes take over %d MiB",
                      (int)(INDEX_ALLOWANCE / MiB));

@@ -145,17 +145,20 @@ def test_another_node_carries_on_from_the_remote(node, link, seaweed):
     assert removed > 0
     assert kept > 0
     assert digest_on_disk(copy) == digest
+    copy.kill()
 
+    # Not with the copy: which of its pages a guest will touch next cannot be foreseen.
     link.up = False
-    assert digest_on_disk(copy) == digest
-    copy.pause()
+    local = second.create()
+    assert fill(local, 1) == digest_on_disk(local)
+    local.pause()
     wait_until(lambda: "out of reach" in (status(second)["remote"]["error"] or ""), "the outage")
-    assert second.describe(copy)["durability"] != "published"
+    assert second.describe(local)["durability"] != "published"
     second.restart()
     link.up = True
-    wait_for_published(second, copy)
+    wait_for_published(second, local)
 
-    copy.kill()
+    local.kill()
     wait_until(lambda: gc(second)[1] == 0, "the remote to be empty")
 
 

@@ -249,6 +249,16 @@ static int unpark(struct sandbox *sandbox, struct error *err)
     return evict(sandbox, err);
 }
 
+/* The console is lost with the VM, and may be all that explains a guest which never answered. */
+static void add_autopsy(struct sandbox *sandbox, struct error *err)
+{
+    struct machine *machine = sandbox->vm->machine;
+    AUTO_BUFFER struct buffer detail = { 0 };
+    guest_suspend(sandbox->guest);
+    machine->ops->autopsy(machine, &detail);
+    error_fill(err, err->kind, "%s: %s", err->message, buffer_text(&detail));
+}
+
 /* The catalog hears of it before any output comes, which would be ahead of the capture. */
 static int resume_in(struct sandbox *sandbox, struct vm *vm, const struct buffer *devices,
                      struct error *err)
@@ -260,6 +270,8 @@ static int resume_in(struct sandbox *sandbox, struct vm *vm, const struct buffer
     if (networking_enforce(vm, &sandbox->record.options, err) < 0 ||
         vm_load(vm, sandbox->latest, devices, err) < 0 || lifecycle_save(sandbox, err) < 0 ||
         greet(sandbox, AGENT_PATIENCE, err) < 0) {
+        if (err->kind == ERROR_TIMEOUT)
+            add_autopsy(sandbox, err);
         evict(sandbox, err);
         return -1;
     }
@@ -282,12 +294,9 @@ static int boot(struct sandbox *sandbox, const struct shape *shape, struct error
         lifecycle_save(sandbox, err) == 0)
         return 0;
 
-    AUTO_BUFFER struct buffer detail = { 0 };
-    guest_suspend(sandbox->guest);
-    vm->machine->ops->autopsy(vm->machine, &detail);
+    add_autopsy(sandbox, err);
     evict(sandbox, err);
-    return error_set(err, ERROR_INTERNAL, "boot the guest: %s: %s", err->message,
-                     buffer_text(&detail));
+    return error_set(err, ERROR_INTERNAL, "boot the guest: %s", err->message);
 }
 
 static int restore(struct sandbox *sandbox, struct error *err)

@@ -1,5 +1,6 @@
 """A capture is exact, whatever the guest was doing, and holds only what changed."""
 
+import contextlib
 import hashlib
 import subprocess
 import sys
@@ -151,7 +152,11 @@ def test_captures_under_heavy_writes_and_output_restore_exactly(fresh_server):
 
 
 def layers(server):
-    return {path: path.stat().st_size for path in (server.data / "store/layers").iterdir()}
+    sizes = {}
+    for path in (server.data / "store/layers").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # it may be deleted meanwhile
+            sizes[path] = path.stat().st_size
+    return sizes
 
 
 def captured_mib(server, sandbox):
@@ -166,7 +171,8 @@ def test_a_capture_holds_only_the_pages_written_since_the_last(fresh_server, run
     run(sandbox, "yes | head -c 40M >/dev/shm/dirty")
     before = layers(server)
     assert captured_mib(server, sandbox) >= 40
-    first = max(layers(server).keys() - before, key=layers(server).get)
+    after = layers(server)
+    first = max(after.keys() - before, key=after.get)
     assert captured_mib(server, sandbox) < 4
 
     sandbox.files.write("/dev/shm/later", "x" * 100_000)

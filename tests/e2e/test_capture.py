@@ -151,11 +151,11 @@ def test_captures_under_heavy_writes_and_output_restore_exactly(fresh_server):
         assert child.commands.connect(writer.pid, timeout=0).wait().stdout == "whole\n"
 
 
-def layers(server):
+def layers(server, measure=lambda status: status.st_size):
     sizes = {}
     for path in (server.data / "store/layers").iterdir():
         with contextlib.suppress(FileNotFoundError):  # it may be deleted meanwhile
-            sizes[path] = path.stat().st_size
+            sizes[path] = measure(path.stat())
     return sizes
 
 

@@ -18,7 +18,7 @@ def private_mib(server, sandbox):
 
 
 def stored_mib(server):
-    return sum(path.stat().st_blocks for path in (server.data / "store/layers").iterdir()) >> 11
+    return sum(layers(server, lambda status: status.st_blocks).values()) >> 11
 
 
 def fill(sandbox, path, mib):

@@ -110,7 +110,9 @@ def test_it_starts_from_ranges_of_a_private_registry(node, private, layers):
         assert child.files.read("/letters") == "its own"
         digest = child.commands.run("sha256sum /ballast", timeout=PATIENCE).stdout.split()[0]
         assert f"sha256:{digest}" == oci.digest_of(BALLAST)
-    assert not any(oci.basic().encode() in p.read_bytes() for p in node.data.glob("store/snap*/*"))
+    stored = b"".join(path.read_bytes() for path in node.data.glob("store/layers/*.foreign"))
+    assert b"team/lazy" in stored
+    assert oci.PASSWORD.encode() not in stored
 
 
 def flipped(data, at):

@@ -146,6 +146,7 @@ def test_another_node_carries_on_from_the_remote(node, link, seaweed):
     assert kept > 0
     assert digest_on_disk(copy) == digest
     copy.kill()
+    wait_until(lambda: gc(second)[1] == 0, "the remote to be empty")
 
     # Not with the copy: which of its pages a guest will touch next cannot be foreseen.
     link.up = False
@@ -157,9 +158,6 @@ def test_another_node_carries_on_from_the_remote(node, link, seaweed):
     second.restart()
     link.up = True
     wait_for_published(second, local)
-
-    local.kill()
-    wait_until(lambda: gc(second)[1] == 0, "the remote to be empty")
 
 
 @pytest.mark.parametrize(

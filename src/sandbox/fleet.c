@@ -228,6 +228,7 @@ struct fleet *fleet_open(const struct fleet_config *config, struct error *err)
         fleet_close(fleet);
         return NULL;
     }
+    fleet->audience.open = true;
     publish_open(fleet);
     return fleet;
 }
@@ -330,6 +331,7 @@ void fleet_close(struct fleet *fleet)
     snapshots_keep_all(fleet->config.snapshots);
     fleet_each(fleet, 1, forget_one, fleet);
     buffer_free(&fleet->by_age);
+    events_close(&fleet->audience);
     pool_free(fleet->pool);
     working_sets_free(fleet->working_sets);
     pressure_free(fleet->pressure);

@@ -20,6 +20,7 @@ static void append_bounded(struct buffer *items, const void *item, size_t size, 
 void history_note(struct sandbox *sandbox, enum happening kind, int64_t value)
 {
     struct history_event event = { .time = clock_wall(), .value = value, .kind = kind };
+    events_tell(sandbox, kind, value);
     LOCK(&sandbox->lock);
     append_bounded(&sandbox->changes, &event, sizeof(event), HISTORY_CHANGE_LIMIT);
 }

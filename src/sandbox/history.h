@@ -4,27 +4,13 @@
  */
 #pragma once
 
+#include "sandbox/events.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/usage.h"
 
 /* For each sandbox. Past them the oldest goes. */
 #define HISTORY_CHANGE_LIMIT 256
 #define HISTORY_SAMPLE_LIMIT 300
-
-enum happening {
-    HAPPENED_CREATE,
-    HAPPENED_PAUSE,
-    HAPPENED_RESUME,
-    HAPPENED_TIMEOUT, /* the value is the new one, in seconds */
-    HAPPENED_SNAPSHOT,
-    HAPPENED_FORK,
-    HAPPENED_ROLLBACK,
-    HAPPENED_PROCESS_START,
-    HAPPENED_PROCESS_EXIT, /* the value is the exit code */
-    HAPPENED_PROCESS_KILL, /* the value is the signal */
-    HAPPENED_PROCESS_LOSS,
-    HAPPENED_END,
-};
 
 /* It has no room for text, so a log cannot leak a command's arguments or variables. */
 struct history_event {
@@ -34,7 +20,7 @@ struct history_event {
     enum happening kind;
 };
 
-/* Without the sandbox's lock. */
+/* Without the sandbox's lock. The fleet's observers are told too. */
 void history_note(struct sandbox *sandbox, enum happening kind, int64_t value);
 
 /* Fills out with events, the oldest first. Of a sandbox that has ended, there are only two. */

@@ -30,6 +30,13 @@
 #include "sandbox/vm.h"
 #include "sandbox/working_sets.h"
 
+/* What events.c knows of the fleet. None of it changes after fleet_start(). */
+struct audience {
+    struct buffer observers;
+    struct buffer casualties; /* the records of those that ended during fleet_open() */
+    bool open;                /* which has returned */
+};
+
 struct fleet {
     struct fleet_config config;
     char *folder; /* holds a folder for each sandbox's output */
@@ -42,6 +49,7 @@ struct fleet {
     struct agenda *flushes; /* work that waits for the disk */
     struct agenda *naps;    /* work that waits for guests: asking them if they may sleep */
     struct doorbell *doorbell;
+    struct audience audience;
     heir_fn *heir;
     void *heir_context;
     atomic_bool halted;
@@ -144,6 +152,17 @@ int sandbox_wake(struct sandbox *sandbox, struct error *err);
 
 /* With the turn: brings it up for a visitor, unless it is paused and may not resume by itself. */
 int sandbox_receive(struct sandbox *sandbox, struct error *err);
+
+/* events.c. All without the sandbox's lock. */
+
+void events_tell(struct sandbox *sandbox, enum happening kind, int64_t value);
+
+/* With the turn, once the record has its new residency. */
+void events_tell_move(struct sandbox *sandbox, enum residency from);
+
+/* Adds a sandbox that only the caller knows to the fleet, and tells of it. */
+void events_enroll(struct sandbox *sandbox, enum happening kind);
+void events_close(struct audience *audience);
 
 /* idle.c. The first two need the sandbox's lock. */
 

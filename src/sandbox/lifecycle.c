@@ -67,6 +67,7 @@ int lifecycle_save(struct sandbox *sandbox, struct error *err)
 /* Destroys the VM that it had, if this is another. */
 static void set_residency(struct sandbox *sandbox, enum residency residency, struct vm *vm)
 {
+    enum residency from = sandbox->record.residency;
     struct vm *old = sandbox->vm;
     if (old != vm && sandbox->guest)
         guest_suspend(sandbox->guest);
@@ -85,6 +86,7 @@ static void set_residency(struct sandbox *sandbox, enum residency residency, str
         if (vm)
             TEXT_COPY(sandbox->record.runtime, vm->machine->ops->name);
     }
+    events_tell_move(sandbox, from);
     if (old != vm)
         vm_destroy(old);
 }
@@ -448,7 +450,8 @@ void lifecycle_end_lost(struct sandbox *sandbox)
 void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *detail)
 {
     struct sandbox_record *record = &sandbox->record;
-    if (record->residency == RESIDENCY_ENDED)
+    enum residency from = record->residency;
+    if (from == RESIDENCY_ENDED)
         return;
 
     struct vm *vm = sandbox->vm;
@@ -474,6 +477,7 @@ void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *
         log_write(record->end_detail ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG, "sandbox %s ended: %s%s%s",
                   record->id, end_reason_name(record->end_reason), record->end_detail ? ": " : "",
                   record->end_detail ?: "");
+    events_tell_move(sandbox, from);
 
     /* A client whose stream is cut asks why at once, so the record had to change first. */
     if (guest) {

@@ -222,7 +222,7 @@ static int take_up(struct fleet *fleet, const char *id, const char *key, struct 
         unpack_output(sandbox, &output, err) < 0 ||
         catalog_put_sandbox(fleet->config.catalog, &sandbox->record, err) < 0)
         return -1;
-    fleet_add(fleet, sandbox);
+    events_enroll(sandbox, HAPPENED_FOUND);
     return publisher_note(publisher, key, version, err);
 }
 

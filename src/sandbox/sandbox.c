@@ -68,7 +68,7 @@ static int enroll(struct sandbox *sandbox, const struct sandbox_origin *origin, 
     if (catalog_put_sandbox(sandbox->fleet->config.catalog, record, err) < 0)
         return -1;
     fleet_catalog_changed(sandbox->fleet);
-    fleet_add(sandbox->fleet, sandbox);
+    events_enroll(sandbox, HAPPENED_CREATE);
     return 0;
 }
 

@@ -20,8 +20,8 @@ libraries = [threads]
 # The files of floors 0 and 1 that the static agent is built from too.
 agent_shared_sources = []
 
-foreach room : ['base', 'wire', 'http', 'store', 'net', 'catalog', 'runtime', 'image', 'sandbox',
-    'template', 'service', 'api', 'cli']
+foreach room : ['base', 'wire', 'http', 'store', 'net', 'catalog', 'runtime', 'govern', 'image',
+    'sandbox', 'template', 'service', 'api', 'cli']
   subdir('src' / room)
 endforeach
 

@@ -121,12 +121,13 @@ void routes_handle(struct api *api, struct http_request *request)
         .api = api,
         .service = api->service,
         .request = request,
-        .caller.api_key = http_header(request, "X-API-Key"),
+        .caller = { http_header(request, "X-API-Key"), http_descriptor(request) },
     };
     AUTO_BUFFER struct buffer allowed = { 0 };
     const struct route *route = find_route(request, &allowed);
     struct error err;
-    if (service_authenticate(api->service, &call.caller, &err) < 0) {
+    enum permission permission = route ? route->permission : MAY_VIEW;
+    if (service_authorize(api->service, &call.caller, permission, &call.who, &err) < 0) {
         api_reply_error(request, &err);
     } else if (!route) {
         reply_no_route(request, &allowed);

@@ -12,6 +12,7 @@ struct call {
     struct service *service;
     struct http_request *request;
     struct caller caller;
+    struct principal who;
     char *parameters[ROUTE_PARAMETER_LIMIT]; /* the path's {segments}, decoded, in order */
     struct url_query query;
     json_t *body;            /* an object, if the route has fields */
@@ -21,6 +22,7 @@ struct call {
 struct route {
     const char *method;
     const char *path; /* as "/sandboxes/{sandboxID}/pause" */
+    enum permission permission;
     /* Replies and returns 0, or fails without replying. */
     int (*handle)(struct call *call, struct error *err);
     const struct field *fields; /* of its JSON body; NULL if it reads none */

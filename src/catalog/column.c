@@ -19,6 +19,7 @@ void column_bind(sqlite3_stmt *statement, int at, enum field_type type, const vo
         sqlite3_bind_int64(statement, at, *(const int64_t *)field);
         return;
     case CHARS:
+    case TENANT:
         text = field;
         break;
     case STRING:
@@ -53,6 +54,9 @@ static void set_field(const struct column *column, void *field, int64_t number, 
         break;
     case CHARS:
         text_copy(field, column->size, text);
+        break;
+    case TENANT:
+        text_copy(field, column->size, *text ? text : DEFAULT_TENANT);
         break;
     case STRING:
         *(char **)field = stored ? xstrdup(text) : NULL;
@@ -93,6 +97,8 @@ static json_t *export_field(enum field_type type, const void *field)
         return json_integer(*(const int64_t *)field);
     case CHARS:
         return json_text(field);
+    case TENANT:
+        return text_equal(field, DEFAULT_TENANT) ? NULL : json_text(field);
     case STRING:
         return *(char *const *)field ? json_text(*(char *const *)field) : NULL;
     case JSON:

@@ -14,7 +14,8 @@ enum field_type {
     UNSIGNED,
     INT64,
     RESIDENCY,
-    END_REASON
+    END_REASON,
+    TENANT, /* CHARS, of which none means DEFAULT_TENANT */
 };
 
 struct column {

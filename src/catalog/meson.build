@@ -1,2 +1,3 @@
 sources += files('catalog.c', 'column.c', 'records.c')
+sources += files('builds.c', 'products.c', 'publications.c', 'sandboxes.c', 'templates.c')
 libraries += dependency('sqlite3')

@@ -3,6 +3,17 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+const char *role_name(enum role role)
+{
+    static const char *const names[] = {
+        [ROLE_ADMIN] = "admin",
+        [ROLE_AGENT] = "agent",
+        [ROLE_APPROVER] = "approver",
+        [ROLE_VIEWER] = "viewer",
+    };
+    return names[role];
+}
+
 const char *residency_name(enum residency residency)
 {
     static const char *const names[] = {

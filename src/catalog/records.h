@@ -12,6 +12,17 @@
 #define HOST_MASK_SIZE 256
 #define BUILD_STEP_SIZE 12
 
+#define TENANT_SIZE 64
+#define DEFAULT_TENANT "default"
+
+/* The numbers are stored. */
+enum role {
+    ROLE_ADMIN = 0,
+    ROLE_AGENT = 1,
+    ROLE_APPROVER = 2,
+    ROLE_VIEWER = 3,
+};
+
 enum residency {
     RESIDENCY_RUNNING,
     RESIDENCY_PARKED, /* captured; the VMM is stopped but kept */
@@ -36,6 +47,7 @@ enum durability {
 };
 
 /* The public names, which are the stored ones too. */
+const char *role_name(enum role role);
 const char *residency_name(enum residency residency);
 const char *end_reason_name(enum end_reason reason);
 const char *durability_name(enum durability durability);
@@ -72,6 +84,7 @@ void sandbox_options_free(struct sandbox_options *options);
 
 struct sandbox_record {
     char id[ID_SIZE];
+    char tenant[TENANT_SIZE];
     char parent_id[ID_SIZE]; /* empty unless it is a fork */
     char template_id[ID_SIZE];
     char alias[130]; /* the template's name, or empty */

@@ -77,8 +77,13 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         .tls_cert = config->server.tls_cert,
         .tls_key = config->server.tls_key,
     };
-    struct service *service =
-        service_new(node->fleet, node->templates, node->images, node->builds, key);
+    struct service *service = service_new(&(struct service){
+        .fleet = node->fleet,
+        .templates = node->templates,
+        .images = node->images,
+        .builds = node->builds,
+        .api_key = key,
+    });
     struct api *api = api_start(service, &options, err);
     if (api) {
         if (address_publish(node->data_dir, config, api_address(api), err) < 0)

@@ -12,6 +12,11 @@ void sandbox_describe(struct sandbox *sandbox, struct sandbox_record *out)
     sandbox_record_copy(out, &sandbox->record);
 }
 
+const char *sandbox_tenant(const struct sandbox *sandbox)
+{
+    return sandbox->record.tenant;
+}
+
 const char *sandbox_token(const struct sandbox *sandbox)
 {
     return sandbox->record.token;
@@ -35,6 +40,7 @@ static struct sandbox *take_origin(struct sandbox *sandbox, const struct sandbox
     struct sandbox_record *record = &sandbox->record;
     LOCK(&sandbox->lock);
     sandbox_options_copy(&record->options, origin->options);
+    TEXT_COPY(record->tenant, origin->tenant);
     TEXT_COPY(record->template_id, origin->template_id);
     TEXT_COPY(record->alias, origin->alias);
     TEXT_COPY(record->parent_id, origin->parent_id);

@@ -20,7 +20,8 @@ static inline void sandbox_release_scoped(struct sandbox **sandbox)
 /* Copies its record as it is now. */
 void sandbox_describe(struct sandbox *sandbox, struct sandbox_record *out);
 
-/* Never changes. */
+/* These never change. */
+const char *sandbox_tenant(const struct sandbox *sandbox);
 const char *sandbox_token(const struct sandbox *sandbox);
 
 /* In E2B's sense, at any residency. */
@@ -36,6 +37,7 @@ struct sandbox_origin {
     int64_t asked_at; /* its wait for room counts from then */
     bool built;       /* the template is not a snapshot of a sandbox */
     bool disk_only;   /* it boots the snapshot's disk, and does without its memory */
+    const char *tenant;
 };
 
 /*

@@ -93,7 +93,7 @@ int service_resize_terminal(struct service *service, const struct visitor *visit
 static int look_in(struct service *service, const struct caller *caller, const char *id,
                    struct visit *out, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, id, err);
+    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_VIEW, id, NULL, err);
     return sandbox ? sandbox_look_in(sandbox, out, err) : -1;
 }
 

@@ -7,7 +7,7 @@ int service_pull(struct service *service, const struct caller *caller,
                  struct error *err)
 {
     struct template_record record = { 0 };
-    if (service_authenticate(service, caller, err) < 0 ||
+    if (service_authorize(service, caller, MAY_ACT, NULL, err) < 0 ||
         (name && templates_parse_name(service->templates, name, &record, err) < 0))
         return -1;
 

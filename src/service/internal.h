@@ -4,18 +4,15 @@
 #include "service/service.h"
 #include "template/templates.h"
 
-struct service {
-    struct fleet *fleet;
-    struct templates *templates;
-    struct images *images;
-    struct builds *builds;
-    char *api_key;
-};
-
-/* Checks the caller, and gives a hold on one of its sandboxes. */
-struct sandbox *service_find(struct service *service, const struct caller *caller, const char *id,
+/* Checks the caller, and gives a hold on a sandbox that it may see. `who` may be NULL. */
+struct sandbox *service_find(struct service *service, const struct caller *caller,
+                             enum permission permission, const char *id, struct principal *who,
                              struct error *err);
 
-/* Checks a visitor's token, and gives a hold on the sandbox that it has come for. */
+/*
+ * Checks a visitor's token, and gives a hold on the sandbox that it has come for. `who`, which may
+ * be NULL, is the key that obtained the token. If that is the operator's, the sandbox may be of
+ * another tenant: policy and records go by sandbox_tenant().
+ */
 struct sandbox *service_find_host(struct service *service, const struct visitor *visitor,
-                                  struct error *err);
+                                  struct principal *who, struct error *err);

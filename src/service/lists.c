@@ -49,7 +49,7 @@ static bool consider_sandbox(const struct sandbox_query *query, struct sandbox *
 int service_list(struct service *service, const struct caller *caller,
                  const struct sandbox_query *query, struct sandbox_page *out, struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0)
+    if (service_authorize(service, caller, MAY_VIEW, NULL, err) < 0)
         return -1;
     *out = (struct sandbox_page){ .records = xcalloc(query->limit, sizeof(*out->records)) };
     struct list_cursor place = query->after;
@@ -107,7 +107,7 @@ int service_list_snapshots(struct service *service, const struct caller *caller,
                            const struct snapshot_query *query, struct snapshot_page *out,
                            struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0)
+    if (service_authorize(service, caller, MAY_VIEW, NULL, err) < 0)
         return -1;
     *out = (struct snapshot_page){ .records = xcalloc(query->limit + 1, sizeof(*out->records)) };
     templates_each(service->templates, consider_template, &(struct listing){ query, out });

@@ -19,7 +19,7 @@ int service_inspect(struct service *service, const struct caller *caller, const 
 int service_metrics(struct service *service, const struct caller *caller, const char *id,
                     struct buffer *samples, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, id, err);
+    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_VIEW, id, NULL, err);
     if (!sandbox)
         return -1;
     history_samples(sandbox, samples);
@@ -65,7 +65,7 @@ static void count_sandbox(void *by_name, struct sandbox *sandbox)
 int service_list_templates(struct service *service, const struct caller *caller,
                            struct buffer *summaries, struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0)
+    if (service_authorize(service, caller, MAY_VIEW, NULL, err) < 0)
         return -1;
     struct map by_name = { 0 };
     templates_each(service->templates, count_tag, &by_name);

@@ -15,7 +15,8 @@ int service_create(struct service *service, const struct caller *caller, const c
                    const struct sandbox_options *options, int64_t timeout, bool disk_only,
                    struct sandbox_record *out, struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0 ||
+    struct principal who;
+    if (service_authorize(service, caller, MAY_ACT, &who, err) < 0 ||
         idle_check_metadata(options->metadata, err) < 0)
         return -1;
     AUTO_TEMPLATE struct template_record from = { 0 };
@@ -31,8 +32,17 @@ int service_create(struct service *service, const struct caller *caller, const c
     merged.env = json_object_size(env) ? env : NULL;
     merged.defaults = from.defaults;
 
-    struct sandbox_origin origin = { from.id,     from.name,         "",       &merged, timeout,
-                                     clock_now(), !*from.sandbox_id, disk_only };
+    struct sandbox_origin origin = {
+        .tenant = who.tenant,
+        .template_id = from.id,
+        .alias = from.name,
+        .parent_id = "",
+        .options = &merged,
+        .timeout = timeout,
+        .asked_at = clock_now(),
+        .built = !*from.sandbox_id,
+        .disk_only = disk_only,
+    };
     AUTO_SANDBOX struct sandbox *sandbox = sandbox_create(service->fleet, snapshot, &origin, err);
     if (!sandbox)
         return error_wrap(err, "create a sandbox from '%s'", template);
@@ -43,7 +53,7 @@ int service_create(struct service *service, const struct caller *caller, const c
 int service_connect(struct service *service, const struct caller *caller, const char *id,
                     int64_t timeout, bool reboot, struct sandbox_record *out, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, id, err);
+    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
     int resumed = sandbox ? sandbox_resume(sandbox, timeout, reboot, err) : -1;
     if (resumed >= 0)
         sandbox_describe(sandbox, out);
@@ -53,7 +63,7 @@ int service_connect(struct service *service, const struct caller *caller, const 
 int service_get(struct service *service, const struct caller *caller, const char *id,
                 bool ended_too, struct sandbox_record *out, struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0 ||
+    if (service_authorize(service, caller, MAY_VIEW, NULL, err) < 0 ||
         fleet_recall(service->fleet, id, out, err) < 0)
         return -1;
     if (ended_too || out->residency != RESIDENCY_ENDED)
@@ -66,28 +76,28 @@ int service_get(struct service *service, const struct caller *caller, const char
 int service_set_timeout(struct service *service, const struct caller *caller, const char *id,
                         int64_t timeout, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, id, err);
+    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
     return sandbox ? sandbox_set_timeout(sandbox, timeout, err) : -1;
 }
 
 int service_set_egress(struct service *service, const struct caller *caller, const char *id,
                        const struct sandbox_options *rules, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, id, err);
+    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
     return sandbox ? sandbox_set_egress(sandbox, rules, err) : -1;
 }
 
 int service_pause(struct service *service, const struct caller *caller, const char *id,
                   bool disk_only, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, id, err);
+    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
     return sandbox ? sandbox_pause(sandbox, disk_only, err) : -1;
 }
 
 int service_kill(struct service *service, const struct caller *caller, const char *id,
                  struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, id, err);
+    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
     return sandbox ? sandbox_kill(sandbox, err) : -1;
 }
 
@@ -112,7 +122,7 @@ static void start_fork(void *context, size_t index)
 int service_fork(struct service *service, const struct caller *caller, const char *id, size_t count,
                  int64_t timeout, struct fork_result *results, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, id, err);
+    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
     if (!sandbox)
         return -1;
     AUTO_RECORD struct sandbox_record parent = { 0 };
@@ -124,7 +134,7 @@ int service_fork(struct service *service, const struct caller *caller, const cha
         .fleet = service->fleet,
         .snapshot = snapshot,
         .origin = { parent.template_id, parent.alias, parent.id, &parent.options, timeout,
-                    clock_now() },
+                    clock_now(), .tenant = parent.tenant },
         .results = results,
     };
     thread_for_each(count, (size_t)RESTORES_PER_CPU * get_nprocs(), start_fork, &brood);
@@ -136,7 +146,7 @@ int service_snapshot(struct service *service, const struct caller *caller, const
                      struct error *err)
 {
     struct template_record record = { .tag = DEFAULT_TAG };
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, id, err);
+    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
     if (!sandbox || (name && templates_parse_name(service->templates, name, &record, err) < 0))
         return -1;
 
@@ -155,7 +165,7 @@ int service_snapshot(struct service *service, const struct caller *caller, const
 int service_rollback(struct service *service, const struct caller *caller, const char *id,
                      const char *snapshot, bool disk_only, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, id, err);
+    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
     if (!sandbox)
         return -1;
     AUTO_TEMPLATE struct template_record record = { 0 };
@@ -166,7 +176,7 @@ int service_rollback(struct service *service, const struct caller *caller, const
 int service_find_template(struct service *service, const struct caller *caller,
                           const char *template, struct template_record *out, struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0)
+    if (service_authorize(service, caller, MAY_VIEW, NULL, err) < 0)
         return -1;
     AUTO_SNAPSHOT struct snapshot *snapshot =
         templates_find(service->templates, template, out, err);
@@ -176,7 +186,7 @@ int service_find_template(struct service *service, const struct caller *caller,
 int service_delete_template(struct service *service, const struct caller *caller,
                             const char *template, struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0)
+    if (service_authorize(service, caller, MAY_ACT, NULL, err) < 0)
         return -1;
     return templates_delete(service->templates, template, err);
 }

@@ -1,44 +1,50 @@
 #include "base/memory.h"
 #include "service/internal.h"
 
-struct service *service_new(struct fleet *fleet, struct templates *templates, struct images *images,
-                            struct builds *builds, const char *api_key)
+struct service *service_new(const struct service *parts)
 {
     struct service *service = xmalloc(sizeof(*service));
-    *service = (struct service){ fleet, templates, images, builds, xstrdup(api_key) };
+    *service = *parts;
     return service;
 }
 
 void service_free(struct service *service)
 {
-    free(service->api_key);
     free(service);
 }
 
-int service_authenticate(struct service *service, const struct caller *caller, struct error *err)
+int service_authorize(struct service *service, const struct caller *caller,
+                      enum permission permission, struct principal *who, struct error *err)
 {
+    who = who ?: &(struct principal){ 0 };
     if (!caller->api_key)
         return error_set(err, ERROR_UNAUTHENTICATED, "no API key: send one as X-API-Key");
     if (!text_equal_secret(caller->api_key, service->api_key))
         return error_set(err, ERROR_UNAUTHENTICATED, "invalid API key");
-    return 0;
+    *who = principal_operator;
+    return principal_require(who, permission, err);
 }
 
-struct sandbox *service_find(struct service *service, const struct caller *caller, const char *id,
+struct sandbox *service_find(struct service *service, const struct caller *caller,
+                             enum permission permission, const char *id, struct principal *who,
                              struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0)
+    who = who ?: &(struct principal){ 0 };
+    if (service_authorize(service, caller, permission, who, err) < 0)
         return NULL;
-    struct sandbox *sandbox = fleet_find(service->fleet, id);
-    if (!sandbox)
-        error_set(err, ERROR_NOT_FOUND, "sandbox \"%s\" was not found", id);
-    return sandbox;
+    AUTO_SANDBOX struct sandbox *sandbox = fleet_find(service->fleet, id);
+    if (sandbox && principal_sees(who, sandbox_tenant(sandbox)))
+        return take_pointer(&sandbox);
+    error_set(err, ERROR_NOT_FOUND, "sandbox \"%s\" was not found", id);
+    return NULL;
 }
 
 struct sandbox *service_find_host(struct service *service, const struct visitor *visitor,
-                                  struct error *err)
+                                  struct principal *who, struct error *err)
 {
     AUTO_SANDBOX struct sandbox *sandbox = fleet_find(service->fleet, visitor->sandbox_id);
+    if (who)
+        *who = principal_operator;
     if (!sandbox)
         error_set(err, ERROR_SANDBOX_GONE, "The sandbox was not found");
     else if (!text_equal_secret(visitor->token, sandbox_token(sandbox)))
@@ -53,7 +59,7 @@ struct sandbox *service_find_host(struct service *service, const struct visitor 
 int service_enter(struct service *service, const struct visitor *visitor, struct visit *out,
                   struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find_host(service, visitor, err);
+    AUTO_SANDBOX struct sandbox *sandbox = service_find_host(service, visitor, NULL, err);
     return sandbox ? sandbox_visit(sandbox, out, err) : -1;
 }
 

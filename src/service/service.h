@@ -4,21 +4,25 @@
 #include <stdbool.h>
 
 #include "base/error.h"
+#include "govern/principal.h"
 #include "sandbox/visit.h"
 
-struct builds;
-struct fleet;
-struct images;
-struct service;
-struct templates;
+/* Its parts, all borrowed. Only the files of this folder look inside. */
+struct service {
+    struct fleet *fleet;
+    struct templates *templates;
+    struct images *images;
+    struct builds *builds;
+    const char *api_key;
+};
 
-struct service *service_new(struct fleet *fleet, struct templates *templates, struct images *images,
-                            struct builds *builds, const char *api_key);
+struct service *service_new(const struct service *parts);
 void service_free(struct service *service);
 
 /* Who asks, on the control plane. */
 struct caller {
     const char *api_key; /* NULL if none was sent */
+    int client_fd;       /* the connection that the request came on; -1 for none */
 };
 
 /* Who asks, and about which sandbox, in traffic to a sandbox. */
@@ -29,8 +33,12 @@ struct visitor {
     int client_fd;     /* the connection that the request came on; -1 for none */
 };
 
-/* Every control action does this itself; a route may do it first, before it reads a body. */
-int service_authenticate(struct service *service, const struct caller *caller, struct error *err);
+/*
+ * Every control action does this itself; the router does it first, before it reads a body. Fails
+ * with ERROR_UNAUTHENTICATED or ERROR_FORBIDDEN. `who` may be NULL.
+ */
+int service_authorize(struct service *service, const struct caller *caller,
+                      enum permission permission, struct principal *who, struct error *err);
 
 /*
  * For the actions in this folder: checks the token, then wakes the sandbox if it sleeps. Fails with

@@ -13,7 +13,7 @@ int service_reserve_build(struct service *service, const struct caller *caller, 
                           const json_t *tags, const struct build_size *size,
                           struct build_record *out, struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0)
+    if (service_authorize(service, caller, MAY_ACT, NULL, err) < 0)
         return -1;
     return builds_reserve(service->builds, name, tags, size, out, err);
 }
@@ -21,7 +21,7 @@ int service_reserve_build(struct service *service, const struct caller *caller, 
 int service_start_build(struct service *service, const struct caller *caller, const char *template,
                         const char *id, struct plan *plan, struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0)
+    if (service_authorize(service, caller, MAY_ACT, NULL, err) < 0)
         return -1;
     return builds_start(service->builds, template, id, plan, err);
 }
@@ -29,7 +29,7 @@ int service_start_build(struct service *service, const struct caller *caller, co
 int service_get_build(struct service *service, const struct caller *caller, const char *template,
                       const char *id, struct build_record *out, struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0)
+    if (service_authorize(service, caller, MAY_VIEW, NULL, err) < 0)
         return -1;
     return builds_get(service->builds, template, id, out, err);
 }
@@ -38,7 +38,7 @@ int service_read_build_log(struct service *service, const struct caller *caller,
                            const struct build_record *build, const struct log_request *request,
                            struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0)
+    if (service_authorize(service, caller, MAY_VIEW, NULL, err) < 0)
         return -1;
     return builds_each_line(service->builds, build, request->first, request->limit, request->visit,
                             request->context, err);
@@ -57,7 +57,8 @@ static void sign(const struct service *service, struct upload_permit *permit)
 int service_permit_upload(struct service *service, const struct caller *caller,
                           struct upload_permit *permit, struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0 || uploads_check_name(permit->name, err) < 0)
+    if (service_authorize(service, caller, MAY_ACT, NULL, err) < 0 ||
+        uploads_check_name(permit->name, err) < 0)
         return -1;
     permit->expires = clock_wall() / SECOND + PERMIT_SECONDS;
     sign(service, permit);
@@ -81,7 +82,7 @@ int service_accept_upload(struct service *service, const struct upload_permit *p
 int service_assign_tags(struct service *service, const struct caller *caller, const char *target,
                         const json_t *tags, struct template_record *out, struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0)
+    if (service_authorize(service, caller, MAY_ACT, NULL, err) < 0)
         return -1;
     AUTO_SNAPSHOT struct snapshot *snapshot = templates_find(service->templates, target, out, err);
     if (!snapshot)
@@ -120,7 +121,7 @@ int service_remove_tags(struct service *service, const struct caller *caller, co
 int service_each_tag(struct service *service, const struct caller *caller, const char *template,
                      catalog_template_fn *visit, void *context, struct error *err)
 {
-    if (service_authenticate(service, caller, err) < 0)
+    if (service_authorize(service, caller, MAY_VIEW, NULL, err) < 0)
         return -1;
     return templates_each_tag(service->templates, template, visit, context, err);
 }

@@ -5,7 +5,7 @@
 
 int service_admit(struct service *service, const struct visitor *visitor, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find_host(service, visitor, err);
+    AUTO_SANDBOX struct sandbox *sandbox = service_find_host(service, visitor, NULL, err);
     if (!sandbox)
         return -1;
     /* One that sleeps is left for the action to wake, if that needs its guest. */
@@ -35,7 +35,7 @@ json_t *service_variables(struct service *service, const struct visitor *visitor
 int service_usage(struct service *service, const struct visitor *visitor, struct usage *out,
                   double *cpu_percent, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find_host(service, visitor, err);
+    AUTO_SANDBOX struct sandbox *sandbox = service_find_host(service, visitor, NULL, err);
     AUTO_VISIT struct visit visit = { 0 };
     struct history_sample sample;
     int found = sandbox ? history_sample_now(sandbox, &sample, err) : -1;

@@ -41,7 +41,7 @@ int main(void)
         cmocka_unit_test(test_every_route_refuses_what_it_does_not_know),
     };
     struct error err;
-    struct service *service = service_new(NULL, NULL, NULL, NULL, "right");
+    struct service *service = service_new(&(struct service){ .api_key = "right" });
     api = api_start(service, &(struct api_options){ .listen = "127.0.0.1:0" }, &err);
     if (!api)
         return 1;

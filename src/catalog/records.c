@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-const char *role_name(enum role role)
+const char *role_name(enum key_role role)
 {
     static const char *const names[] = {
         [ROLE_ADMIN] = "admin",

@@ -16,7 +16,7 @@
 #define DEFAULT_TENANT "default"
 
 /* The numbers are stored. */
-enum role {
+enum key_role {
     ROLE_ADMIN = 0,
     ROLE_AGENT = 1,
     ROLE_APPROVER = 2,
@@ -47,7 +47,7 @@ enum durability {
 };
 
 /* The public names, which are the stored ones too. */
-const char *role_name(enum role role);
+const char *role_name(enum key_role role);
 const char *residency_name(enum residency residency);
 const char *end_reason_name(enum end_reason reason);
 const char *durability_name(enum durability durability);

@@ -16,7 +16,7 @@ enum permission {
 struct principal {
     char tenant[TENANT_SIZE];
     char key_id[ID_SIZE];
-    enum role role;
+    enum key_role role;
     bool is_operator; /* the node's own key: an admin of DEFAULT_TENANT, who sees every tenant */
 };
 

@@ -6,7 +6,7 @@ PYTHON := build/venv/bin/python
 # The sanitizers' runtimes are linked statically so that both write to the same report file.
 options_release :=
 options_lint := --werror
-options_asan := --werror -Db_sanitize=address,undefined \
+options_asan := --werror -Dfailpoints=enabled -Db_sanitize=address,undefined \
 	-Dc_link_args='-static-libasan -static-libubsan'
 options_fuzz := -Db_sanitize=address,undefined -Db_lundef=false -Dc_args=-fsanitize=fuzzer-no-link
 
@@ -21,6 +21,7 @@ endef
 
 .PHONY: all assets venv clients install demo test lab test-lab test-slow test-sleepy fuzz bench \
 	bench-scale lint format clean
+.PHONY: test-faults
 .NOTPARALLEL:
 
 all:
@@ -55,6 +56,10 @@ test: assets clients
 test-sleepy: assets clients
 	$(call compile,asan,all)
 	@scripts/isolated env RAMET_TEST_SLEEPY=1 $(PYTHON) -m pytest $(or $(T),tests/e2e)
+
+test-faults: assets clients
+	$(call compile,asan,all meson-test-prereq)
+	@scripts/isolated $(PYTHON) -m pytest -m 'faults or counts_faults' --timeout 3600 $(T)
 
 # The release build, because these cases are about size and number.
 test-slow: all assets clients

@@ -11,6 +11,11 @@ warnings = ['-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wformat
   '-Wundef', '-Wno-unused-parameter', '-Wno-missing-field-initializers']
 add_project_arguments(warnings, language: 'c')
 
+failpoints = get_option('failpoints').disable_auto_if(get_option('b_sanitize') == 'none').allowed()
+if failpoints
+  add_project_arguments('-DRAMET_FAILPOINTS', language: 'c')
+endif
+
 includes = include_directories('src')
 threads = dependency('threads')
 

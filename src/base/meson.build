@@ -3,3 +3,6 @@ base_sources = files('buffer.c', 'clock.c', 'error.c', 'file.c', 'log.c', 'memor
 agent_shared_sources += base_sources
 sources += base_sources + files('agenda.c', 'base64.c', 'json.c', 'map.c', 'quantity.c')
 libraries += dependency('jansson')
+if failpoints
+  sources += files('failpoint.c')
+endif

@@ -49,6 +49,10 @@ static const char *const migrations[] = {
     " key TEXT PRIMARY KEY, used_at INTEGER, kind INTEGER, snapshot TEXT, facts TEXT) STRICT;",
 
     "ALTER TABLE sandboxes ADD tenant TEXT;",
+
+    "ALTER TABLE templates ADD automatic INTEGER;"
+    "ALTER TABLE sandboxes ADD paused_at INTEGER;"
+    "UPDATE sandboxes SET paused_at = strftime('%s') * 1000000000 WHERE paused;",
 };
 
 struct prepared {

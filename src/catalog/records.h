@@ -93,7 +93,8 @@ struct sandbox_record {
     struct shape shape;
     struct sandbox_options options;
 
-    bool paused; /* E2B's state; a sandbox that is not paused is "running" at any residency */
+    bool paused;       /* E2B's state; a sandbox that is not paused is "running" at any residency */
+    int64_t paused_at; /* when it last paused, or 0 */
     enum residency residency;
     bool displaced; /* it was stopped in the middle of its work, and is owed a wake */
     int64_t started_at;
@@ -129,6 +130,11 @@ struct template_record {
     json_t *env;              /* the variables that its sandboxes start with, or NULL */
     json_t *defaults;         /* those of its sandboxes' options, or NULL */
     int64_t created_at;
+    /*
+     * Set by whatever in Ramet makes a snapshot that nobody asked for, before templates_put(). It
+     * is then deleted snapshot.keep_automatic_for after created_at.
+     */
+    bool automatic;
 };
 
 void template_record_copy(struct template_record *to, const struct template_record *from);

@@ -24,6 +24,7 @@ static const struct column sandbox_columns[] = {
     SANDBOX("private_ports", BOOL, options.private_ports),
     SANDBOX("host_mask", CHARS, options.host_mask),
     SANDBOX("paused", BOOL, paused),
+    SANDBOX("paused_at", INT64, paused_at),
     SANDBOX("residency", RESIDENCY, residency),
     SANDBOX("displaced", BOOL, displaced),
     SANDBOX("started_at", INT64, started_at),

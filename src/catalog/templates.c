@@ -13,6 +13,7 @@ static const struct column template_columns[] = {
     TEMPLATE("env", JSON, env),
     TEMPLATE("defaults", JSON, defaults),
     TEMPLATE("created_at", INT64, created_at),
+    TEMPLATE("automatic", BOOL, automatic),
     { NULL },
 };
 

@@ -1,8 +1,9 @@
 base_sources = files('buffer.c', 'clock.c', 'error.c', 'file.c', 'log.c', 'memory.c', 'random.c',
-  'text.c', 'thread.c')
+  'text.c', 'thread.c', 'trace.c')
 agent_shared_sources += base_sources
 sources += base_sources + files('agenda.c', 'base64.c', 'json.c', 'map.c', 'quantity.c')
 libraries += dependency('jansson')
 if failpoints
   sources += files('failpoint.c')
 endif
+sources += files('metrics.c', 'span.c')

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/trace.h"
 
 struct launch {
     char name[16];
@@ -57,6 +58,7 @@ struct batch {
     void *context;
     size_t count;
     atomic_size_t next;
+    struct trace trace;
 };
 
 static void work_through(void *pointer)
@@ -66,16 +68,23 @@ static void work_through(void *pointer)
         batch->run(batch->context, index);
 }
 
+static void help_with(void *pointer)
+{
+    const struct batch *batch = pointer;
+    trace_current = batch->trace;
+    work_through(pointer);
+}
+
 void thread_for_each(size_t count, size_t width, void (*run)(void *context, size_t index),
                      void *context)
 {
-    struct batch batch = { .run = run, .context = context, .count = count };
+    struct batch batch = { .run = run, .context = context, .count = count, .trace = trace_current };
     width = MIN(width, count);
     AUTO_FREE pthread_t *workers = xcalloc(width, sizeof(*workers));
     size_t started = 0;
     struct error ignored; /* with fewer threads the work is only slower */
     while (started + 1 < width &&
-           thread_start(&workers[started], "batch", work_through, &batch, &ignored) == 0)
+           thread_start(&workers[started], "batch", help_with, &batch, &ignored) == 0)
         started++;
     work_through(&batch);
     while (started > 0)

@@ -24,6 +24,7 @@ const struct setting config_settings[] = {
     { KEY(server.tls_cert), &setting_text },
     { KEY(server.tls_key), &setting_text },
     { KEY(log.level), &setting_log_level, "info" },
+    { KEY(log.format), &setting_log_format, "text" },
     { KEY(base.cpus), &setting_count, "1", .min = "1", .max = "64" },
     { KEY(base.memory), &setting_mebibytes, "512MiB", .min = "128MiB", .max = "1TiB" },
     { KEY(base.disk), &setting_mebibytes, "10GiB", .min = "1GiB", .max = "1TiB" },

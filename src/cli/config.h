@@ -18,9 +18,7 @@ struct config {
         char *tls_cert; /* NULL for plain HTTP */
         char *tls_key;
     } server;
-    struct {
-        enum log_level level;
-    } log;
+    struct log_options log;
     struct {
         unsigned cpus;
         uint64_t memory;

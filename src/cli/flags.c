@@ -35,6 +35,6 @@ int flags_read(struct config *config, int argc, char **argv, struct error *err)
         if (config_set(config, settings.items[i], err) < 0)
             return -1;
     }
-    log_set_level(config->log.level);
+    log_configure(config->log);
     return 0;
 }

@@ -1,6 +1,7 @@
 #include <signal.h>
 #include <stdio.h>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "cli/client/client.h"
 
@@ -45,7 +46,10 @@ static int run(const struct command *command, int argc, char **argv)
     int status = command->run(argc, argv, &err);
     if (status >= 0)
         return status;
-    print_failure(&err);
+    if (log_configuration().format == LOG_FORMAT_JSON)
+        log_error("%s", err.message);
+    else
+        print_failure(&err);
     return 1;
 }
 

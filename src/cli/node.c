@@ -110,9 +110,9 @@ static int open_network(struct node *node, const struct config *config, struct e
 /* Only to serve, for the same reason. */
 static int configure_store(struct node *node, const struct config *config, struct error *err)
 {
-    AUTO_JSON json_t *settings =
-        json_pack("{sI so*}", "cacheSize", (json_int_t)config->store.cache_size, "remote",
-                  remote_settings(config));
+    AUTO_JSON json_t *settings = json_pack(
+        "{sI so* s{si si}}", "cacheSize", (json_int_t)config->store.cache_size, "remote",
+        remote_settings(config), "log", "level", config->log.level, "format", config->log.format);
     return store_configure(node->store, settings, err);
 }
 

@@ -52,6 +52,14 @@ static bool parse_log_level(const char *text, uint64_t *out)
     return word_parse(words, text, out);
 }
 
+static bool parse_log_format(const char *text, uint64_t *out)
+{
+    static const struct word words[] = { { "text", LOG_FORMAT_TEXT },
+                                         { "json", LOG_FORMAT_JSON },
+                                         { 0 } };
+    return word_parse(words, text, out);
+}
+
 static bool parse_runtime(const char *text, uint64_t *out)
 {
     static const struct word words[] = {
@@ -113,6 +121,8 @@ const struct setting_type setting_flag = { "true or false", NULL, parse_flag, st
 const struct setting_type setting_verdict = { "allow or deny", NULL, parse_verdict, store_flag };
 const struct setting_type setting_log_level = { "debug, info, warn or error", NULL, parse_log_level,
                                                 store_unsigned };
+const struct setting_type setting_log_format = { "text or json", NULL, parse_log_format,
+                                                 store_unsigned };
 const struct setting_type setting_runtime = { "auto, firecracker or qemu", NULL, parse_runtime,
                                               store_unsigned };
 const struct setting_type setting_cpu = { "host, x86-64-v2 or x86-64-v3", NULL, parse_cpu,

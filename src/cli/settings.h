@@ -17,15 +17,16 @@ struct setting {
 
 /* char *, which the configuration owns */
 extern const struct setting_type setting_text, setting_address, setting_domain;
-extern const struct setting_type setting_flag;      /* bool */
-extern const struct setting_type setting_verdict;   /* bool, true for allow */
-extern const struct setting_type setting_log_level; /* enum log_level */
-extern const struct setting_type setting_runtime;   /* enum runtime_choice */
-extern const struct setting_type setting_cpu;       /* enum cpu_baseline */
-extern const struct setting_type setting_block;     /* enum store_block */
-extern const struct setting_type setting_count;     /* unsigned */
-extern const struct setting_type setting_mebibytes; /* uint64_t bytes, in whole MiB */
-extern const struct setting_type setting_duration;  /* int64_t */
+extern const struct setting_type setting_flag;       /* bool */
+extern const struct setting_type setting_verdict;    /* bool, true for allow */
+extern const struct setting_type setting_log_level;  /* enum log_level */
+extern const struct setting_type setting_log_format; /* enum log_format */
+extern const struct setting_type setting_runtime;    /* enum runtime_choice */
+extern const struct setting_type setting_cpu;        /* enum cpu_baseline */
+extern const struct setting_type setting_block;      /* enum store_block */
+extern const struct setting_type setting_count;      /* unsigned */
+extern const struct setting_type setting_mebibytes;  /* uint64_t bytes, in whole MiB */
+extern const struct setting_type setting_duration;   /* int64_t */
 
 /* Reads a value of a type that is not text. */
 bool setting_parse(const struct setting_type *type, const char *text, uint64_t *out);

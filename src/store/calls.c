@@ -110,6 +110,9 @@ static int configure(struct call *call, struct error *err)
         return malformed(err);
     if (remote_calls_check_settings(call->state->remote, settings, err) < 0)
         return -1;
+    int level, format;
+    if (json_unpack(settings, "{s{si si}}", "log", "level", &level, "format", &format) == 0)
+        log_configure((struct log_options){ level, format });
     return outside_configure(call->state->outside, settings, err);
 }
 

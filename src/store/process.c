@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "store/layout.h"
 #include "store/mount.h"
@@ -96,7 +97,13 @@ static int spawn(const char *path, const char *program, int log, struct error *e
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
 
     pid_t pid;
-    char *arguments[] = { (char *)program, "store", "--data", (char *)path, NULL };
+    bool as_json = log_configuration().format == LOG_FORMAT_JSON;
+    char *arguments[] = { (char *)program,
+                          "store",
+                          "--data",
+                          (char *)path,
+                          as_json ? "--set=log.format=json" : NULL,
+                          NULL };
     int failure = posix_spawn(&pid, program, &actions, &attributes, arguments, environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);

@@ -7,6 +7,7 @@
  */
 #include <errno.h>
 
+#include "base/failpoint.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -131,6 +132,7 @@ static void channel_lost(void *context)
 
 static int greet(struct sandbox *sandbox, int64_t patience, struct error *err)
 {
+    FAILPOINT("guest.running");
     struct machine *machine = sandbox->vm->machine;
     int64_t deadline = deadline_in(patience);
     int channel = machine->ops->connect(machine, deadline, err);
@@ -244,6 +246,7 @@ static int unpark(struct sandbox *sandbox, struct error *err)
         set_residency(sandbox, RESIDENCY_PARKED, sandbox->vm);
         return -1;
     }
+    FAILPOINT("unpark.recorded");
     if (run_and_greet(sandbox, err) == 0)
         return 0;
     if (!sandbox->doomed)
@@ -277,6 +280,7 @@ static int resume_in(struct sandbox *sandbox, struct vm *vm, const struct buffer
         evict(sandbox, err);
         return -1;
     }
+    FAILPOINT("start.greeted");
     if (!recorded)
         working_sets_record(sets, &lineage, vm->machine);
     return 0;
@@ -373,6 +377,7 @@ int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, bool di
     TEXT_COPY(next.snapshot, snapshot->id);
     if (save(sandbox, &next, err) < 0)
         return -1;
+    FAILPOINT("assign.recorded");
 
     evict(sandbox, err);
     lifecycle_remember(sandbox, snapshot, next.disk_only);
@@ -395,6 +400,7 @@ int lifecycle_sleep(struct sandbox *sandbox, bool displaced, struct error *err)
         sandbox->fleeting = true;
         sandbox->record.displaced = displaced;
     }
+    FAILPOINT("sleep.captured");
     if (lifecycle_save(sandbox, err) == 0)
         return 0;
     run_on(sandbox);
@@ -416,6 +422,7 @@ int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
     if (was_running && park_as(sandbox, disk_only, err) < 0)
         return -1;
 
+    FAILPOINT("pause.captured");
     set_paused(sandbox, true);
     if (lifecycle_save(sandbox, err) < 0) {
         set_paused(sandbox, false);
@@ -423,6 +430,7 @@ int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
             run_on(sandbox);
         return -1;
     }
+    FAILPOINT("pause.recorded");
     history_note(sandbox, HAPPENED_PAUSE, 0);
     /* The next server finds a parked sandbox without its VM to be stored, so this needs no save. */
     if (disk_only || sandbox->fleet->config.store_after == 0)
@@ -479,6 +487,7 @@ void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *
                   record->end_detail ?: "");
     events_tell_move(sandbox, from);
 
+    FAILPOINT("end.recorded");
     /* A client whose stream is cut asks why at once, so the record had to change first. */
     if (guest) {
         guest_end(guest);
@@ -487,6 +496,7 @@ void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *
     vm_destroy(vm);
     snapshot_release(latest);
     snapshot_release(flushed);
+    FAILPOINT("end.released");
     AUTO_FREE char *folder = sandbox_folder(sandbox);
     if (remove_tree(folder, &err) < 0)
         log_warn("%s", err.message);

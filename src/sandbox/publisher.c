@@ -2,6 +2,7 @@
 
 #include "base/agenda.h"
 #include "base/clock.h"
+#include "base/failpoint.h"
 #include "base/log.h"
 #include "base/map.h"
 #include "base/memory.h"
@@ -324,6 +325,7 @@ int publisher_put(struct publisher *publisher, struct remote_order order, struct
     if (write_line(publisher, &line, err) < 0 || catalog_sync(publisher->catalog, err) < 0 ||
         store_remote_publish(publisher->store, &order, err) < 0)
         return -1;
+    FAILPOINT("publish.sent");
     return publisher_note(publisher, order.key, order.version, err);
 }
 
@@ -334,6 +336,7 @@ int publisher_withdraw(struct publisher *publisher, const char *key, bool shared
         return 0;
     if (store_remote_withdraw(publisher->store, key, shared ? line.version : NULL, err) < 0)
         return -1;
+    FAILPOINT("publish.withdrawn");
     return publisher_note(publisher, key, NULL, err);
 }
 

@@ -1,5 +1,6 @@
 #include "sandbox/sandbox.h"
 
+#include "base/failpoint.h"
 #include "base/memory.h"
 #include "sandbox/internal.h"
 #include "sandbox/pool.h"
@@ -71,8 +72,10 @@ static int enroll(struct sandbox *sandbox, const struct sandbox_origin *origin, 
         LOCK(&sandbox->lock);
         record->started_at = record->end_at - origin->timeout;
     }
+    FAILPOINT("create.started");
     if (catalog_put_sandbox(sandbox->fleet->config.catalog, record, err) < 0)
         return -1;
+    FAILPOINT("create.recorded");
     fleet_catalog_changed(sandbox->fleet);
     events_enroll(sandbox, HAPPENED_CREATE);
     return 0;
@@ -180,6 +183,7 @@ struct snapshot *sandbox_capture(struct sandbox *sandbox, enum capture_flags fla
                                  struct sandbox_record *record, struct error *err)
 {
     AUTO_SNAPSHOT struct snapshot *snapshot = capture(sandbox, flags, record, err);
+    FAILPOINT("capture.finished");
     if (snapshot && flags & CAPTURE_LASTING && flush_if_asked(sandbox, err) < 0)
         return NULL;
     if (snapshot)
@@ -246,6 +250,7 @@ int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, bool di
     AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
     if (!turn || lifecycle_assign(sandbox, snapshot, disk_only, err) < 0)
         return -1;
+    FAILPOINT("rollback.assigned");
     history_note(sandbox, HAPPENED_ROLLBACK, 0);
     return sandbox->record.paused ? 0 : wake(sandbox, false, err);
 }

@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/failpoint.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -140,6 +141,7 @@ int upkeep_flush(struct sandbox *sandbox, struct error *err)
     if (flush_output(sandbox, err) < 0 || fleet_flush(sandbox->fleet, snapshot, true, err) < 0)
         return -1;
 
+    FAILPOINT("flush.finished");
     AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
     if (!turn)
         return err->kind == ERROR_NOT_FOUND ? 0 : -1;

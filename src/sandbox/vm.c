@@ -1,5 +1,6 @@
 #include "sandbox/vm.h"
 
+#include "base/failpoint.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "sandbox/internal.h"
@@ -29,6 +30,7 @@ static int start_machine(struct vm *vm, enum vm_flags flags, struct error *err)
     if (store_slot_open(config->store, vm->name, vm->shape.disk, &vm->folder, err) < 0 ||
         store_slot_disk(config->store, vm->name, &disk, err) < 0)
         return -1;
+    FAILPOINT("start.slot_opened");
     if (!(vm->link = link_create(config->network, err)))
         return -1;
 
@@ -44,6 +46,7 @@ static int start_machine(struct vm *vm, enum vm_flags flags, struct error *err)
     vm->machine = config->runtime->ops->spawn(config->runtime, &spec, err);
     if (!vm->machine)
         return -1;
+    FAILPOINT("start.spawned");
     vm->description = vm->machine->ops->describe(vm->machine);
     json_object_set_new(vm->description, "link", json_integer(link_number(vm->link)));
     return 0;
@@ -100,10 +103,14 @@ int vm_load(struct vm *vm, const struct snapshot *snapshot, const struct buffer 
 {
     if (store_slot_bind(vm->fleet->config.store, vm->name, snapshot->id, devices != NULL, err) < 0)
         return -1;
+    FAILPOINT("start.bound");
     if (!devices)
         return vm->machine->ops->run(vm->machine, err);
     vm->prefetch = prefetch_start(vm->folder, vm->working_set.len ? &vm->working_set : NULL);
-    return vm->machine->ops->restore(vm->machine, devices, err);
+    if (vm->machine->ops->restore(vm->machine, devices, err) < 0)
+        return -1;
+    FAILPOINT("start.loaded");
+    return 0;
 }
 
 struct draft *vm_precopy(struct vm *vm)
@@ -116,6 +123,7 @@ struct draft *vm_precopy(struct vm *vm)
         (changes.count > 0 &&
          !(draft = store_draft_begin(vm->fleet->config.store, vm->shape.memory, &changes, &err))))
         log_debug("copy memory ahead of a capture: %s", err.message);
+    FAILPOINT("capture.precopied");
     return draft;
 }
 
@@ -134,6 +142,7 @@ static int keep(void *context, const struct buffer *devices, const struct memory
     if (vm->machine->ops->buffers_disk &&
         store_slot_check_writes(vm->fleet->config.store, vm->name, err) < 0)
         return -1;
+    FAILPOINT("capture.examined");
     AUTO_BUFFER struct buffer machine = { 0 };
     snapshot_describe_machine(&machine, &vm->shape,
                               changes ? json_object_get(vm->description, "needs") : NULL);
@@ -153,10 +162,12 @@ static int keep(void *context, const struct buffer *devices, const struct memory
 struct snapshot *vm_capture(struct vm *vm, bool disk_only, struct draft *draft,
                             const struct buffer *host, struct error *err)
 {
+    FAILPOINT("capture.stopped");
     struct capture capture = { .vm = vm, .draft = draft, .host = host };
     random_id(capture.id);
     int result = disk_only ? keep(&capture, &(struct buffer){ 0 }, NULL, err)
                            : vm->machine->ops->capture(vm->machine, keep, &capture, err);
+    FAILPOINT("capture.committed");
     return result < 0 ? NULL : snapshot_adopt(vm->fleet->config.snapshots, capture.id);
 }
 
@@ -171,6 +182,7 @@ void vm_destroy(struct vm *vm)
         return;
     if (vm->machine)
         vm->machine->ops->destroy(vm->machine);
+    FAILPOINT("stop.vmm_destroyed");
     link_destroy(vm->link);
     struct error err;
     if (store_slot_close(vm->fleet->config.store, vm->name, &err) < 0 && !vm_orphaned(vm))

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/failpoint.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -341,6 +342,7 @@ static int commit_draft(struct draft *draft, const struct request *request,
 {
     if (pack_finish(&draft->pack, err) < 0)
         return -1;
+    FAILPOINT("capture.written");
     AUTO_CLOSE int connection = take_fd(&draft->connection);
     return commit(connection, request, parts, err);
 }

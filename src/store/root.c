@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/failpoint.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -131,6 +132,7 @@ int root_create(struct roots *snapshots, const char *name, const struct chain ch
         delist(snapshot);
         return error_wrap(err, "snapshot %s", name);
     }
+    FAILPOINT("manifest.written");
     snapshot->exists = true;
     return 0;
 }
@@ -145,6 +147,7 @@ int root_delete(struct roots *snapshots, const char *name, struct error *err)
         return 0;
     if (unlinkat(snapshots->dir, snapshot->file, 0) < 0 && errno != ENOENT)
         return error_system(err, errno, "delete snapshot %s", name);
+    FAILPOINT("manifest.removed");
     delist(snapshot);
     return 0;
 }
@@ -189,6 +192,7 @@ int root_flush(struct root *snapshot, struct error *err)
             if (layer_flush(snapshot->chains[role].layers[i], err) < 0)
                 return error_wrap(err, "flush snapshot %s", snapshot->name);
 
+    FAILPOINT("flush.layers_synced");
     AUTO_CLOSE int manifest = open_manifest(snapshot, err);
     if (manifest < 0)
         return -1;

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/failpoint.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "store/disk.h"
@@ -291,6 +292,7 @@ int slot_capture(struct slot *slot, const char *snapshot, uint64_t memory_size,
     if (disk_seal(&slot->disk, err) < 0)
         return -1;
 
+    FAILPOINT("capture.sealed");
     AUTO_CHAIN struct chain memory = { 0 };
     if (memory_size && !since_bind)
         memory = chain_copy(&slot->memory);

@@ -5,6 +5,7 @@
 #include <openssl/sha.h>
 
 #include "base/clock.h"
+#include "base/failpoint.h"
 #include "base/log.h"
 #include "base/map.h"
 #include "base/memory.h"
@@ -247,11 +248,13 @@ static int make(struct products *products, const struct product_order *order,
     bool found = !order->afresh && take_from_remote(products, record->key, out);
     if (!found && order->make(order->context, out, err) < 0)
         return -1;
+    FAILPOINT("product.made");
     TEXT_COPY(record->snapshot, out->snapshot ? out->snapshot->id : "");
     record->facts = out->facts;
     record->used_at = clock_wall();
     if (catalog_put_product(products->catalog, record, err) < 0)
         return -1;
+    FAILPOINT("product.recorded");
     insert(products, record, out->snapshot);
     fleet_catalog_changed(products->fleet);
     if (out->snapshot && fleet_flush(products->fleet, out->snapshot, false, err) < 0)

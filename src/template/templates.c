@@ -3,6 +3,7 @@
 #include <openssl/sha.h>
 
 #include "base/clock.h"
+#include "base/failpoint.h"
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/thread.h"
@@ -349,6 +350,7 @@ int templates_put(struct templates *templates, struct template_record *record,
     if ((has_tag(templates, record) && fleet_flush(templates->fleet, snapshot, true, err) < 0) ||
         write_tag(templates, record, snapshot, &old, err) < 0)
         return -1;
+    FAILPOINT("template.recorded");
     int result = fleet_flush(templates->fleet, snapshot, old != NULL, err);
     fleet_forget_template(templates->fleet, old ? old->snapshot : NULL);
     tag_free(old);
@@ -393,6 +395,7 @@ static int delete_tag(struct templates *templates, struct tag *tag, struct error
 {
     if (catalog_delete_template(templates->catalog, &tag->record, err) < 0)
         return -1;
+    FAILPOINT("template.deleted");
     fleet_catalog_changed(templates->fleet);
     fleet_forget_template(templates->fleet, tag->snapshot);
     mirror_touch(templates->mirror, &tag->record);

@@ -2,6 +2,7 @@
 
 #include <zstd.h>
 
+#include "base/failpoint.h"
 #include "base/memory.h"
 #include "store/parts.h"
 #include "store/protocol.h"
@@ -98,6 +99,7 @@ static int publish_layers(const struct upload *upload, struct root *snapshot, st
     for (enum role role = 0; role < ROLE_COUNT; role++)
         for (size_t i = 0; i < root_chain(snapshot, role)->count; i++)
             chain_push(&all, layer_hold(root_chain(snapshot, role)->layers[i]));
+    FAILPOINT("publish.begun");
     struct batch batch = { upload, all, local };
     return thread_try_each(all.count, UPLOAD_THREADS, publish_layer, &batch, err);
 }
@@ -105,6 +107,7 @@ static int publish_layers(const struct upload *upload, struct root *snapshot, st
 static int encode_manifest(struct root *snapshot, const struct buffer *attachment,
                            struct buffer *out, struct error *err)
 {
+    FAILPOINT("publish.layers_sent");
     AUTO_JSON json_t *stacks = stacks_of(snapshot, err);
     AUTO_PARTS struct snapshot_parts parts = { 0 };
     if (!stacks || root_read_parts(snapshot, &parts, err) < 0)
@@ -175,6 +178,7 @@ int entry_publish(const struct upload *upload, struct roots *snapshots, const js
          publish_snapshot(upload, snapshots, order, attachment, owner.layers[0], entry, err) < 0) ||
         upload_check_wanted(upload, err) < 0)
         return -1;
+    FAILPOINT("publish.manifest_sent");
     int superseded = is_superseded(upload->remote, key, entry, err);
     if (superseded != 0)
         return MIN(superseded, 0);

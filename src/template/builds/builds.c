@@ -6,6 +6,7 @@
 
 #include "base/agenda.h"
 #include "base/clock.h"
+#include "base/failpoint.h"
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/thread.h"
@@ -90,6 +91,7 @@ static void run_job(void *pointer, const char *key)
     AUTO_OUTCOME struct outcome outcome = { 0 };
     bool built = builder_run(&builds->config, builds->uploads, &job->order, &job->journal, &outcome,
                              &err) == 0;
+    FAILPOINT("build.finished");
     if (!built)
         journal_note(&job->journal, LOG_LEVEL_ERROR, "%s", err.message);
     {
@@ -104,6 +106,7 @@ static void run_job(void *pointer, const char *key)
             fail(build, &job->journal, &err);
         log_info("build %s of %s %s", build->id, build->name,
                  build->reason ? "failed" : "is ready");
+        FAILPOINT("build.tagged");
         struct error unsaved;
         if (save(builds, build, &unsaved) < 0)
             log_warn("the end of build %s is not recorded: %s", build->id, unsaved.message);

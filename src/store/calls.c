@@ -1,6 +1,7 @@
 #include "store/calls.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "store/parts.h"
 #include "store/protocol.h"
 

@@ -1,5 +1,7 @@
 #include "api/api.h"
 
+#include <fnmatch.h>
+
 #include "api/destination.h"
 #include "api/envd.h"
 #include "api/idempotency.h"
@@ -9,15 +11,50 @@
 #include "base/memory.h"
 #include "http/tls.h"
 
+static void report_health(struct api *api, struct http_request *request)
+{
+    api_reply_json(request, 200, json_pack("{ss}", "status", "ok"));
+}
+
+/* What is served without the control plane's router. Each checks its own credential, if any. */
+static const struct {
+    const char *method;
+    const char *path; /* a * stands for any text, slashes too */
+    void (*handle)(struct api *api, struct http_request *request);
+} own_routes[] = {
+    { "GET", "/health", report_health },
+    { "HEAD", "/health", report_health },
+    { "PUT", UPLOAD_PATH "*", upload_handle },
+};
+
+void api_list_route(json_t *list, const char *table, const char *method, const char *path)
+{
+    json_array_append_new(list,
+                          json_pack("{ss ss ss}", "table", table, "method", method, "path", path));
+}
+
+json_t *api_list_routes(void)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < ARRAY_LEN(own_routes); i++)
+        api_list_route(list, "own", own_routes[i].method, own_routes[i].path);
+    for (const struct route *route = api_routes; route->method; route++)
+        api_list_route(list, "control", route->method, route->path);
+    envd_list_routes(list);
+    api_list_route(list, "ports", "*", "/*");
+    return list;
+}
+
 static void handle_own(struct api *api, struct http_request *request)
 {
-    bool reads = text_equal(request->method, "GET") || text_equal(request->method, "HEAD");
-    if (reads && text_equal(request->path, "/health"))
-        api_reply_json(request, 200, json_pack("{ss}", "status", "ok"));
-    else if (upload_claims(request))
-        upload_handle(api, request);
-    else
-        routes_handle(api, request);
+    for (size_t i = 0; i < ARRAY_LEN(own_routes); i++) {
+        if (text_equal(request->method, own_routes[i].method) &&
+            fnmatch(own_routes[i].path, request->path, 0) == 0) {
+            own_routes[i].handle(api, request);
+            return;
+        }
+    }
+    routes_handle(api, request);
 }
 
 static void handle(void *context, struct http_request *request)

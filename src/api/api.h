@@ -38,6 +38,13 @@ int api_reload(struct api *api, struct error *err);
 /* Cuts every connection, waits for the requests in progress, and frees it. */
 void api_stop(struct api *api);
 
+/*
+ * A new array of all that the listener answers, from the tables that it dispatches by. Each has a
+ * "method", a "path", and its "table": "own", "control", "envd" or "ports".
+ */
+json_t *api_list_routes(void);
+void api_list_route(json_t *list, const char *table, const char *method, const char *path);
+
 /* The one mapping from a kind of error to an HTTP status. */
 int api_status(enum error_kind kind);
 

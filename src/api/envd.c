@@ -277,6 +277,14 @@ static void reply_no_route(struct http_request *request)
     api_reply_message(request, find_route(NULL, request->path) ? 405 : 404, message);
 }
 
+void envd_list_routes(json_t *list)
+{
+    for (size_t i = 0; i < ARRAY_LEN(routes); i++)
+        api_list_route(list, "envd", routes[i].method, routes[i].path);
+    api_list_route(list, "envd", "GET", "/health");
+    api_list_route(list, "envd", "OPTIONS", "/*");
+}
+
 bool envd_claims(const struct http_request *request)
 {
     if (text_equal(request->method, "OPTIONS"))

@@ -3,6 +3,9 @@
 
 #include "api/api.h"
 
+/* Adds envd's part of api_list_routes(). */
+void envd_list_routes(json_t *list);
+
 /* Whether a request that names no sandbox is envd's all the same: a signed URL or a preflight. */
 bool envd_claims(const struct http_request *request);
 

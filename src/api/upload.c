@@ -2,8 +2,6 @@
 
 #include "base/memory.h"
 
-#define UPLOAD_PATH "/ramet/v1/build-files/"
-
 char *upload_url(const struct api *api, const struct http_request *request,
                  const struct upload_permit *permit)
 {
@@ -11,11 +9,6 @@ char *upload_url(const struct api *api, const struct http_request *request,
     return xasprintf("%s://%s" UPLOAD_PATH "%s?expires=%jd&signature=%s", secure ? "https" : "http",
                      http_header(request, "Host") ?: api_address(api), permit->name,
                      (intmax_t)permit->expires, permit->signature);
-}
-
-bool upload_claims(const struct http_request *request)
-{
-    return text_equal(request->method, "PUT") && text_after(request->path, UPLOAD_PATH);
 }
 
 static ssize_t read_body(void *request, const uint8_t **data, struct error *err)

@@ -4,9 +4,10 @@
 #include "api/api.h"
 #include "service/templates.h"
 
+#define UPLOAD_PATH "/ramet/v1/build-files/"
+
 /* A new absolute URL, on the host that the request came to. */
 char *upload_url(const struct api *api, const struct http_request *request,
                  const struct upload_permit *permit);
 
-bool upload_claims(const struct http_request *request);
 void upload_handle(struct api *api, struct http_request *request);

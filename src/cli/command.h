@@ -19,4 +19,5 @@ extern const struct command down_command;
 extern const struct command doctor_command;
 extern const struct command store_command;
 extern const struct command convert_command;
+extern const struct command routes_command;
 extern const struct command gc_command;

@@ -10,7 +10,7 @@ static const struct command *const commands[] = {
     &shell_command,  &exec_command,     &cp_command,       &ls_command,       &pause_command,
     &resume_command, &fork_command,     &snapshot_command, &rollback_command, &timeout_command,
     &rm_command,     &logs_command,     &pull_command,     &recover_command,  &gc_command,
-    &build_command,  &template_command, &store_command,    &convert_command,
+    &build_command,  &template_command, &store_command,    &convert_command,  &routes_command,
 };
 
 static void print_usage(FILE *out)

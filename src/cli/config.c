@@ -23,6 +23,7 @@ const struct setting config_settings[] = {
     { KEY(server.domain), &setting_domain },
     { KEY(server.tls_cert), &setting_text },
     { KEY(server.tls_key), &setting_text },
+    { KEY(server.allow_private), &setting_text },
     { KEY(log.level), &setting_log_level, "info" },
     { KEY(log.format), &setting_log_format, "text" },
     { KEY(base.cpus), &setting_count, "1", .min = "1", .max = "64" },

@@ -17,6 +17,7 @@ struct config {
         char *domain;   /* NULL for the Host of each request */
         char *tls_cert; /* NULL for plain HTTP */
         char *tls_key;
+        char *allow_private; /* NULL, or as http/reach.h lists them */
     } server;
     struct log_options log;
     struct {

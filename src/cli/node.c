@@ -13,6 +13,7 @@
 #include "base/memory.h"
 #include "cli/guests.h"
 #include "cli/remote_settings.h"
+#include "http/reach.h"
 
 #define STOP_PATIENCE (120 * SECOND)
 
@@ -107,12 +108,21 @@ static int open_network(struct node *node, const struct config *config, struct e
     return (node->network = network_open(&options, err)) ? 0 : -1;
 }
 
+static struct registry_rules registry_rules_of(const struct config *config)
+{
+    return (struct registry_rules){ config->image.allow, config->image.insecure_registries,
+                                    config->image.mirror };
+}
+
 /* Only to serve, for the same reason. */
 static int configure_store(struct node *node, const struct config *config, struct error *err)
 {
     AUTO_JSON json_t *settings = json_pack(
         "{sI so* s{si si}}", "cacheSize", (json_int_t)config->store.cache_size, "remote",
         remote_settings(config), "log", "level", config->log.level, "format", config->log.format);
+    struct registry_rules rules = registry_rules_of(config);
+    json_object_set_new(settings, "registries", registry_rules_describe(&rules));
+    json_object_set_new(settings, "allowPrivate", json_text(config->server.allow_private ?: ""));
     return store_configure(node->store, settings, err);
 }
 
@@ -126,7 +136,7 @@ static int open_images(struct node *node, const struct config *config, struct er
         .products = node->products,
         .program = node->program,
         .staging = { node->data_dir, config->image.max_layer_size },
-        .rules = { config->image.allow, config->image.insecure_registries, config->image.mirror },
+        .rules = registry_rules_of(config),
         .metadata_key = config->image.metadata_key,
         .shape = { config->image.cpus, config->image.memory, config->image.disk },
         .concurrency = config->image.concurrency,
@@ -162,6 +172,9 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
     if (geteuid() != 0)
         return error_set(err, ERROR_FORBIDDEN,
                          "jailing guests and mounting their disks needs root: run it with sudo");
+    if (reach_check_list(config->server.allow_private, err) < 0)
+        return error_wrap(err, "server.allow_private");
+    reach_allow(config->server.allow_private);
     umask(077);
     raise_descriptor_limit();
     if (find_paths(node, config, purpose, err) < 0 || lock_folder(node, purpose, err) < 0)

@@ -1,5 +1,6 @@
 #include "http/fetch.h"
 
+#include <netdb.h>
 #include <strings.h>
 
 #include <curl/curl.h>
@@ -36,6 +37,11 @@ struct transfer {
     struct fetch_reply *reply;
     struct error *err;
     bool refused; /* by a callback, which has filled in err */
+
+    char *host; /* of the URL */
+    char *port;
+    bool barred;   /* some address of the host was out of its reach */
+    bool admitted; /* some address was within it */
 };
 
 static CURL *take_handle(void)
@@ -115,6 +121,73 @@ static size_t on_body(char *data, size_t one, size_t len, void *pointer)
     return transfer->refused ? 0 : len;
 }
 
+static bool may_reach(struct transfer *transfer, const struct sockaddr *address)
+{
+    const struct fetch_request *request = transfer->request;
+    enum reach needed = reach_needed(address);
+    transfer->reply->is_private = needed > REACH_INTERNET;
+    return needed <= request->reach || needed <= reach_allowed(transfer->host, address) ||
+           needed <= reach_listed(request->reachable, transfer->host, address);
+}
+
+/* A name that only the proxy can resolve is left for the proxy to judge. */
+static bool may_reach_by_proxy(struct transfer *transfer)
+{
+    const char *start = text_after(transfer->host, "[") ?: transfer->host;
+    AUTO_FREE char *bare = xstrndup(start, strcspn(start, "]"));
+    struct addrinfo *found, wanted = { .ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV };
+    if (getaddrinfo(bare, transfer->port, &wanted, &found) != 0)
+        return true;
+    bool allowed = true;
+    for (const struct addrinfo *each = found; each && allowed; each = each->ai_next)
+        allowed = may_reach(transfer, each->ai_addr);
+    freeaddrinfo(found);
+    return allowed;
+}
+
+/*
+ * libcurl does not say whether it is calling a proxy. Another port than the URL's must be one; the
+ * same port may be either, and is then judged as both.
+ */
+static bool admit(struct transfer *transfer, const struct sockaddr *address)
+{
+    bool has_proxy = getenv("http_proxy") || getenv("https_proxy") || getenv("HTTPS_PROXY") ||
+                     getenv("all_proxy") || getenv("ALL_PROXY");
+    AUTO_FREE char *port = xasprintf("%u", reach_port_of(address));
+    bool is_proxy = has_proxy && !text_equal(port, transfer->port);
+    bool allowed =
+        (is_proxy || may_reach(transfer, address)) && (!has_proxy || may_reach_by_proxy(transfer));
+    *(allowed ? &transfer->admitted : &transfer->barred) = true;
+    return allowed;
+}
+
+static curl_socket_t on_socket(void *pointer, curlsocktype purpose, struct curl_sockaddr *to)
+{
+    if (!admit(pointer, &to->addr))
+        return CURL_SOCKET_BAD;
+    return socket(to->family, to->socktype | SOCK_CLOEXEC, to->protocol);
+}
+
+/* A connection that was kept may have been made for a request with a longer reach. */
+static int on_connected(void *pointer, char *address, char *own_address, int port, int own_port)
+{
+    AUTO_FREE char *service = xasprintf("%d", port);
+    struct addrinfo *found, wanted = { .ai_flags = AI_NUMERICHOST | AI_NUMERICSERV };
+    if (getaddrinfo(address, service, &wanted, &found) != 0)
+        return CURL_PREREQFUNC_ABORT;
+    bool allowed = admit(pointer, found->ai_addr);
+    freeaddrinfo(found);
+    return allowed ? CURL_PREREQFUNC_OK : CURL_PREREQFUNC_ABORT;
+}
+
+static void guard(struct transfer *transfer)
+{
+    curl_easy_setopt(transfer->curl, CURLOPT_OPENSOCKETFUNCTION, on_socket);
+    curl_easy_setopt(transfer->curl, CURLOPT_OPENSOCKETDATA, transfer);
+    curl_easy_setopt(transfer->curl, CURLOPT_PREREQFUNCTION, on_connected);
+    curl_easy_setopt(transfer->curl, CURLOPT_PREREQDATA, transfer);
+}
+
 static void configure(struct transfer *transfer, struct curl_slist *headers, char *complaint)
 {
     const struct fetch_request *request = transfer->request;
@@ -129,6 +202,8 @@ static void configure(struct transfer *transfer, struct curl_slist *headers, cha
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)(256 * KiB));
     if (getenv("SSL_CERT_FILE"))
         curl_easy_setopt(curl, CURLOPT_CAINFO, getenv("SSL_CERT_FILE"));
+    if (request->reach != REACH_EVERYWHERE)
+        guard(transfer);
 
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
@@ -161,51 +236,67 @@ static bool is_handshake_refused(CURLcode code, const char *complaint)
            !strstr(complaint, "unexpected eof");
 }
 
-static int failed(const char *url, CURLcode code, const char *complaint, struct error *err)
+static int failed(const struct transfer *transfer, CURLcode code, const char *complaint)
 {
-    CURLU *parts = curl_url();
-    char *host = NULL;
-    curl_url_set(parts, CURLUPART_URL, url, 0);
-    curl_url_get(parts, CURLUPART_HOST, &host, 0);
-
+    if (transfer->barred && !transfer->admitted)
+        return error_set(transfer->err, ERROR_FORBIDDEN,
+                         "%.260s:%s is on a private network, and is not among server.allow_private",
+                         transfer->host, transfer->port);
     enum error_kind kind = ERROR_DISCONNECTED;
     if (code == CURLE_OPERATION_TIMEDOUT)
         kind = ERROR_TIMEOUT;
     else if (code == CURLE_PEER_FAILED_VERIFICATION || is_handshake_refused(code, complaint) ||
              code == CURLE_URL_MALFORMAT || code == CURLE_UNSUPPORTED_PROTOCOL)
         kind = ERROR_INVALID; /* another try would end the same way */
-    error_set(err, kind, "%s: %s", host ?: "the URL",
-              *complaint ? complaint : curl_easy_strerror(code));
-    curl_free(host);
+    return error_set(transfer->err, kind, "%s: %s", transfer->host,
+                     *complaint ? complaint : curl_easy_strerror(code));
+}
+
+static int find_host(struct transfer *transfer)
+{
+    CURLU *parts = curl_url();
+    CURLUcode code = curl_url_set(parts, CURLUPART_URL, transfer->request->url, 0)
+                         ?: curl_url_get(parts, CURLUPART_HOST, &transfer->host, 0)
+                         ?: curl_url_get(parts, CURLUPART_PORT, &transfer->port, CURLU_DEFAULT_PORT);
     curl_url_cleanup(parts);
-    return -1;
+    if (code != CURLUE_OK)
+        return error_set(transfer->err, ERROR_INVALID, "the URL: %s", curl_url_strerror(code));
+    return 0;
+}
+
+static int perform(struct transfer *transfer)
+{
+    const struct strings *given = transfer->request->headers ?: &(struct strings){ 0 };
+    for (size_t i = 0; i < given->count; i++) {
+        if (strpbrk(given->items[i], "\r\n"))
+            return error_set(transfer->err, ERROR_INVALID, "a header's value holds a line break");
+    }
+    if (!(transfer->curl = take_handle()))
+        return error_set(transfer->err, ERROR_INTERNAL, "libcurl could not start");
+
+    struct curl_slist *headers = curl_slist_append(NULL, "Expect:");
+    for (size_t i = 0; i < given->count; i++)
+        headers = curl_slist_append(headers, given->items[i]);
+    char complaint[CURL_ERROR_SIZE] = "";
+    configure(transfer, headers, complaint);
+    CURLcode code = curl_easy_perform(transfer->curl);
+    if (!keep_handle(transfer->curl))
+        curl_easy_cleanup(transfer->curl);
+    curl_slist_free_all(headers);
+
+    if (transfer->refused)
+        return -1;
+    return code == CURLE_OK ? 0 : failed(transfer, code, complaint);
 }
 
 int fetch(const struct fetch_request *request, struct fetch_reply *reply, struct error *err)
 {
     fetch_reply_free(reply);
-    size_t header_count = request->headers ? request->headers->count : 0;
-    for (size_t i = 0; i < header_count; i++) {
-        if (strpbrk(request->headers->items[i], "\r\n"))
-            return error_set(err, ERROR_INVALID, "a header's value holds a line break");
-    }
-    struct transfer transfer = { take_handle(), request, reply, err };
-    if (!transfer.curl)
-        return error_set(err, ERROR_INTERNAL, "libcurl could not start");
-
-    struct curl_slist *headers = curl_slist_append(NULL, "Expect:");
-    for (size_t i = 0; i < header_count; i++)
-        headers = curl_slist_append(headers, request->headers->items[i]);
-    char complaint[CURL_ERROR_SIZE] = "";
-    configure(&transfer, headers, complaint);
-    CURLcode code = curl_easy_perform(transfer.curl);
-    if (!keep_handle(transfer.curl))
-        curl_easy_cleanup(transfer.curl);
-    curl_slist_free_all(headers);
-
-    if (transfer.refused)
-        return -1;
-    return code == CURLE_OK ? 0 : failed(request->url, code, complaint, err);
+    struct transfer transfer = { .request = request, .reply = reply, .err = err };
+    int result = find_host(&transfer) < 0 ? -1 : perform(&transfer);
+    curl_free(transfer.host);
+    curl_free(transfer.port);
+    return result;
 }
 
 const char *fetch_header(const struct fetch_reply *reply, const char *name)
@@ -224,6 +315,7 @@ void fetch_reply_free(struct fetch_reply *reply)
     strings_free(&reply->headers);
     buffer_free(&reply->body);
     reply->status = 0;
+    reply->is_private = false;
 }
 
 static int64_t pause_asked(const struct fetch_reply *reply)

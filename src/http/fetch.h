@@ -1,6 +1,9 @@
 /*
  * Requests to other people's servers, such as registries and S3, through libcurl. Connections are
  * kept between requests, and the usual proxy and CA variables apply. Safe from any thread.
+ *
+ * Unless a request says otherwise, its URL is taken for a client's: it may connect only to the
+ * internet and to what `server.allow_private` lists. That is judged on the address really used.
  */
 #pragma once
 
@@ -8,11 +11,13 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "http/reach.h"
 
 struct fetch_reply {
     long status;
     struct strings headers; /* each "Name: value" */
     struct buffer body;     /* unless the sink took it */
+    bool is_private;        /* it came from an address that is not on the internet */
 };
 
 struct fetch_request {
@@ -21,6 +26,9 @@ struct fetch_request {
     const struct strings *headers;
     const void *body;
     size_t body_len;
+
+    enum reach reach;      /* REACH_EVERYWHERE for a URL that the operator chose */
+    const char *reachable; /* or NULL: more hosts that it may connect to, as reach.h lists them */
 
     /* Takes the body of a 2xx reply as it comes, in place of reply->body. */
     int (*sink)(void *context, const struct fetch_reply *reply, const void *data, size_t len,
@@ -33,7 +41,8 @@ struct fetch_request {
 
 /*
  * One attempt. Any status is a success; no whole reply is ERROR_DISCONNECTED or ERROR_TIMEOUT,
- * with a message that names the host and not the URL, which may hold a signature.
+ * with a message that names the host and not the URL, which may hold a signature. An address that
+ * it may not connect to is ERROR_FORBIDDEN, and is sent nothing.
  */
 int fetch(const struct fetch_request *request, struct fetch_reply *reply, struct error *err);
 

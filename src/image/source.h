@@ -41,6 +41,9 @@ struct registry_rules {
 int registry_rules_check(const struct registry_rules *rules, struct error *err);
 bool registry_rules_allow(const struct registry_rules *rules, const struct reference *reference);
 
+/* A new object: the members of a registry's description that say what the operator has named. */
+json_t *registry_rules_describe(const struct registry_rules *rules);
+
 /* With username NULL, the credentials are those of credentials_find(). */
 struct source *source_open_registry(const struct reference *reference,
                                     const struct registry_rules *rules, const char *username,

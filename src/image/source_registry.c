@@ -69,6 +69,34 @@ int registry_rules_check(const struct registry_rules *rules, struct error *err)
     return rules->mirror ? find_in_mirror(rules->mirror, "library/a", &unused, err) : 0;
 }
 
+/* An entry without a port means the usual one, and one of wildcards alone names nobody. */
+static void name_hosts(const char *list, struct buffer *out)
+{
+    AUTO_STRINGS struct strings entries = { 0 };
+    strings_split(&entries, list ?: "", SEPARATORS);
+    for (size_t i = 0; i < entries.count; i++) {
+        const char *host = strsep(&(char *){ entries.items[i] }, "/");
+        if (strspn(host, "*?.") >= strcspn(host, ":"))
+            continue;
+        if (strchr(strchr(host, ']') ?: host, ':') || host[strlen(host) - 1] == '*')
+            buffer_printf(out, "%s ", host);
+        else
+            buffer_printf(out, "%s:80 %s:443 ", host, host);
+    }
+}
+
+json_t *registry_rules_describe(const struct registry_rules *rules)
+{
+    AUTO_BUFFER struct buffer named = { 0 };
+    name_hosts(rules->allow, &named);
+    name_hosts(rules->insecure, &named);
+    struct reference mirror;
+    struct error ignored;
+    bool mirrored = rules->mirror && find_in_mirror(rules->mirror, "a", &mirror, &ignored) == 0;
+    return json_pack("{so so*}", "named", json_text(buffer_text(&named)), "mirror",
+                     mirrored ? json_text(mirror.host) : NULL);
+}
+
 static int read_root(struct source *source, struct buffer *out, struct error *err)
 {
     const struct reference *reference =
@@ -131,6 +159,7 @@ struct source *source_open_registry(const struct reference *reference,
                                     text_equal(at.host, DOCKER_HUB) ? HUB_HOST : at.host);
     json_object_set_new(description, "url", json_text(url));
     json_object_set_new(description, "repository", json_text(at.repository));
+    json_object_update_new(description, registry_rules_describe(rules));
     struct registry *registry = registry_open(description, err);
     if (!registry)
         return NULL;

@@ -6,15 +6,8 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "http/reach.h"
 #include "net/address.h"
-
-static const char private_ranges[] =
-    "0.0.0.0/8, 10.0.0.0/8, 127.0.0.0/8, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16, "
-    "100.64.0.0/10, " /* carrier NAT, which VPNs and clouds use too */
-    "168.63.129.16, " /* Azure's endpoint for its hosts */
-    "192.0.0.0/24, "  /* protocol assignments */
-    "198.18.0.0/15, " /* benchmarking */
-    "224.0.0.0/3";    /* multicast, reserved and broadcast */
 
 static uint32_t address_of(const struct sockaddr *address)
 {
@@ -94,7 +87,7 @@ int guard_write(const char *allow_private, struct buffer *out, struct error *err
             return error_wrap(err, "net.allow_private: \"%s\"", entry);
     }
 
-    buffer_printf(out, "ip daddr { %s", private_ranges);
+    buffer_printf(out, "ip daddr { %s", reach_private_ipv4);
     if (write_host_addresses(out, err) < 0)
         return -1;
     buffer_append_text(out, " } goto refuse\n"

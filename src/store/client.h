@@ -72,8 +72,10 @@ int store_choose_block(struct store *store, enum store_block block, struct error
  * Gives the store its settings, now and after each store_restart(); one that is given none keeps
  * those that it has. They may hold secrets. Call it before other threads use the store.
  *
- *   cacheSize   in bytes
- *   remote      optional: as remote_open() takes it
+ *   cacheSize      in bytes
+ *   remote         optional: as remote_open() takes it
+ *   registries     optional: members to add to each description for registry_open()
+ *   allowPrivate   optional: as reach_allow() takes it
  */
 int store_configure(struct store *store, const json_t *settings, struct error *err);
 

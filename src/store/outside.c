@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/thread.h"
+#include "http/reach.h"
 #include "store/layout.h"
 
 struct outside {
@@ -40,6 +41,7 @@ int outside_configure(struct outside *outside, json_t *settings, struct error *e
     if (wanted && !remote)
         return -1;
     cache_set_limit(outside->cache, cache_size);
+    reach_allow(json_get_text(settings, "allowPrivate", NULL));
 
     LOCK(&outside->lock);
     if (!json_equal(wanted, json_object_get(outside->settings, "remote"))) {

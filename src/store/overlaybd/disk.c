@@ -115,6 +115,8 @@ static int open_layers(struct overlaybd *disk, struct outside *outside, const js
     AUTO_JSON json_t *registry = describe_registry(description, err);
     if (!registry)
         return -1;
+    AUTO_JSON json_t *settings = outside_settings(outside);
+    json_object_update(registry, json_object_get(settings, "registries"));
     const json_t *blobs = json_object_get(description, "blobs");
     disk->depth = json_array_size(blobs);
     disk->layers = xcalloc(disk->depth, sizeof(struct lsmt *));

@@ -28,6 +28,7 @@ struct registry {
     json_t *description;
     char *root; /* the URL of the repository */
     char *origin;
+    _Atomic enum reach onward; /* of the requests that its answers lead to */
 
     pthread_mutex_t login_lock; /* held while logging in, so that many 401s cost one token */
     pthread_mutex_t lock;       /* all below; taken after login_lock */
@@ -94,11 +95,14 @@ struct registry *registry_open(json_t *description, struct error *err)
         error_set(err, ERROR_INVALID, "a registry's description lacks its URL or its repository");
         return NULL;
     }
+    const char *host = text_after(url, "https://") ?: text_after(url, "http://") ?: url;
+    bool is_mirror = text_equal(host, json_get_text(description, "mirror", ""));
     struct registry *registry = xmalloc(sizeof(*registry));
     *registry = (struct registry){
         .description = json_incref(description),
         .root = xasprintf("%s/v2/%s", url, repository),
         .origin = origin_of(url),
+        .onward = is_mirror ? REACH_EVERYWHERE : REACH_INTERNET,
         .shortcuts = json_object(),
     };
     return registry;
@@ -127,6 +131,14 @@ static char *copy_authorization(struct registry *registry)
     return xstrdup(registry->authorization ?: "");
 }
 
+static struct fetch_request request_of(const struct errand *errand)
+{
+    struct fetch_request request = errand->request;
+    request.reach = errand->registry->onward;
+    request.reachable = json_get_text(errand->registry->description, "named", NULL);
+    return request;
+}
+
 static int log_in(struct errand *errand, const char *refused, struct error *err)
 {
     struct registry *registry = errand->registry;
@@ -138,7 +150,8 @@ static int log_in(struct errand *errand, const char *refused, struct error *err)
     const char *saved_for = json_get_text(login, "savedFor", NULL);
     if (saved_for && json_object_update_new(login, credentials_find(saved_for, err)) < 0)
         return -1;
-    char *header = registry_login(login, challenge, errand->request.deadline, err);
+    struct fetch_request terms = request_of(errand);
+    char *header = registry_login(login, challenge, &terms, err);
     if (!header)
         return -1;
     LOCK(&registry->lock);
@@ -155,7 +168,7 @@ static int send_to(struct errand *errand, const char *url, const char *authoriza
         strings_add(&headers, errand->header);
     if (*authorization)
         strings_add(&headers, authorization);
-    struct fetch_request request = errand->request;
+    struct fetch_request request = request_of(errand);
     request.url = url;
     request.headers = &headers;
     return fetch(&request, &errand->reply, err);
@@ -170,6 +183,8 @@ static int visit(struct errand *errand, const char *url, struct error *err)
     AUTO_FREE char *first = copy_authorization(errand->registry);
     if (send_to(errand, url, first, err) < 0)
         return -1;
+    if (errand->reply.is_private && errand->registry->onward == REACH_INTERNET)
+        errand->registry->onward = REACH_NETWORK;
     if (errand->reply.status != 401)
         return 0;
     if (log_in(errand, first, err) < 0)

@@ -97,11 +97,17 @@ static void add_field(struct buffer *form, const char *name, const char *value)
 
 /* An identity token is posted as OAuth has it; a password goes in a header of a GET. */
 static int ask_for_token(const json_t *description, const char *realm, struct buffer *form,
-                         int64_t deadline, struct fetch_reply *reply, struct error *err)
+                         const struct fetch_request *terms, struct fetch_reply *reply,
+                         struct error *err)
 {
     AUTO_STRINGS struct strings headers = { 0 };
     struct fetch_request request = {
-        .url = realm, .headers = &headers, .body_limit = TOKEN_REPLY_LIMIT, .deadline = deadline
+        .url = realm,
+        .headers = &headers,
+        .reach = terms->reach,
+        .reachable = terms->reachable,
+        .body_limit = TOKEN_REPLY_LIMIT,
+        .deadline = terms->deadline,
     };
     AUTO_FREE char *url = NULL;
     const char *identity = json_get_text(description, "identityToken", NULL);
@@ -121,14 +127,14 @@ static int ask_for_token(const json_t *description, const char *realm, struct bu
     }
     for (unsigned attempt = 0;; attempt++) {
         int result = fetch(&request, reply, err);
-        if (!fetch_should_retry(result, reply, err, attempt, deadline))
+        if (!fetch_should_retry(result, reply, err, attempt, request.deadline))
             return result < 0 || reply->status == 200 ? result
                                                       : registry_refusal(description, reply, err);
     }
 }
 
-static char *bearer_header(const json_t *description, const char *parameters, int64_t deadline,
-                           struct error *err)
+static char *bearer_header(const json_t *description, const char *parameters,
+                           const struct fetch_request *terms, struct error *err)
 {
     AUTO_FREE char *realm = find_parameter(parameters, "realm");
     AUTO_FREE char *service = find_parameter(parameters, "service");
@@ -144,7 +150,7 @@ static char *bearer_header(const json_t *description, const char *parameters, in
     if (service)
         add_field(&form, "service", service);
     AUTO_FETCHED struct fetch_reply reply = { 0 };
-    if (ask_for_token(description, realm, &form, deadline, &reply, err) < 0) {
+    if (ask_for_token(description, realm, &form, terms, &reply, err) < 0) {
         error_wrap(err, "log in");
         return NULL;
     }
@@ -157,11 +163,11 @@ static char *bearer_header(const json_t *description, const char *parameters, in
     return xasprintf("Authorization: Bearer %s", token);
 }
 
-char *registry_login(const json_t *description, const char *challenge, int64_t deadline,
-                     struct error *err)
+char *registry_login(const json_t *description, const char *challenge,
+                     const struct fetch_request *terms, struct error *err)
 {
     if (challenge && strncasecmp(challenge, "Bearer ", strlen("Bearer ")) == 0)
-        return bearer_header(description, challenge + strlen("Bearer "), deadline, err);
+        return bearer_header(description, challenge + strlen("Bearer "), terms, err);
     if (has_credentials(description))
         return basic_header(description);
     registry_refusal(description, &(struct fetch_reply){ .status = 401 }, err);

@@ -4,9 +4,12 @@
 #include "base/json.h"
 #include "http/fetch.h"
 
-/* Gives a new Authorization header that answers a WWW-Authenticate header, which may be NULL. */
-char *registry_login(const json_t *description, const char *challenge, int64_t deadline,
-                     struct error *err);
+/*
+ * Gives a new Authorization header that answers a WWW-Authenticate header, which may be NULL. A
+ * token service is asked with the reach and the deadline of terms.
+ */
+char *registry_login(const json_t *description, const char *challenge,
+                     const struct fetch_request *terms, struct error *err);
 
 /* Turns a reply that is not a success into an error, with the registry's own words. */
 int registry_refusal(const json_t *description, const struct fetch_reply *reply, struct error *err);

@@ -131,6 +131,7 @@ static int send_request(struct s3 *s3, const struct s3_request *request, struct 
         .headers = &headers,
         .body = request->body,
         .body_len = request->body_len,
+        .reach = REACH_EVERYWHERE,
         .body_limit = range ? range->len : XML_LIMIT,
         .deadline = retry_until + (int64_t)MIN(most / SLOWEST_RATE, 3600) * SECOND,
         .cancelled = &s3->base.stopping,

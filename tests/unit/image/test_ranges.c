@@ -78,7 +78,8 @@ static int set_up(void **state)
     if (!(server = http_server_start(&options, &err)))
         return -1;
     AUTO_JSON json_t *description =
-        json_pack("{ss+ ss}", "url", "http://", http_server_address(server), "repository", "app");
+        json_pack("{ss+ ss ss}", "url", "http://", http_server_address(server), "repository", "app",
+                  "named", http_server_address(server));
     return (registry = registry_open(description, &err)) ? 0 : -1;
 }
 

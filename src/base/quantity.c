@@ -31,12 +31,17 @@ static bool parse_quantity(const struct word *units, const char *text, uint64_t 
            !__builtin_mul_overflow(count, unit, out);
 }
 
-bool quantity_parse_mebibytes(const char *text, uint64_t *out)
+bool quantity_parse_size(const char *text, uint64_t *out)
 {
     static const struct word units[] = {
         { "KiB", KiB }, { "MiB", MiB }, { "GiB", GiB }, { "TiB", KiB * GiB }, { 0 },
     };
-    return parse_quantity(units, text, out) && *out % MiB == 0;
+    return parse_quantity(units, text, out);
+}
+
+bool quantity_parse_mebibytes(const char *text, uint64_t *out)
+{
+    return quantity_parse_size(text, out) && *out % MiB == 0;
 }
 
 bool quantity_parse_duration(const char *text, uint64_t *out)

@@ -12,7 +12,8 @@ struct word {
 
 bool word_parse(const struct word *words, const char *text, uint64_t *out);
 
-/* Such as 512MiB or 2GiB, as bytes. They must come to whole MiB. */
+/* Such as 64KiB or 2GiB, as bytes. For the second they must come to whole MiB. */
+bool quantity_parse_size(const char *text, uint64_t *out);
 bool quantity_parse_mebibytes(const char *text, uint64_t *out);
 
 /* Such as 250ms, 90s, 10m, 2h or 30d, as nanoseconds. */

@@ -59,6 +59,13 @@ struct config {
         int64_t store_after;
     } idle;
     struct {
+        bool enabled;
+        int64_t retention;
+        uint64_t output_limit;
+        uint64_t input_limit;
+        char *key_file; /* NULL for one in the data folder */
+    } audit;
+    struct {
         bool sync;
         enum store_block block;
         uint64_t cache_size;

@@ -126,6 +126,18 @@ static int configure_store(struct node *node, const struct config *config, struc
     return store_configure(node->store, settings, err);
 }
 
+static int open_audit(struct node *node, const struct config *config, struct error *err)
+{
+    struct audit_config audit = {
+        .data_dir = node->data_dir,
+        .key_file = config->audit.key_file,
+        .retention = config->audit.retention,
+        .output_limit = config->audit.output_limit,
+        .input_limit = config->audit.input_limit,
+    };
+    return !config->audit.enabled || (node->audit = audit_open(&audit, err)) ? 0 : -1;
+}
+
 static int open_images(struct node *node, const struct config *config, struct error *err)
 {
     struct images_config images = {
@@ -187,6 +199,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         (purpose == NODE_TO_SERVE && node->runtime->ops->probe(node->runtime, err) < 0) ||
         (purpose == NODE_TO_SERVE && open_network(node, config, err) < 0) ||
         !(node->catalog = catalog_open(node->data_dir, err)) ||
+        (purpose == NODE_TO_SERVE && open_audit(node, config, err) < 0) ||
         !(node->store = store_attach(node->data_dir, node->program, err)) ||
         (purpose == NODE_TO_SERVE &&
          store_choose_block(node->store, config->store.block, err) < 0) ||
@@ -231,6 +244,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
 
 static void close_parts(struct node *node)
 {
+    audit_stop(node->audit);
     builds_close(take_pointer(&node->builds));
     images_close(take_pointer(&node->images));
     fleet_close(take_pointer(&node->fleet));
@@ -241,6 +255,7 @@ static void close_parts(struct node *node)
     snapshots_close(take_pointer(&node->snapshots));
     if (node->store)
         store_detach(take_pointer(&node->store));
+    audit_close(take_pointer(&node->audit));
     catalog_close(take_pointer(&node->catalog));
     runtime_close(take_pointer(&node->runtime));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/config.h"
+#include "govern/audit.h"
 #include "template/builds/builds.h"
 #include "template/images.h"
 #include "template/products.h"
@@ -20,6 +21,7 @@ struct node {
 
     struct network *network; /* NULL unless it is opened to serve */
     struct catalog *catalog;
+    struct audit *audit; /* NULL unless it serves, and audit.enabled is set */
     struct runtime *runtime;
     struct store *store;
     struct snapshots *snapshots;

@@ -82,6 +82,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         .templates = node->templates,
         .images = node->images,
         .builds = node->builds,
+        .audit = node->audit,
         .api_key = key,
     });
     struct api *api = api_start(service, &options, err);

@@ -130,6 +130,8 @@ const struct setting_type setting_cpu = { "host, x86-64-v2 or x86-64-v3", NULL, 
 const struct setting_type setting_block = { "auto, ublk or fuse", NULL, parse_block,
                                             store_unsigned };
 const struct setting_type setting_count = { "a whole number", NULL, parse_count, store_unsigned };
+const struct setting_type setting_size = { "a whole number of KiB or MiB", NULL,
+                                           quantity_parse_size, store_wide };
 const struct setting_type setting_mebibytes = { "a whole number of MiB, GiB or TiB", NULL,
                                                 quantity_parse_mebibytes, store_wide };
 const struct setting_type setting_duration = { "a whole number of ms, s, m, h or d", NULL,

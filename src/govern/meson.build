@@ -1,1 +1,2 @@
 sources += files('principal.c')
+subdir('audit')

@@ -13,6 +13,7 @@ struct service {
     struct templates *templates;
     struct images *images;
     struct builds *builds;
+    struct audit *audit; /* NULL if it is off */
     const char *api_key;
 };
 

@@ -10,6 +10,7 @@
 /* A boot, or a guest that is stuck, does not hold up those behind it for longer. */
 #define START_TIME (1 * SECOND)
 #define FADE_TIME (1 * SECOND)
+#define RECHECK_INTERVAL (100 * MILLISECOND)
 
 /* Then a wake goes ahead, room or not. It is under what those behind it wait for its turn. */
 #define PATIENCE (40 * SECOND)
@@ -114,6 +115,8 @@ static int await_call(struct admission *admission, struct ticket *ticket, struct
         const char *lack = obstacle(admission, first_in_line(admission));
         if (admission->stopped)
             return error_set(err, ERROR_CONFLICT, "the server is stopping");
+        if (ticket->doomed && *ticket->doomed)
+            return error_set(err, ERROR_NOT_FOUND, "it was killed while it waited for room");
         if (is_create && (now >= last || (lack && now >= ticket->deadline)))
             return error_set(err, ERROR_EXHAUSTED,
                              "this node has had no room for node.queue_wait: %s",
@@ -122,7 +125,7 @@ static int await_call(struct admission *admission, struct ticket *ticket, struct
             admit(admission, ticket);
         else
             condition_wait(&ticket->called, &admission->lock,
-                           is_create ? MIN(MAX(ticket->deadline, now + SECOND / 10), last) : last);
+                           MIN(MAX(ticket->deadline, now + RECHECK_INTERVAL), last));
     }
     return 0;
 }
@@ -137,6 +140,8 @@ int admission_enter(struct admission *admission, struct ticket *ticket, struct e
     if (await_call(admission, ticket, err) == 0)
         return 0;
     TAILQ_REMOVE(&admission->waiting[ticket->rank], ticket, link);
+    if (!admission->stopped)
+        serve_queue(admission);
     return -1;
 }
 

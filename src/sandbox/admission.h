@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <sys/queue.h>
 
@@ -22,11 +23,12 @@ enum rank {
     RANK_COUNT,
 };
 
-/* Fill in the first three members, and zero the rest. */
+/* Fill in the first four members, and zero the rest. */
 struct ticket {
     enum rank rank;
     int64_t size;
-    int64_t deadline; /* of a create */
+    int64_t deadline;          /* of a create */
+    const atomic_bool *doomed; /* NULL, or the flag of a sandbox that may be killed meanwhile */
 
     struct admission *admission;
     TAILQ_ENTRY(ticket) link;

@@ -45,6 +45,7 @@ void sandbox_release(struct sandbox *sandbox)
     vm_detach(sandbox->vm);
     snapshot_release(sandbox->latest);
     snapshot_release(sandbox->flushed);
+    snapshot_release(sandbox->saved);
     sandbox_record_free(&sandbox->record);
     buffer_free(&sandbox->changes);
     buffer_free(&sandbox->samples);
@@ -121,6 +122,7 @@ void fleet_add(struct fleet *fleet, struct sandbox *sandbox)
     {
         LOCK(&sandbox->lock);
         sandbox->enrolled = true;
+        sandbox->saved = snapshot_hold(sandbox->latest);
     }
     {
         LOCK(&fleet->lock);

@@ -87,6 +87,7 @@ struct tenancy {
     bool even_if_awake;
     int64_t size; /* when that was last decided */
     int64_t retry_at;
+    int64_t return_at; /* the earliest, after it has failed to come back */
 };
 
 struct sandbox {
@@ -111,6 +112,7 @@ struct sandbox {
     struct snapshot *latest;  /* record.snapshot */
     char shared[ID_SIZE];     /* a capture that is published as a snapshot; the turn guards it */
     struct snapshot *flushed; /* record.flushed */
+    struct snapshot *saved;   /* the `latest` that the catalog names; the turn guards it */
     bool fleeting;            /* nobody asked for `latest`: it only fell asleep */
 
     struct buffer changes; /* of struct history_event */

@@ -57,7 +57,12 @@ static int save(struct sandbox *sandbox, const struct sandbox_record *record, st
         return 0;
     fleet_catalog_changed(sandbox->fleet);
     publish_plan(sandbox->fleet, record);
-    return catalog_put_sandbox(sandbox->fleet->config.catalog, record, err);
+    if (catalog_put_sandbox(sandbox->fleet->config.catalog, record, err) < 0)
+        return -1;
+    /* Until now the capture before it was the only one that the next server could have found. */
+    AUTO_SNAPSHOT struct snapshot *superseded = sandbox->saved;
+    sandbox->saved = snapshot_find(sandbox->fleet->config.snapshots, record->snapshot);
+    return 0;
 }
 
 int lifecycle_save(struct sandbox *sandbox, struct error *err)
@@ -173,6 +178,15 @@ void lifecycle_reattach(struct sandbox *sandbox)
         lifecycle_end_lost(sandbox);
 }
 
+/* What a dead VMM or store no longer has must not read as a sandbox that is unknown. */
+static void own_up(const struct sandbox *sandbox, struct error *err)
+{
+    if (sandbox->doomed)
+        error_fill(err, ERROR_NOT_FOUND, "sandbox \"%s\" was killed", sandbox->record.id);
+    else if (err->kind == ERROR_NOT_FOUND || err->kind == ERROR_SANDBOX_GONE)
+        err->kind = ERROR_INTERNAL;
+}
+
 /* Leaves the guest stopped, unless it fails: then it runs on. */
 static struct snapshot *freeze(struct sandbox *sandbox, bool disk_only, struct draft *draft,
                                struct error *err)
@@ -189,6 +203,7 @@ static struct snapshot *freeze(struct sandbox *sandbox, bool disk_only, struct d
         snapshot = vm_capture(sandbox->vm, disk_only, draft, &streams, err);
     if (!snapshot) {
         error_wrap(err, "capture the sandbox");
+        own_up(sandbox, err);
         lifecycle_reattach(sandbox);
     }
     return snapshot;
@@ -305,7 +320,7 @@ static int boot(struct sandbox *sandbox, const struct shape *shape, struct error
     return error_set(err, ERROR_INTERNAL, "boot the guest: %s", err->message);
 }
 
-static int restore(struct sandbox *sandbox, struct error *err)
+static int try_to_restore(struct sandbox *sandbox, struct error *err)
 {
     struct fleet *fleet = sandbox->fleet;
     if (!sandbox->latest)
@@ -331,6 +346,15 @@ static int restore(struct sandbox *sandbox, struct error *err)
     return vm ? resume_in(sandbox, vm, &contents.parts.devices, err) : -1;
 }
 
+static int restore(struct sandbox *sandbox, struct error *err)
+{
+    unsigned generation = sandbox->fleet->store_generation;
+    int result = try_to_restore(sandbox, err);
+    if (result < 0 && generation != sandbox->fleet->store_generation && !sandbox->doomed)
+        result = try_to_restore(sandbox, err);
+    return result;
+}
+
 /* The next step from a residency towards another. Any of them can end, by lifecycle_end(). */
 static int (*const steps[RESIDENCY_ENDED][RESIDENCY_ENDED])(struct sandbox *, struct error *) = {
     [RESIDENCY_RUNNING] = { [RESIDENCY_PARKED] = park, [RESIDENCY_STORED] = park },
@@ -346,8 +370,8 @@ int lifecycle_move(struct sandbox *sandbox, enum residency target, struct error 
             return error_set(err, ERROR_NOT_FOUND, "sandbox \"%s\" has ended", sandbox->record.id);
         result = steps[now][target](sandbox, err);
     }
-    if (result < 0 && sandbox->doomed)
-        return error_set(err, ERROR_NOT_FOUND, "sandbox \"%s\" was killed", sandbox->record.id);
+    if (result < 0)
+        own_up(sandbox, err);
     return result;
 }
 
@@ -496,6 +520,7 @@ void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *
     vm_destroy(vm);
     snapshot_release(latest);
     snapshot_release(flushed);
+    snapshot_release(take_pointer(&sandbox->saved));
     FAILPOINT("end.released");
     AUTO_FREE char *folder = sandbox_folder(sandbox);
     if (remove_tree(folder, &err) < 0)

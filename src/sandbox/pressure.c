@@ -153,10 +153,11 @@ static void finish_eviction(struct sandbox *sandbox, const struct error *failure
         sandbox->tenancy.leaving = false;
         sandbox->tenancy.retry_at = failure ? deadline_in(RETRY_DELAY) : 0;
     }
-    admission_nudge(sandbox->fleet->admission);
     sandbox_release(sandbox);
+    /* The reading that the nudge brings must not count this one any more. */
     LOCK(&pressure->lock);
     pressure->evictions--;
+    admission_nudge(pressure->fleet->admission);
     pthread_cond_signal(&pressure->one_evicted);
 }
 
@@ -343,7 +344,9 @@ static void bring_back(void *pointer, const char *id)
 {
     struct fleet *fleet = pointer;
     AUTO_SANDBOX struct sandbox *sandbox = fleet_find(fleet, id);
-    struct ticket ticket = { RANK_RETURN, sandbox ? room_to_return(sandbox) : 0 };
+    if (!sandbox)
+        return;
+    struct ticket ticket = { RANK_RETURN, room_to_return(sandbox), .doomed = &sandbox->doomed };
     struct error err;
     if (ticket.size == 0 || admission_enter(fleet->admission, &ticket, &err) < 0)
         return;
@@ -352,8 +355,10 @@ static void bring_back(void *pointer, const char *id)
         return;
     if (err.kind != ERROR_NOT_FOUND)
         log_warn("%s", err.message);
+    LOCK(&sandbox->lock);
+    sandbox->tenancy.return_at = deadline_in(RETRY_DELAY);
     agenda_cancel(fleet->pressure->returns, id);
-    agenda_add(fleet->pressure->returns, id, bring_back, deadline_in(RETRY_DELAY));
+    agenda_add(fleet->pressure->returns, id, bring_back, sandbox->tenancy.return_at);
 }
 
 static void set_resident(struct pressure *pressure, struct sandbox *sandbox, bool resident)
@@ -370,7 +375,8 @@ void pressure_plan(struct pressure *pressure, struct sandbox *sandbox)
 {
     set_resident(pressure, sandbox, sandbox->vm);
     if (sandbox->record.displaced && !sandbox->record.paused)
-        agenda_add(pressure->returns, sandbox->record.id, bring_back, clock_now());
+        agenda_add(pressure->returns, sandbox->record.id, bring_back,
+                   MAX(clock_now(), sandbox->tenancy.return_at));
 }
 
 void pressure_forget(struct pressure *pressure, struct sandbox *sandbox)

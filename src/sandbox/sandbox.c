@@ -106,7 +106,7 @@ struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
 static int wake(struct sandbox *sandbox, bool reboot, struct error *err)
 {
     struct sandbox_record *record = &sandbox->record;
-    AUTO_TICKET struct ticket ticket = { RANK_WAKE, START_COST };
+    AUTO_TICKET struct ticket ticket = { RANK_WAKE, START_COST, .doomed = &sandbox->doomed };
     if (record->residency == RESIDENCY_STORED &&
         admission_enter(sandbox->fleet->admission, &ticket, err) < 0)
         return -1;

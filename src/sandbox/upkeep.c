@@ -239,6 +239,12 @@ static void plan_one(void *context, struct sandbox *sandbox)
     upkeep_plan(sandbox);
 }
 
+static void drain_pool(void *fleet, const char *key)
+{
+    pool_drain(((struct fleet *)fleet)->pool);
+}
+
+/* It makes no call of its own to the store, since that would wait for this thread. */
 static void watch_store(void *pointer)
 {
     struct fleet *fleet = pointer;
@@ -253,12 +259,14 @@ static void watch_store(void *pointer)
         struct error err;
         while (store_restart(fleet->config.store, &err) < 0) {
             log_error("restart the store: %s", err.message);
+            store_set_watched(fleet->config.store, false);
             fleet_each(fleet, 1, plan_one, NULL);
             if (fd_wait(fleet->stop_watching, POLLIN, deadline_in(RETRY_DELAY)))
                 return;
         }
+        store_set_watched(fleet->config.store, true);
         fleet_each(fleet, 1, plan_one, NULL);
-        pool_drain(fleet->pool);
+        agenda_add(fleet->chores, "pool", drain_pool, 0);
     }
 }
 
@@ -271,6 +279,7 @@ int fleet_start(struct fleet *fleet, struct error *err)
     fleet->stop_watching = eventfd(0, EFD_CLOEXEC);
     if (fleet->stop_watching < 0)
         return error_system(err, errno, "create an eventfd");
+    store_set_watched(fleet->config.store, true);
     if (thread_start(&fleet->store_watcher, "store", watch_store, fleet, err) < 0) {
         close_fd(&fleet->stop_watching);
         return -1;
@@ -285,6 +294,7 @@ void upkeep_stop(struct fleet *fleet)
         pthread_join(fleet->store_watcher, NULL);
         close_fd(&fleet->stop_watching);
     }
+    store_set_watched(fleet->config.store, false);
     pressure_stop(fleet->pressure);
     idle_stop(fleet);
     agenda_stop(fleet->chores);

@@ -30,6 +30,8 @@ static int start_machine(struct vm *vm, enum vm_flags flags, struct error *err)
     if (store_slot_open(config->store, vm->name, vm->shape.disk, &vm->folder, err) < 0 ||
         store_slot_disk(config->store, vm->name, &disk, err) < 0)
         return -1;
+    if (vm_orphaned(vm))
+        return error_set(err, ERROR_INTERNAL, "the store has died");
     FAILPOINT("start.slot_opened");
     if (!(vm->link = link_create(config->network, err)))
         return -1;

@@ -22,6 +22,9 @@
 
 #define CALL_TIMEOUT (60 * SECOND)
 #define FLUSH_TIMEOUT (1800 * SECOND)
+#define RESTART_PATIENCE (20 * SECOND)
+#define RESTART_POLL_INTERVAL (2 * MILLISECOND)
+#define DELETE_TRIES 3
 
 /* A layer of memory that is still being written, and the connection that has reserved it. */
 struct draft {
@@ -81,7 +84,12 @@ int store_configure(struct store *store, const json_t *settings, struct error *e
     return send_settings(store, err);
 }
 
-int store_restart(struct store *store, struct error *err)
+void store_set_watched(struct store *store, bool watched)
+{
+    store->care = watched ? STORE_WATCHED : STORE_UNWATCHED;
+}
+
+static int replace_process(struct store *store, struct error *err)
 {
     process_reap(store->pidfd);
     AUTO_CLOSE int pidfd = process_ensure(store->dir, store->path, store->program, err);
@@ -90,6 +98,28 @@ int store_restart(struct store *store, struct error *err)
     if (dup3(pidfd, store->pidfd, O_CLOEXEC) < 0)
         return error_system(err, errno, "watch the store");
     return store->settings.len ? send_settings(store, err) : 0;
+}
+
+int store_restart(struct store *store, struct error *err)
+{
+    enum store_care before = atomic_exchange(&store->care, STORE_RESTARTING);
+    int result = replace_process(store, err);
+    store->care = before;
+    return result;
+}
+
+int store_connect(struct store *store, struct error *err)
+{
+    for (int64_t deadline = deadline_in(RESTART_PATIENCE);; clock_sleep(RESTART_POLL_INTERVAL)) {
+        AUTO_CLOSE int fd = protocol_connect(store->dir, err);
+        enum store_care care = store->care;
+        if (fd >= 0 && care != STORE_RESTARTING)
+            return take_fd(&fd);
+        if (fd < 0 && (care == STORE_UNWATCHED || err->kind != ERROR_DISCONNECTED))
+            return -1;
+        if (clock_now() > deadline)
+            return error_set(err, ERROR_TIMEOUT, "the store has died, and the next is not ready");
+    }
 }
 
 /* Puts the names, of which either may be NULL, into the request, and gives a connection for it. */
@@ -101,7 +131,7 @@ static int begin(struct store *store, struct request *request, const char *slot,
         return -1;
     TEXT_COPY(request->slot, slot ? slot : "");
     TEXT_COPY(request->snapshot, snapshot ? snapshot : "");
-    return protocol_connect(store->dir, err);
+    return store_connect(store, err);
 }
 
 static int call(struct store *store, struct request request, const char *slot, const char *snapshot,
@@ -138,12 +168,23 @@ static int abandon(int connection)
     return -1;
 }
 
-static int commit(int connection, const struct request *request, const struct snapshot_parts *parts,
-                  struct error *err)
+/* A store that died may have made the snapshot first, and nobody would ever delete it. */
+static int make_snapshot(struct store *store, int connection, const struct request *request,
+                         const struct buffer *body, struct error *err)
+{
+    if (protocol_call(connection, request, body, NULL, deadline_in(CALL_TIMEOUT), err) == 0)
+        return 0;
+    if (err->kind == ERROR_DISCONNECTED)
+        store_delete(store, request->snapshot, &(struct error){ 0 });
+    return -1;
+}
+
+static int commit(struct store *store, int connection, const struct request *request,
+                  const struct snapshot_parts *parts, struct error *err)
 {
     AUTO_BUFFER struct buffer body = { 0 };
     parts_encode(parts, &body);
-    return protocol_call(connection, request, &body, NULL, deadline_in(CALL_TIMEOUT), err);
+    return make_snapshot(store, connection, request, &body, err);
 }
 
 static int write_image(struct store *store, int connection, const char *image, uint64_t size,
@@ -166,7 +207,7 @@ int store_import(struct store *store, const char *snapshot, const char *disk_ima
     if (write_image(store, connection, disk_image, disk_size, err) < 0 ||
         write_image(store, connection, tools_image, STORE_TOOLS_SIZE, err) < 0)
         return abandon(connection);
-    return commit(connection, &request, parts, err);
+    return commit(store, connection, &request, parts, err);
 }
 
 int store_derive(struct store *store, const char *snapshot, const char *disk_of, uint64_t disk_size,
@@ -176,7 +217,7 @@ int store_derive(struct store *store, const char *snapshot, const char *disk_of,
     TEXT_COPY(request.disk_of, disk_of ?: "");
     TEXT_COPY(request.tools_of, tools_of ?: "");
     AUTO_CLOSE int connection = begin(store, &request, NULL, snapshot, err);
-    return connection < 0 ? -1 : commit(connection, &request, parts, err);
+    return connection < 0 ? -1 : commit(store, connection, &request, parts, err);
 }
 
 int store_import_foreign(struct store *store, const char *snapshot, const json_t *description,
@@ -190,7 +231,7 @@ int store_import_foreign(struct store *store, const char *snapshot, const json_t
     json_append(&body, description);
     buffer_append(&body, "", 1);
     parts_encode(parts, &body);
-    return protocol_call(connection, &request, &body, NULL, deadline_in(CALL_TIMEOUT), err);
+    return make_snapshot(store, connection, &request, &body, err);
 }
 
 int store_read_parts(struct store *store, const char *snapshot, struct snapshot_parts *out,
@@ -211,7 +252,12 @@ int store_flush(struct store *store, const char *snapshot, struct error *err)
 
 int store_delete(struct store *store, const char *snapshot, struct error *err)
 {
-    return call(store, (struct request){ OPERATION_DELETE }, NULL, snapshot, NULL, err);
+    for (int tries = 1;; tries++) {
+        if (call(store, (struct request){ OPERATION_DELETE }, NULL, snapshot, NULL, err) == 0)
+            return 0;
+        if (err->kind != ERROR_DISCONNECTED || tries == DELETE_TRIES)
+            return -1;
+    }
 }
 
 static int list(struct store *store, enum operation operation, struct strings *out,
@@ -321,7 +367,7 @@ static struct draft *draft_on(struct store *store, int connection, uint64_t memo
 struct draft *store_draft_begin(struct store *store, uint64_t memory_size,
                                 const struct memory_changes *changes, struct error *err)
 {
-    int connection = protocol_connect(store->dir, err);
+    int connection = store_connect(store, err);
     return connection < 0 ? NULL : draft_on(store, connection, memory_size, changes, err);
 }
 
@@ -337,14 +383,14 @@ void store_draft_end(struct draft *draft)
     free(draft);
 }
 
-static int commit_draft(struct draft *draft, const struct request *request,
+static int commit_draft(struct store *store, struct draft *draft, const struct request *request,
                         const struct snapshot_parts *parts, struct error *err)
 {
     if (pack_finish(&draft->pack, err) < 0)
         return -1;
     FAILPOINT("capture.written");
     AUTO_CLOSE int connection = take_fd(&draft->connection);
-    return commit(connection, request, parts, err);
+    return commit(store, connection, request, parts, err);
 }
 
 static int catch_up(const struct memory_changes *changes, struct error *err)
@@ -388,12 +434,14 @@ int store_slot_capture(struct store *store, const char *slot, const char *snapsh
     if (connection < 0 || flush_device(connection, &request, err) < 0)
         return -1;
     if (changes && changes->draft)
-        return catch_up(changes, err) < 0 ? -1 : commit_draft(changes->draft, &request, parts, err);
+        return catch_up(changes, err) < 0
+                   ? -1
+                   : commit_draft(store, changes->draft, &request, parts, err);
     if (!changes || (changes->count == 0 && changes->freed.len == 0))
-        return commit(connection, &request, parts, err);
+        return commit(store, connection, &request, parts, err);
     AUTO_DRAFT struct draft *draft =
         draft_on(store, take_fd(&connection), memory_size, changes, err);
-    return draft ? commit_draft(draft, &request, parts, err) : -1;
+    return draft ? commit_draft(store, draft, &request, parts, err) : -1;
 }
 
 int store_slot_close(struct store *store, const char *slot, struct error *err)

@@ -132,9 +132,30 @@ static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
         fuse_reply_err(request, ESTALE);
 }
 
+static void list_slots(fuse_req_t request, size_t size, off_t position)
+{
+    AUTO_STRINGS struct strings names = { 0 };
+    slots_list(fuse_req_userdata(request), &names);
+    AUTO_FREE char *entries = xmalloc(size);
+    struct stat status = { .st_ino = FUSE_ROOT_ID, .st_mode = S_IFDIR };
+    size_t len = 0;
+    for (size_t i = position; i < names.count; i++) {
+        size_t needed = fuse_add_direntry(request, entries + len, size - len, names.items[i],
+                                          &status, (off_t)i + 1);
+        if (needed > size - len)
+            break;
+        len += needed;
+    }
+    fuse_reply_buf(request, entries, len);
+}
+
 static void on_readdir(fuse_req_t request, fuse_ino_t inode, size_t size, off_t position,
                        struct fuse_file_info *file)
 {
+    if (inode == FUSE_ROOT_ID) {
+        list_slots(request, size, position);
+        return;
+    }
     AUTO_SLOT struct slot *slot = get_slot(request, inode);
     char entries[256];
     size_t len = 0;

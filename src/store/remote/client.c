@@ -39,7 +39,7 @@ static json_t *ask(struct store *store, json_t *head, const struct buffer *body,
     AUTO_BUFFER struct buffer question = { 0 };
     document_encode(REMOTE_CALL_MAGIC, head, body, &question);
     struct request request = { .operation = OPERATION_REMOTE };
-    AUTO_CLOSE int fd = protocol_connect(store->dir, err);
+    AUTO_CLOSE int fd = store_connect(store, err);
     AUTO_BUFFER struct buffer bytes = { 0 };
     AUTO_DOCUMENT struct document answer = { 0 };
     if (fd < 0 || protocol_send(fd, &request, sizeof(request), &question, deadline, err) < 0 ||

@@ -12,6 +12,7 @@ struct applicant {
     struct ticket ticket;
     pthread_t thread;
     atomic_bool admitted;
+    atomic_bool doomed;
 };
 
 static int set_up(void **state)
@@ -42,7 +43,11 @@ static void apply(void *pointer)
 static void queue(struct applicant *applicant, struct admission *admission, enum rank rank)
 {
     struct error err;
-    *applicant = (struct applicant){ admission, { rank, SIZE, deadline_in(LONG) } };
+    *applicant = (struct applicant){ admission, { rank, SIZE } };
+    if (rank == RANK_CREATE)
+        applicant->ticket.deadline = deadline_in(LONG);
+    else
+        applicant->ticket.doomed = &applicant->doomed;
     assert_ok(thread_start(&applicant->thread, "applicant", apply, applicant, &err));
     assert_true(admission_await_news(admission, deadline_in(LONG)));
 }
@@ -97,6 +102,21 @@ static void stopping_ends_every_wait(void **state)
     assert_false(admission_await_news(*state, NEVER));
 }
 
+static void a_sandbox_that_is_killed_leaves_the_queue(void **state)
+{
+    struct applicant killed, behind;
+    queue(&killed, *state, RANK_WAKE);
+    queue(&behind, *state, RANK_CREATE);
+    killed.doomed = true;
+    pthread_join(killed.thread, NULL);
+    assert_false(killed.admitted);
+
+    assert_int_equal(offer(*state, SIZE, 1).total, 0);
+    pthread_join(behind.thread, NULL);
+    assert_true(behind.admitted);
+    admission_leave(&behind.ticket);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -105,6 +125,7 @@ int main(void)
         TEST(wakes_go_first_and_each_rank_in_its_order),
         TEST(only_a_create_is_refused_and_it_is_told_why),
         TEST(stopping_ends_every_wait),
+        TEST(a_sandbox_that_is_killed_leaves_the_queue),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

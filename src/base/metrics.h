@@ -7,7 +7,7 @@
 #include "base/buffer.h"
 #include "base/map.h"
 
-#define METRIC_LABEL_LIMIT 3
+#define METRIC_LABEL_LIMIT 4
 
 /* Of one metric. Labels' values come from tables in the code, so only a bug would reach it. */
 #define METRIC_SERIES_LIMIT 4096

@@ -1,5 +1,6 @@
 #include "base/trace.h"
 
+#include "base/clock.h"
 #include "base/random.h"
 #include "base/text.h"
 
@@ -63,6 +64,7 @@ void trace_begin(const char *request_id, const char *parent, const char *state, 
         TEXT_COPY(trace.request_id, request_id);
     else
         text_hex(trace.request_id, fresh.id, TRACE_ID_BYTES);
+    trace.epoch = clock_wall() - clock_now();
     trace_current = trace;
 }
 

@@ -81,7 +81,8 @@ class Runsc:
         self._finish([self._start(*arguments, name) for name in self._containers])
 
     def create(self, count: int) -> None:
-        for name in (f"holder{next(self._numbers)}" for _ in range(count)):
+        """The names are of one length, because runsc takes one for a prefix of another."""
+        for name in (f"holder{next(self._numbers):05}" for _ in range(count)):
             self._containers[name] = self._start("create", name, stdio=subprocess.PIPE)
         self._finish(list(self._containers.values()))
 

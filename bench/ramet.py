@@ -110,11 +110,22 @@ class Ramet:
         self._control.ask(method, path, payload, headers)
         return json.loads(self._control.await_reply().read() or "null")
 
-    def round_trip(self) -> float:
-        """The median milliseconds of a request that asks nothing of a guest."""
-        self._control.renew()
-        times = timeit.repeat(partial(self.call, "GET", "/health"), number=1, repeat=101)
-        return 1000 * median(times)
+    def round_trip(self, settle: Callable[[], object]) -> float:
+        """The median milliseconds of a request that asks nothing of a guest.
+
+        It is taken as a sample is: a pair of requests, each the first on its connection, after rest.
+        """
+
+        def get_set() -> None:
+            self.prepare(1)
+            settle()
+
+        def ask_twice() -> None:
+            for connection in self._control, *self._connections:
+                connection.ask("GET", "/health", None, {})
+                connection.await_reply().read()
+
+        return 1000 * median(timeit.repeat(ask_twice, get_set, number=1, repeat=21)) / 2
 
     def prepare(self, count: int) -> None:
         self._connections = [Connection(self._server.address) for _ in range(count)]

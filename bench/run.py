@@ -111,7 +111,7 @@ def run(names: Sequence[str], count: int | None, image_size: int) -> None:
                         print(f"SKIPPED {' and '.join(wanted)}: {reason}", flush=True)
                         continue
                     ramet.configure(scenario.settings, quiet)
-                    round_trip = round_trip or ramet.round_trip()
+                    round_trip = round_trip or ramet.round_trip(quiet)
                     print(f"Measuring {' and '.join(wanted)}", flush=True)
                     measured = measure(scenario, stages[0], stages[1], count)
                     results += [result for result in measured if result.row.name in wanted]

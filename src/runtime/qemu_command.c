@@ -84,6 +84,9 @@ void qemu_command_build(struct strings *argv, const char *program, const struct 
     strings_add(argv, program);
     add_machine(argv, platform, &spec->shape);
     add_devices(argv, spec->disk);
+    /* Emulated, an eventfd saves no exit, and each stop and start would remake one for each queue. */
+    if (is_emulated(platform))
+        OPTION(argv, "-global", "virtio-mmio.ioeventfd=false");
     if (spec->boot) {
         add_boot(argv, platform);
     } else {

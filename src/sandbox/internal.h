@@ -95,6 +95,7 @@ struct sandbox {
     atomic_uint holds;
     bool enrolled; /* in the fleet and the catalog; until then only its maker knows it */
     bool background;
+    bool warm; /* it is parked in a pool */
 
     pthread_mutex_t lock; /* all below */
     pthread_cond_t turn_ended;

@@ -13,6 +13,7 @@
 #include "base/memory.h"
 #include "sandbox/internal.h"
 #include "sandbox/pool.h"
+#include "wire/channel.h"
 
 /* Both under the 60 s that an SDK waits for an answer. */
 #define TURN_PATIENCE (50 * SECOND)
@@ -135,12 +136,16 @@ static void channel_lost(void *context)
     upkeep_plan(sandbox);
 }
 
+/* A warm guest has answered in this very process, so its client may be told while it does again. */
 static int greet(struct sandbox *sandbox, int64_t patience, struct error *err)
 {
     FAILPOINT("guest.running");
     struct machine *machine = sandbox->vm->machine;
     int64_t deadline = deadline_in(patience);
     int channel = machine->ops->connect(machine, deadline, err);
+    if (sandbox->warm)
+        deadline = CHANNEL_UNAWAITED;
+    sandbox->warm = false;
     if (channel < 0 || guest_connect(sandbox->guest, channel, sandbox->record.id, channel_lost,
                                      sandbox, deadline, err) < 0)
         return error_wrap(err, "reach the guest's agent");

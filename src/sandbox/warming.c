@@ -53,6 +53,7 @@ static int warm(struct sandbox *sandbox, enum template_kind kind, struct error *
     }
     lifecycle_remember(sandbox, NULL, false); /* its slot has the layers; now, not at create */
     sandbox->background = false;
+    sandbox->warm = true;
     sandbox->vm->machine->ops->set_background(sandbox->vm->machine, false);
     return networking_enforce(sandbox->vm, DEFAULT_OPTIONS, err);
 }

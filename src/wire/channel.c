@@ -44,7 +44,7 @@ struct link {
     int fd; /* -1 once nothing may touch the socket */
     int wake_fd;
     pthread_t thread;
-    bool stopping, answered, failed;
+    bool stopping, answered, unawaited, failed;
     bool congested;   /* the socket took less than there is to send */
     int64_t flush_at; /* when the thread sends what is held back */
     struct error failure;
@@ -272,7 +272,7 @@ static void run_link(void *argument)
         send_output(channel);
     }
     link->fd = -1;
-    bool report = link->answered && !link->stopping && link->lost;
+    bool report = (link->answered || link->unawaited) && !link->stopping && link->lost;
     pthread_cond_broadcast(&channel->changed);
     pthread_mutex_unlock(&channel->lock);
     if (report)
@@ -323,7 +323,7 @@ static int start_link(struct channel *channel, const struct link *settings, stru
 static int await_answer(struct channel *channel, int64_t deadline, struct error *err)
 {
     struct link *link = channel->link;
-    for (bool in_time = true; !link->answered;) {
+    for (bool in_time = true; !link->answered && !link->unawaited;) {
         if (channel->ended)
             return fail_gone(err);
         if (link->failed) {
@@ -355,6 +355,7 @@ int channel_connect(struct channel *channel, int fd, const char *sandbox_id,
                     void (*lost)(void *context), void *context, int64_t deadline, struct error *err)
 {
     struct link settings = { .fd = fd, .flush_at = NEVER, .lost = lost, .context = context };
+    settings.unawaited = deadline == CHANNEL_UNAWAITED;
     TEXT_COPY(settings.sandbox_id, sandbox_id);
 
     LOCK(&channel->transition);

@@ -32,6 +32,9 @@ int channel_connect(struct channel *channel, int fd, const char *sandbox_id,
                     void (*lost)(void *context), void *context, int64_t deadline,
                     struct error *err);
 
+/* As that deadline: returns with the greeting sent. If no answer comes, that too is for lost(). */
+#define CHANNEL_UNAWAITED 0
+
 /* On return nothing touches the socket, no callback runs, and no thread or descriptor is held. */
 void channel_suspend(struct channel *channel);
 

@@ -330,6 +330,20 @@ static void end_channel(void *channel)
     channel_end(channel);
 }
 
+static void test_an_unawaited_greeting_reports_its_failure_later(void **state)
+{
+    struct rig *rig = *state;
+    struct error err;
+    int pair[2];
+    assert_return_code(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair), errno);
+    assert_ok(
+        channel_connect(rig->channel, pair[0], "box", note_lost, rig, CHANNEL_UNAWAITED, &err));
+    close_fd(&pair[1]);
+    await(&rig->lost);
+    channel_suspend(rig->channel);
+    close_fd(&pair[0]);
+}
+
 static void test_a_silent_agent_is_given_up(void **state)
 {
     struct rig *rig = *state;
@@ -464,6 +478,7 @@ int main(void)
         RIG_TEST(test_a_hang_up_aborts_a_write),
         RIG_TEST(test_a_closed_socket_is_reported_once),
         RIG_TEST(test_garbage_is_reported),
+        RIG_TEST(test_an_unawaited_greeting_reports_its_failure_later),
         RIG_TEST(test_a_silent_agent_is_given_up),
         RIG_TEST(test_a_full_sink_is_offered_the_rest_later),
         RIG_TEST(test_a_new_channel_adopts_a_stream),

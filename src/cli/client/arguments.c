@@ -16,6 +16,8 @@ static const struct flag_name {
     char letter; /* may be 0 */
     bool has_value;
 } flag_names[] = {
+    { FLAG_ACTION, "action", 0, true },
+    { FLAG_AFTER, "after", 0, true },
     { FLAG_BUILD_ARG, "build-arg", 0, true },
     { FLAG_COUNT, "count", 'n', true },
     { FLAG_CPUS, "cpus", 0, true },
@@ -25,6 +27,7 @@ static const struct flag_name {
     { FLAG_DISK, "disk", 0, true },
     { FLAG_DISK_ONLY, "disk-only" },
     { FLAG_ENV, "env", 'e', true },
+    { FLAG_EXPECT, "expect", 0, true },
     { FLAG_FILE, "file", 'f', true },
     { FLAG_FOLLOW, "follow", 'f' },
     { FLAG_HELP, "help", 'h' },
@@ -34,6 +37,7 @@ static const struct flag_name {
     { FLAG_NAME, "name", 0, true },
     { FLAG_NO_CACHE, "no-cache" },
     { FLAG_NO_STDIN, "no-stdin", 'n' },
+    { FLAG_OUTPUT, "output" },
     { FLAG_QUIET, "quiet", 'q' },
     { FLAG_READY, "ready", 0, true },
     { FLAG_REMOVE, "rm" },
@@ -41,8 +45,11 @@ static const struct flag_name {
     { FLAG_START, "start", 0, true },
     { FLAG_STATE, "state", 0, true },
     { FLAG_TEMPLATE, "template", 0, true },
+    { FLAG_TENANT, "tenant", 0, true },
     { FLAG_TIMEOUT, "timeout", 0, true },
     { FLAG_TTY, "tty", 't' },
+    { FLAG_TURN, "turn", 0, true },
+    { FLAG_UNTIL, "until", 0, true },
     { FLAG_USER, "user", 'u', true },
 };
 
@@ -78,6 +85,13 @@ static int add_pair(json_t *pairs, const char *text, bool may_inherit, struct er
     return 0;
 }
 
+static int read_number(const char *text, uint64_t max, uint64_t *out, struct error *err)
+{
+    if (text_to_u64(text, max, out))
+        return 0;
+    return error_set(err, ERROR_INVALID, "\"%.200s\" is not a whole number", text);
+}
+
 static int read_size(const char *text, uint64_t *out, struct error *err)
 {
     if (setting_parse(&setting_mebibytes, text, out))
@@ -107,6 +121,18 @@ static int take_value(struct arguments *out, enum flag flag, const char *value, 
         out->start = value;
     else if (flag == FLAG_READY)
         out->ready = value;
+    else if (flag == FLAG_ACTION)
+        out->action = value;
+    else if (flag == FLAG_EXPECT)
+        out->expect = value;
+    else if (flag == FLAG_TENANT)
+        out->tenant = value;
+    else if (flag == FLAG_TURN)
+        out->turn = value;
+    else if (flag == FLAG_UNTIL)
+        out->until = value;
+    else if (flag == FLAG_AFTER)
+        return read_number(value, INT64_MAX, &out->after, err);
     else if (flag == FLAG_MEMORY || flag == FLAG_DISK)
         return read_size(value, flag == FLAG_MEMORY ? &out->memory : &out->disk, err);
     else if (flag == FLAG_BUILD_ARG)
@@ -115,12 +141,12 @@ static int take_value(struct arguments *out, enum flag flag, const char *value, 
         return argument_to_seconds(value, &out->timeout, err);
     else if (flag == FLAG_ENV || flag == FLAG_METADATA)
         return add_pair(flag == FLAG_ENV ? out->env : out->metadata, value, flag == FLAG_ENV, err);
-    else if (!text_to_u64(value, INT32_MAX, flag == FLAG_CPUS ? &out->cpus : &out->count))
-        return error_set(err, ERROR_INVALID, "\"%.200s\" is not a whole number", value);
+    else
+        return read_number(value, INT32_MAX, flag == FLAG_CPUS ? &out->cpus : &out->count, err);
     return 0;
 }
 
-static void describe_flags(unsigned flags, struct option *options, struct buffer *letters)
+static void describe_flags(uint64_t flags, struct option *options, struct buffer *letters)
 {
     /* Operands come in their order, and a missing value is told from an unknown flag. */
     buffer_append_text(letters, "-:");
@@ -134,7 +160,7 @@ static void describe_flags(unsigned flags, struct option *options, struct buffer
     }
 }
 
-static int take_flag(struct arguments *out, unsigned flags, int code, const char *word,
+static int take_flag(struct arguments *out, uint64_t flags, int code, const char *word,
                      struct error *err)
 {
     for (size_t row = 0; row < ARRAY_LEN(flag_names); row++) {
@@ -156,7 +182,7 @@ int arguments_read(struct arguments *out, const struct syntax *syntax, int argc,
     *out = (struct arguments){ .env = json_object(),
                                .metadata = json_object(),
                                .build_arguments = json_object() };
-    unsigned flags = syntax->flags | FLAG_DATA | FLAG_HELP;
+    uint64_t flags = syntax->flags | FLAG_DATA | FLAG_HELP;
     struct option options[ARRAY_LEN(flag_names) + 1] = { 0 };
     AUTO_BUFFER struct buffer letters = { 0 };
     describe_flags(flags, options, &letters);

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/text.h"
 
+/* Past bit 30 they need UINT64_C(). */
 enum flag {
     FLAG_COUNT = 1 << 0,
     FLAG_CWD = 1 << 1,
@@ -33,12 +34,19 @@ enum flag {
     FLAG_NO_CACHE = 1 << 25,
     FLAG_READY = 1 << 26,
     FLAG_START = 1 << 27,
+    FLAG_ACTION = UINT64_C(1) << 56,
+    FLAG_AFTER = UINT64_C(1) << 57,
+    FLAG_EXPECT = UINT64_C(1) << 58,
+    FLAG_OUTPUT = UINT64_C(1) << 59,
+    FLAG_TENANT = UINT64_C(1) << 60,
+    FLAG_TURN = UINT64_C(1) << 61,
+    FLAG_UNTIL = UINT64_C(1) << 62,
 };
 
 #define ANY_NUMBER SIZE_MAX
 
 struct syntax {
-    unsigned flags;
+    uint64_t flags;
     size_t least; /* operands */
     size_t most;
     bool ends_with_command; /* from the second operand on, nothing is a flag */
@@ -46,7 +54,7 @@ struct syntax {
 
 /* Text that was not given is NULL. */
 struct arguments {
-    unsigned given; /* flags */
+    uint64_t given; /* flags */
     struct strings operands;
     const char *data;
     const char *cwd;
@@ -57,6 +65,12 @@ struct arguments {
     const char *file;
     const char *start;
     const char *ready;
+    const char *action;
+    const char *expect;
+    const char *tenant;
+    const char *turn;
+    const char *until;
+    uint64_t after;
     uint64_t count;
     uint64_t cpus;
     uint64_t memory; /* bytes */

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/path.h"
 #include "entry.h"
 #include "place.h"
 #include "walk.h"
@@ -42,7 +43,7 @@ int files_move(struct request *request, const struct message *message, struct er
         return -1;
     const char *given = message_text(message, FIELD_DESTINATION, "");
     AUTO_FREE char *destination =
-        place_path(&user, *given ? given : message_text(message, FIELD_WORKDIR, ""));
+        path_resolve(user.home, *given ? given : message_text(message, FIELD_WORKDIR, ""));
 
     struct stat status;
     if (lstat(source, &status) < 0)

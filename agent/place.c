@@ -6,37 +6,9 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "wire/protocol.h"
-
-/* Appends each name after a slash, and returns the new end. */
-static char *append_names(char *start, char *end, const char *path)
-{
-    for (const char *name = path; *name; name += *name == '/') {
-        size_t len = strchrnul(name, '/') - name;
-        if (len == 2 && name[0] == '.' && name[1] == '.') {
-            end = end == start ? start : memrchr(start, '/', end - start);
-        } else if (len > 1 || (len == 1 && name[0] != '.')) {
-            *end++ = '/';
-            end = mempcpy(end, name, len);
-        }
-        name += len;
-    }
-    return end;
-}
-
-char *place_path(const struct account *user, const char *path)
-{
-    const char *base = path[0] == '/' ? "" : user->home;
-    if (path[0] == '~' && (path[1] == '/' || path[1] == '\0'))
-        path++;
-    char *start = xmalloc(strlen(base) + strlen(path) + sizeof("//"));
-    char *end = append_names(start, append_names(start, start, base), path);
-    if (end == start)
-        *end++ = '/';
-    *end = '\0';
-    return start;
-}
 
 char *place_resolve(const struct message *message, struct account *user, struct error *err)
 {
@@ -49,7 +21,7 @@ char *place_resolve(const struct message *message, struct account *user, struct 
         error_fill(err, ERROR_INVALID, "the path is longer than %d bytes", PATH_MAX - 1);
         return NULL;
     }
-    return place_path(user, path);
+    return path_resolve(user->home, path);
 }
 
 int place_make_folder(const char *path, const struct account *user)

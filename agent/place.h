@@ -7,9 +7,6 @@
 /* Finds the user, and gives FIELD_PATH as a new absolute path. */
 char *place_resolve(const struct message *message, struct account *user, struct error *err);
 
-/* A new absolute path, with `.`, `..` and spare slashes taken out by its text alone. */
-char *place_path(const struct account *user, const char *path);
-
 /* Creates the folders that are missing above an absolute path, for the user. */
 int place_make_parents(const char *path, const struct account *user, struct error *err);
 

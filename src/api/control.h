@@ -59,6 +59,25 @@ int control_list(struct call *call, struct error *err);
 int control_list_v1(struct call *call, struct error *err);
 int control_list_snapshots(struct call *call, struct error *err);
 
+/* A query's parameter, or NULL if it is absent or empty. */
+const char *call_parameter(const struct call *call, const char *name);
+
+/* `limit` and `nextToken`; and a reply that takes the rows, and has X-Next-Token if next has an id.
+ */
+struct list_cursor;
+int call_read_paging(const struct call *call, size_t *limit, struct list_cursor *after,
+                     struct error *err);
+int call_reply_page(struct call *call, json_t *rows, const struct list_cursor *next);
+
+/* policy.c */
+extern const struct field policy_fields[], decision_fields[];
+extern const char *const approval_list_query[];
+int control_get_policy(struct call *call, struct error *err);
+int control_put_policy(struct call *call, struct error *err);
+int control_list_approvals(struct call *call, struct error *err);
+int control_get_approval(struct call *call, struct error *err);
+int control_decide(struct call *call, struct error *err);
+
 /* processes.c */
 extern const char *const output_query[];
 int control_get_process(struct call *call, struct error *err);

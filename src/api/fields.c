@@ -109,6 +109,8 @@ static int check_value(json_t *value, const struct field *field, const char *nam
         if (json_is_string(value) || json_is_integer(value))
             return 0;
         return error_set(err, ERROR_INVALID, "\"%s\" must be a name or a number", name);
+    case KIND_ANY:
+        return 0;
     case KIND_OPAQUE:
     case KIND_OBJECT:
         break;

@@ -13,6 +13,7 @@ enum field_kind {
     KIND_TEXT_MAP, /* an object of strings, whose names and values come to at most max bytes */
     KIND_TEXT_LIST,
     KIND_ENUM,        /* a name or a number, which the handler looks up */
+    KIND_ANY,         /* the handler checks it */
     KIND_OPAQUE,      /* an object that only the client acts on */
     KIND_OBJECT,      /* with these members */
     KIND_OBJECT_LIST, /* at most max of them */

@@ -8,8 +8,7 @@
 
 #define PAGE_LIMIT 100
 
-/* An empty parameter asks for nothing. */
-static const char *parameter(const struct call *call, const char *name)
+const char *call_parameter(const struct call *call, const char *name)
 {
     const char *value = url_query_get(&call->query, name);
     return value && *value ? value : NULL;
@@ -28,11 +27,11 @@ static bool parse_token(const char *token, struct list_cursor *out)
     return true;
 }
 
-static int read_paging(const struct call *call, size_t *limit, struct list_cursor *after,
-                       struct error *err)
+int call_read_paging(const struct call *call, size_t *limit, struct list_cursor *after,
+                     struct error *err)
 {
-    const char *size = parameter(call, "limit");
-    const char *token = parameter(call, "nextToken");
+    const char *size = call_parameter(call, "limit");
+    const char *token = call_parameter(call, "nextToken");
     uint64_t count = PAGE_LIMIT;
     if (size && (!text_to_u64(size, PAGE_LIMIT, &count) || count == 0))
         return error_set(err, ERROR_INVALID, "\"limit\" must be from 1 to %d", PAGE_LIMIT);
@@ -42,7 +41,7 @@ static int read_paging(const struct call *call, size_t *limit, struct list_curso
     return 0;
 }
 
-static int reply_page(struct call *call, json_t *rows, const struct list_cursor *next)
+int call_reply_page(struct call *call, json_t *rows, const struct list_cursor *next)
 {
     if (*next->id)
         http_add_header(call->request, "X-Next-Token", "%" PRId64 "-%s", next->time, next->id);
@@ -52,7 +51,7 @@ static int reply_page(struct call *call, json_t *rows, const struct list_cursor 
 /* SDKs escape each name and value twice before the whole is escaped as a parameter. */
 static int read_metadata(const struct call *call, json_t *out, struct error *err)
 {
-    const char *filter = parameter(call, "metadata") ?: "";
+    const char *filter = call_parameter(call, "metadata") ?: "";
     AUTO_FREE char *decoded = url_decode(filter, strlen(filter), err);
     AUTO_QUERY struct url_query pairs = { 0 };
     if (!decoded || url_query_parse(decoded, &pairs, err) < 0)
@@ -95,11 +94,11 @@ static int read_states(const struct call *call, struct sandbox_query *query, str
 
 static int read_times(const struct call *call, struct sandbox_query *query, struct error *err)
 {
-    const char *order = parameter(call, "order") ?: "desc";
+    const char *order = call_parameter(call, "order") ?: "desc";
     query->oldest_first = text_equal(order, "asc");
     if (!query->oldest_first && !text_equal(order, "desc"))
         return error_set(err, ERROR_INVALID, "\"order\" must be asc or desc");
-    const char *after = parameter(call, "startedAfter");
+    const char *after = call_parameter(call, "startedAfter");
     if (after && !clock_parse(after, &query->started_after))
         return error_set(err, ERROR_INVALID,
                          "\"startedAfter\" must be a time like 2026-01-31T12:00:00Z");
@@ -127,13 +126,14 @@ int control_list(struct call *call, struct error *err)
 {
     AUTO_JSON json_t *metadata = json_object();
     AUTO_JSON json_t *rows = json_array();
-    struct sandbox_query query = { .metadata = metadata, .template = parameter(call, "template") };
+    struct sandbox_query query = { .metadata = metadata,
+                                   .template = call_parameter(call, "template") };
     if (read_metadata(call, metadata, err) < 0 || read_states(call, &query, err) < 0 ||
         read_times(call, &query, err) < 0 ||
-        read_paging(call, &query.limit, &query.after, err) < 0 ||
+        call_read_paging(call, &query.limit, &query.after, err) < 0 ||
         add_page(call, &query, rows, err) < 0)
         return -1;
-    return reply_page(call, take_pointer(&rows), &query.after);
+    return call_reply_page(call, take_pointer(&rows), &query.after);
 }
 
 const char *const list_v1_query[] = { "metadata", NULL };
@@ -158,15 +158,15 @@ const char *const snapshot_list_query[] = { "sandboxID", "name", "limit", "nextT
 int control_list_snapshots(struct call *call, struct error *err)
 {
     struct snapshot_query query = {
-        .sandbox_id = parameter(call, "sandboxID"),
-        .name = parameter(call, "name"),
+        .sandbox_id = call_parameter(call, "sandboxID"),
+        .name = call_parameter(call, "name"),
     };
     __attribute__((cleanup(snapshot_page_free))) struct snapshot_page page = { 0 };
-    if (read_paging(call, &query.limit, &query.after, err) < 0 ||
+    if (call_read_paging(call, &query.limit, &query.after, err) < 0 ||
         service_list_snapshots(call->service, &call->caller, &query, &page, err) < 0)
         return -1;
     json_t *rows = json_array();
     for (size_t i = 0; i < page.count; i++)
         json_array_append_new(rows, view_snapshot(&page.records[i]));
-    return reply_page(call, rows, &page.next);
+    return call_reply_page(call, rows, &page.next);
 }

@@ -1,6 +1,6 @@
 sources += files('api.c', 'create.c', 'destination.c', 'fields.c', 'idempotency.c', 'lifecycle.c',
   'lists.c', 'proxy.c', 'reply.c', 'router.c', 'routes.c', 'snapshots.c', 'views.c')
-sources += files('egress.c')
+sources += files('egress.c', 'policy.c')
 
 # envd
 sources += files('connect.c', 'envd.c', 'envd_download.c', 'envd_filesystem.c',

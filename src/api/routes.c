@@ -39,6 +39,13 @@ const struct route api_routes[] = {
     { "DELETE", "/templates/tags", MAY_ACT, control_remove_tags, remove_tags_fields },
     { "DELETE", "/templates/{templateID}", MAY_ACT, control_delete_template },
 
+    { "GET", "/ramet/v1/approvals", MAY_VIEW, control_list_approvals,
+      .query = approval_list_query },
+    { "GET", "/ramet/v1/approvals/{approvalID}", MAY_VIEW, control_get_approval },
+    { "POST", "/ramet/v1/approvals/{approvalID}", MAY_APPROVE, control_decide, decision_fields },
+    { "GET", "/ramet/v1/tenants/{tenant}/policy", MAY_VIEW, control_get_policy },
+    { "PUT", "/ramet/v1/tenants/{tenant}/policy", MAY_ADMINISTER, control_put_policy,
+      policy_fields },
     { "POST", "/ramet/v1/images", MAY_ACT, control_pull, pull_fields },
     { "GET", "/ramet/v1/sandboxes/{sandboxID}", MAY_VIEW, control_inspect },
     { "GET", "/ramet/v1/sandboxes/{sandboxID}/processes/{pid}", MAY_VIEW, control_get_process },

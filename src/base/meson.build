@@ -7,3 +7,5 @@ if failpoints
   sources += files('failpoint.c')
 endif
 sources += files('metrics.c', 'span.c')
+sources += files('glob.c', 'path.c')
+agent_shared_sources += files('path.c')

@@ -53,6 +53,16 @@ static const char *const migrations[] = {
     "ALTER TABLE templates ADD automatic INTEGER;"
     "ALTER TABLE sandboxes ADD paused_at INTEGER;"
     "UPDATE sandboxes SET paused_at = strftime('%s') * 1000000000 WHERE paused;",
+
+    "ALTER TABLE sandboxes ADD held_until INTEGER;"
+    "CREATE TABLE policies (tenant TEXT PRIMARY KEY, rules TEXT) STRICT;"
+    "CREATE TABLE approvals ("
+    " id TEXT PRIMARY KEY, tenant TEXT, sandbox_id TEXT, key_id TEXT, action INTEGER, rule INTEGER,"
+    " digest TEXT, state INTEGER, open INTEGER, reason TEXT, decided_by TEXT, snapshot TEXT,"
+    " created_at INTEGER, expires_at INTEGER, decided_at INTEGER, used_at INTEGER, context TEXT,"
+    " detail TEXT) STRICT;"
+    "CREATE INDEX approvals_by_age ON approvals (created_at, id);"
+    "CREATE INDEX approvals_by_state ON approvals (state, created_at, id);",
 };
 
 struct prepared {

@@ -100,6 +100,8 @@ struct sandbox_record {
     int64_t started_at;
     int64_t end_at;  /* the deadline; once it has ended, when it did */
     int64_t timeout; /* the duration last granted */
+    /* Until then its deadline stands still, for which end_at has been moved on already. */
+    int64_t held_until;
 
     char snapshot[ID_SIZE]; /* the newest capture, or empty */
     bool disk_only;         /* that capture has no memory */

@@ -29,6 +29,7 @@ static const struct column sandbox_columns[] = {
     SANDBOX("displaced", BOOL, displaced),
     SANDBOX("started_at", INT64, started_at),
     SANDBOX("end_at", INT64, end_at),
+    SANDBOX("held_until", INT64, held_until),
     SANDBOX("timeout", INT64, timeout),
     SANDBOX("snapshot", CHARS, snapshot),
     SANDBOX("disk_only", BOOL, disk_only),

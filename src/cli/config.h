@@ -59,6 +59,9 @@ struct config {
         int64_t store_after;
     } idle;
     struct {
+        int64_t expire_after;
+    } approvals;
+    struct {
         bool enabled;
         int64_t retention;
         uint64_t output_limit;

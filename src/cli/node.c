@@ -13,7 +13,10 @@
 #include "base/memory.h"
 #include "cli/guests.h"
 #include "cli/remote_settings.h"
+#include "govern/approvals.h"
+#include "govern/policies.h"
 #include "http/reach.h"
+#include "service/warden.h"
 
 #define STOP_PATIENCE (120 * SECOND)
 
@@ -138,6 +141,16 @@ static int open_audit(struct node *node, const struct config *config, struct err
     return !config->audit.enabled || (node->audit = audit_open(&audit, err)) ? 0 : -1;
 }
 
+/* Before the fleet, whose links must never be without their walls. */
+static int open_policies(struct node *node, const struct config *config, struct error *err)
+{
+    struct approvals_config approvals = { node->catalog, node->network, node->audit,
+                                          config->approvals.expire_after };
+    if (!(node->policies = policies_open(node->catalog, node->network, node->audit, err)))
+        return -1;
+    return (node->approvals = approvals_open(&approvals, err)) ? 0 : -1;
+}
+
 static int open_images(struct node *node, const struct config *config, struct error *err)
 {
     struct images_config images = {
@@ -200,6 +213,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         (purpose == NODE_TO_SERVE && open_network(node, config, err) < 0) ||
         !(node->catalog = catalog_open(node->data_dir, err)) ||
         (purpose == NODE_TO_SERVE && open_audit(node, config, err) < 0) ||
+        (purpose == NODE_TO_SERVE && open_policies(node, config, err) < 0) ||
         !(node->store = store_attach(node->data_dir, node->program, err)) ||
         (purpose == NODE_TO_SERVE &&
          store_choose_block(node->store, config->store.block, err) < 0) ||
@@ -239,6 +253,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
     snapshots_sweep(node->snapshots);
     if (purpose != NODE_TO_SERVE)
         return 0;
+    fleet_observe(node->fleet, warden_observe, node->approvals);
     return open_images(node, config, err) < 0 ? -1 : open_builds(node, config, err);
 }
 
@@ -248,6 +263,8 @@ static void close_parts(struct node *node)
     builds_close(take_pointer(&node->builds));
     images_close(take_pointer(&node->images));
     fleet_close(take_pointer(&node->fleet));
+    approvals_close(take_pointer(&node->approvals));
+    policies_close(take_pointer(&node->policies));
     network_close(take_pointer(&node->network));
     products_close(take_pointer(&node->products));
     templates_close(take_pointer(&node->templates));

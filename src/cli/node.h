@@ -21,7 +21,9 @@ struct node {
 
     struct network *network; /* NULL unless it is opened to serve */
     struct catalog *catalog;
-    struct audit *audit; /* NULL unless it serves, and audit.enabled is set */
+    struct audit *audit;       /* NULL unless it serves, and audit.enabled is set */
+    struct policies *policies; /* both NULL unless it serves */
+    struct approvals *approvals;
     struct runtime *runtime;
     struct store *store;
     struct snapshots *snapshots;

@@ -11,6 +11,7 @@
 #include "http/fetch.h"
 #include "http/tls.h"
 #include "net/diagnose.h"
+#include "service/warden.h"
 #include "template/base.h"
 
 static int prepare_base(struct node *node, const struct config *config, struct error *err)
@@ -82,10 +83,13 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         .templates = node->templates,
         .images = node->images,
         .builds = node->builds,
+        .network = node->network,
+        .policies = node->policies,
+        .approvals = node->approvals,
         .audit = node->audit,
         .api_key = key,
     });
-    struct api *api = api_start(service, &options, err);
+    struct api *api = warden_start(service, err) < 0 ? NULL : api_start(service, &options, err);
     if (api) {
         if (address_publish(node->data_dir, config, api_address(api), err) < 0)
             log_warn("client commands will need E2B_API_URL: %s", err->message);
@@ -99,6 +103,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         fleet_halt(node->fleet);
         api_stop(api);
     }
+    warden_stop(service);
     service_free(service);
     return api ? 0 : -1;
 }

@@ -1,2 +1,3 @@
 sources += files('principal.c')
 subdir('audit')
+sources += files('action.c', 'approval_view.c', 'approvals.c', 'policies.c', 'rulebook.c')

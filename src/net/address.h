@@ -23,6 +23,11 @@ static inline bool range_holds(struct range range, uint32_t address)
     return range.first <= address && address <= range.last;
 }
 
+static inline bool range_contains(struct range outer, struct range inner)
+{
+    return outer.first <= inner.first && inner.last <= outer.last;
+}
+
 struct address_text {
     char text[INET_ADDRSTRLEN];
 };

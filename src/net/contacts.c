@@ -1,9 +1,20 @@
 #include "net/contacts.h"
 
+#include <zlib.h>
+
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/thread.h"
 #include "net/plan.h"
+
+/* A link's refusals are reported in bursts of up to so many, and after that one in each interval.
+ */
+#define REPORT_BURST 100
+#define REPORT_INTERVAL (5 * SECOND)
+
+/* Within this, the same again is one attempt: a name's two kinds of address, or a retransmission.
+ */
+#define REPEAT_SPAN (1 * SECOND)
 
 /* Each contact has a thread. */
 static const struct {
@@ -14,15 +25,27 @@ static const struct {
     [CONTACT_WEB] = { 256, 8192 },
 };
 
+struct reports {
+    int64_t spent_until; /* each report moves it on by an interval */
+    unsigned muted;
+    uint32_t last; /* a checksum of the last, and its time */
+    int64_t last_at;
+};
+
 /* One link's share. */
 struct line {
     struct policy policy;
     LIST_HEAD(, contact) contacts;
     unsigned counts[CONTACT_KIND_COUNT];
+    struct reports reports;
 };
 
 struct contacts {
-    pthread_mutex_t lock; /* guards all of this, and the table's fields of every contact */
+    pthread_rwlock_t observer_lock; /* is read-locked while the observer runs */
+    refusal_fn *observe;
+    void *observer_context;
+
+    pthread_mutex_t lock; /* guards the rest, and the table's fields of every contact */
     pthread_cond_t one_ended;
     unsigned counts[CONTACT_KIND_COUNT];
     struct line lines[LINK_LIMIT];
@@ -57,13 +80,16 @@ void contacts_set_policy(struct contacts *contacts, unsigned link, struct policy
 {
     LOCK(&contacts->lock);
     struct line *line = &contacts->lines[link];
+    if (!text_equal(line->policy.holder.owner, policy->holder.owner))
+        line->reports = (struct reports){ 0 };
     policy_free(&line->policy);
     line->policy = *policy;
     *policy = (struct policy){ 0 };
 
     struct contact *contact;
     LIST_FOREACH (contact, &line->contacts, siblings)
-        if (contact->name[0] && !policy_admits(&line->policy, contact->name, contact->address))
+        if (contact->name[0] &&
+            policy_judge_connection(&line->policy, contact->name, contact->address).cause)
             contact_cut(contact);
 }
 
@@ -93,20 +119,110 @@ void contact_end(struct contact *contact)
     pthread_cond_signal(&contacts->one_ended);
 }
 
+void contacts_observe(struct contacts *contacts, refusal_fn *observe, void *context)
+{
+    pthread_rwlock_wrlock(&contacts->observer_lock);
+    contacts->observe = observe;
+    contacts->observer_context = context;
+    pthread_rwlock_unlock(&contacts->observer_lock);
+}
+
+/* Fills in what is said of its rate. */
+static void count_refusal(struct reports *reports, struct refusal *refusal)
+{
+    int64_t now = clock_now();
+    uint32_t sum = crc32_z(refusal->port, (const uint8_t *)refusal->host, strlen(refusal->host));
+    bool repeats = sum == reports->last && now - reports->last_at < REPEAT_SPAN;
+    refusal->muted = repeats || reports->spent_until > now + (REPORT_BURST - 1) * REPORT_INTERVAL;
+    if (refusal->muted) {
+        reports->muted += !repeats;
+        return;
+    }
+    refusal->unreported = reports->muted;
+    *reports = (struct reports){ MAX(reports->spent_until, now) + REPORT_INTERVAL, 0, sum, now };
+}
+
+static void report(struct contacts *contacts, unsigned link, struct refusal refusal)
+{
+    struct holder holder;
+    {
+        LOCK(&contacts->lock);
+        holder = contacts->lines[link].policy.holder;
+        count_refusal(&contacts->lines[link].reports, &refusal);
+    }
+    if (!*holder.tenant || (refusal.muted && refusal.obstacle.judgement.effect != EFFECT_ASK))
+        return;
+    refusal.tenant = holder.tenant;
+    refusal.owner = holder.owner;
+    pthread_rwlock_rdlock(&contacts->observer_lock);
+    if (contacts->observe)
+        contacts->observe(contacts->observer_context, &refusal);
+    pthread_rwlock_unlock(&contacts->observer_lock);
+}
+
+static bool pass_or_report(const struct contact *contact, const char *name,
+                           struct obstacle obstacle)
+{
+    if (!obstacle.cause)
+        return true;
+    bool is_web = contact->kind == CONTACT_WEB;
+    report(contact->contacts, contact->link,
+           (struct refusal){ .protocol = is_web ? "tcp" : "dns",
+                             .host = name,
+                             .port = is_web ? contact->port : 0,
+                             .obstacle = obstacle });
+    return false;
+}
+
 bool contact_may_resolve(struct contact *contact, const char *name)
 {
-    LOCK(&contact->contacts->lock);
-    return policy_resolves(&contact->contacts->lines[contact->link].policy, name);
+    struct obstacle obstacle;
+    {
+        LOCK(&contact->contacts->lock);
+        contact->has_named = true;
+        obstacle = policy_judge_lookup(&contact->contacts->lines[contact->link].policy, name);
+    }
+    return pass_or_report(contact, name, obstacle);
 }
 
 bool contact_may_connect(struct contact *contact, const char *name, uint32_t address)
 {
-    LOCK(&contact->contacts->lock);
-    if (!policy_admits(&contact->contacts->lines[contact->link].policy, name, address))
-        return false;
-    TEXT_COPY(contact->name, name);
-    contact->address = address;
-    return true;
+    struct obstacle obstacle;
+    {
+        LOCK(&contact->contacts->lock);
+        const struct policy *policy = &contact->contacts->lines[contact->link].policy;
+        obstacle = policy_judge_connection(policy, name, address);
+        if (!obstacle.cause) {
+            TEXT_COPY(contact->name, name);
+            contact->address = address;
+        }
+    }
+    return pass_or_report(contact, name, obstacle);
+}
+
+/* The kernel does not say which of its rules it was, so they are gone through again. */
+static struct obstacle explain(struct contacts *contacts, unsigned link,
+                               const struct packet *packet)
+{
+    if (packet->relayed)
+        return (struct obstacle){ CAUSE_PRIVATE };
+    LOCK(&contacts->lock);
+    const struct policy *policy = &contacts->lines[link].policy;
+    struct obstacle obstacle = policy_judge_connection(policy, NULL, packet->address);
+    bool is_web = packet->port == HTTP_PORT || packet->port == HTTPS_PORT;
+    if (!obstacle.cause)
+        obstacle.cause = is_web && policy_has_names(policy) ? CAUSE_NAMELESS : CAUSE_PRIVATE;
+    return obstacle;
+}
+
+void contacts_report_packet(struct contacts *contacts, unsigned link, const struct packet *packet)
+{
+    if (link < LINK_LIMIT)
+        report(contacts, link,
+               (struct refusal){ .protocol = packet->protocol,
+                                 .host = ADDRESS_TEXT(packet->address),
+                                 .port = packet->port,
+                                 .obstacle = explain(contacts, link, packet) });
 }
 
 /* A plain close would let a reply that was cut short pass for a whole one. */

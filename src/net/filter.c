@@ -116,7 +116,10 @@ static int commit(struct filter *filter, struct batch *batch, struct error *err)
 int filter_set(struct filter *filter, unsigned link, const struct policy *policy, struct error *err)
 {
     struct entry *entry = &filter->entries[link];
-    struct entry wanted = { policy->rulings, policy->ruling_count, policy_has_names(policy) };
+    AUTO_BUFFER struct buffer rulings = { 0 };
+    policy_write_rulings(policy, &rulings);
+    struct entry wanted = { (struct ruling *)rulings.data, rulings.len / sizeof(struct ruling),
+                            policy_has_names(policy) };
     if (entries_equal(entry, &wanted))
         return 0;
 

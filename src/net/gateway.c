@@ -1,8 +1,11 @@
 #include "net/gateway.h"
 
 #include <errno.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+
+#include <linux/netfilter_ipv4.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -96,7 +99,12 @@ static void serve_dns_stream(struct job *job)
 
 static void serve_web(struct job *job)
 {
+    struct sockaddr_in dialled = { 0 };
+    getsockopt(job->contact.fd, SOL_IP, SO_ORIGINAL_DST, &dialled, &(socklen_t){ sizeof(dialled) });
     web_relay(&job->contact, job->door->port, job->gateway->resolver, job->gateway->hub);
+    struct packet packet = { "tcp", ntohl(dialled.sin_addr.s_addr), job->door->port };
+    if (!job->contact.has_named)
+        contacts_report_packet(job->gateway->contacts, job->contact.link, &packet);
 }
 
 static void job_free(struct job *job)
@@ -151,7 +159,7 @@ static void listen_at_doors(void *pointer)
                 continue;
             struct job *job = xmalloc(sizeof(*job));
             *job = (struct job){
-                .contact = { .kind = doors[i].kind, .fd = -1 },
+                .contact = { .kind = doors[i].kind, .fd = -1, .port = doors[i].port },
                 .gateway = gateway,
                 .door = &doors[i],
                 .socket = gateway->fds[i].fd,

@@ -3,3 +3,4 @@ sources += files('address.c', 'contacts.c', 'devices.c', 'diagnose.c', 'dns.c', 
   'policy.c', 'requests.c', 'resolver.c', 'ruleset.c', 'tap.c', 'web.c')
 sources += files('doorbell.c')
 libraries += [dependency('libmnl'), dependency('libnftables')]
+sources += files('rules.c', 'tripwire.c', 'wall.c')

@@ -12,12 +12,13 @@
 #include "base/memory.h"
 #include "base/thread.h"
 #include "net/devices.h"
-#include "net/filter.h"
 #include "net/gateway.h"
 #include "net/hub.h"
 #include "net/namespace.h"
 #include "net/plan.h"
+#include "net/rules.h"
 #include "net/tap.h"
+#include "net/tripwire.h"
 
 enum standing {
     NUMBER_FREE,
@@ -34,7 +35,9 @@ struct network {
     struct resolver *resolver;
     struct filter *filter;
     struct contacts *contacts;
+    struct rules *rules;
     struct gateway *gateway;
+    struct tripwire *tripwire;
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t one_destroyed;
@@ -149,13 +152,23 @@ int link_echo(struct link *link, struct error *err)
 
 int link_set_rules(struct link *link, const struct egress *egress, struct error *err)
 {
-    struct network *network = link->network;
-    AUTO_POLICY struct policy policy = { 0 };
-    if (policy_parse(egress, network->allow_by_default, &policy, err) < 0 ||
-        filter_set(network->filter, link->number, &policy, err) < 0)
-        return -1;
-    contacts_set_policy(network->contacts, link->number, &policy);
-    return 0;
+    return rules_set(link->network->rules, link->number, egress, err);
+}
+
+int network_set_wall(struct network *network, const char *tenant, struct wall *wall,
+                     struct error *err)
+{
+    return rules_set_wall(network->rules, tenant, wall, err);
+}
+
+int network_set_passes(struct network *network, const char *owner, json_t *hosts, struct error *err)
+{
+    return rules_set_passes(network->rules, owner, hosts, err);
+}
+
+void network_observe(struct network *network, refusal_fn *observe, void *context)
+{
+    contacts_observe(network->contacts, observe, context);
 }
 
 /* The veth goes before the rules, in case the guest still runs. */
@@ -190,7 +203,7 @@ void link_destroy(struct link *link)
     if (!link)
         return;
     struct network *network = link->network;
-    contacts_set_policy(network->contacts, link->number, &(struct policy){ 0 });
+    rules_forget(network->rules, link->number);
     {
         LOCK(&network->lock);
         network->destroying++;
@@ -235,8 +248,10 @@ static int open_parts(struct network *network, const struct network_options *opt
     };
     if (!(network->resolver = resolver_new(options->dns, err)) ||
         (network->hub = hub_open(&hub, err)) < 0 ||
-        !(network->filter = filter_open(network->hub, err)) || find_left_links(network, err) < 0)
+        !(network->filter = filter_open(network->hub, err)) || find_left_links(network, err) < 0 ||
+        !(network->tripwire = tripwire_open(network->hub, network->contacts, err)))
         return -1;
+    network->rules = rules_new(network->filter, network->contacts, network->allow_by_default);
     network->gateway = gateway_start(network->hub, network->contacts, network->resolver, err);
     return network->gateway ? 0 : -1;
 }
@@ -247,6 +262,8 @@ static void network_free(struct network *network)
         gateway_stop(network->gateway);
         resolver_abandon(network->resolver);
     }
+    tripwire_close(network->tripwire);
+    rules_free(network->rules);
     contacts_free(network->contacts);
     gateway_free(network->gateway);
     resolver_free(network->resolver);

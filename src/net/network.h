@@ -15,7 +15,7 @@
 
 #include <sys/types.h>
 
-#include "net/policy.h"
+#include "net/refusal.h"
 
 struct network;
 struct link;
@@ -42,6 +42,24 @@ int network_remove(const char *run_dir, struct error *err);
 
 /* Refuses, as ERROR_INVALID, rules that are malformed or would not mean what they seem to. */
 int network_check(const struct network *network, const struct egress *egress, struct error *err);
+
+/*
+ * Puts a wall, or NULL for none, beneath the rules of all of a tenant's links, present and future.
+ * On return it holds for established flows too. After a failure some link still has the old one.
+ */
+int network_set_wall(struct network *network, const char *tenant, struct wall *wall,
+                     struct error *err);
+
+/*
+ * Likewise lets one owner reach hosts about which its wall says `ask`. They are the keys of an
+ * object, which is kept and must never change: names as name_parse() leaves them, and addresses.
+ */
+int network_set_passes(struct network *network, const char *owner, json_t *hosts,
+                       struct error *err);
+
+/* Has the refusals of links that have a tenant reported. With NULL, waits until none is any more.
+ */
+void network_observe(struct network *network, refusal_fn *observe, void *context);
 
 unsigned network_mtu(const struct network *network);
 

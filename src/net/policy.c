@@ -125,12 +125,25 @@ void policy_free(struct policy *policy)
     free(policy->rulings);
     strings_free(&policy->allowed_names);
     strings_free(&policy->denied_names);
+    wall_release(policy->wall);
+    json_decref(policy->passes);
     *policy = (struct policy){ 0 };
+}
+
+static bool has_own_names(const struct policy *policy)
+{
+    return policy->allowed_names.count > 0 || policy->denied_names.count > 0;
 }
 
 bool policy_has_names(const struct policy *policy)
 {
-    return policy->allowed_names.count > 0 || policy->denied_names.count > 0;
+    const char *host;
+    json_t *value;
+    json_object_foreach (policy->passes, host, value) {
+        if (!range_from_text(host, &(struct range){ 0 }))
+            return true;
+    }
+    return has_own_names(policy) || (policy->wall && policy->wall->has_names);
 }
 
 static bool names_match(const struct strings *patterns, const char *name)
@@ -146,20 +159,101 @@ static bool names_match(const struct strings *patterns, const char *name)
     return false;
 }
 
-bool policy_resolves(const struct policy *policy, const char *name)
+/* Of the narrowest of the sandbox's own rulings that holds all of the range. */
+static enum verdict own_verdict(const struct policy *policy, struct range range)
 {
-    return names_match(&policy->allowed_names, name) ||
-           (policy->open && !names_match(&policy->denied_names, name));
+    for (size_t i = policy->ruling_count; i-- > 0;)
+        if (range_contains(policy->rulings[i].range, range))
+            return policy->rulings[i].verdict;
+    return VERDICT_NONE;
 }
 
-bool policy_admits(const struct policy *policy, const char *name, uint32_t address)
+static bool own_rules_admit(const struct policy *policy, struct range range)
 {
-    if (names_match(&policy->allowed_names, name))
-        return true;
-    if (names_match(&policy->denied_names, name))
-        return false;
-    for (size_t i = policy->ruling_count; i-- > 0;)
-        if (range_holds(policy->rulings[i].range, address))
-            return policy->rulings[i].verdict == VERDICT_ALLOW;
-    return policy->allow_by_default;
+    enum verdict verdict = own_verdict(policy, range);
+    return verdict == VERDICT_NONE ? policy->allow_by_default : verdict == VERDICT_ALLOW;
+}
+
+/* A pass answers an `ask`, and never a `deny`. The host may be NULL. */
+static struct obstacle wall_obstacle(const struct policy *policy, struct judgement judgement,
+                                     const char *host)
+{
+    if (judgement.effect == EFFECT_ALLOW ||
+        (judgement.effect == EFFECT_ASK && host && json_object_get(policy->passes, host)))
+        return (struct obstacle){ CAUSE_NONE };
+    return (struct obstacle){ CAUSE_WALL, judgement };
+}
+
+struct obstacle policy_judge_lookup(const struct policy *policy, const char *name)
+{
+    if (!names_match(&policy->allowed_names, name) &&
+        (!policy->open || names_match(&policy->denied_names, name)))
+        return (struct obstacle){ CAUSE_SANDBOX };
+    return wall_obstacle(policy, wall_judge(policy->wall, name, NULL), name);
+}
+
+struct obstacle policy_judge_connection(const struct policy *policy, const char *name,
+                                        uint32_t address)
+{
+    struct range range = { address, address };
+    bool listed = name && names_match(&policy->allowed_names, name);
+    bool barred = name && names_match(&policy->denied_names, name);
+    if (!listed && (barred || !own_rules_admit(policy, range)))
+        return (struct obstacle){ CAUSE_SANDBOX };
+    return wall_obstacle(policy, wall_judge(policy->wall, name, &range),
+                         name ?: ADDRESS_TEXT(address));
+}
+
+/* For the addresses of a range that lie in no narrower one of the sandbox's or the wall's. */
+static enum verdict merged_verdict(const struct policy *policy, struct range range)
+{
+    struct judgement judgement = wall_judge(policy->wall, NULL, &range);
+    struct address_text first = address_format(range.first);
+    if (!own_rules_admit(policy, range) ||
+        wall_obstacle(policy, judgement, range.first == range.last ? first.text : NULL).cause)
+        return VERDICT_DENY;
+    bool own_needs_name = has_own_names(policy) && own_verdict(policy, range) != VERDICT_ALLOW;
+    return own_needs_name || wall_needs_name(policy->wall, judgement) ? VERDICT_SCREEN
+                                                                      : VERDICT_ALLOW;
+}
+
+static void add_range(struct buffer *rulings, struct range range)
+{
+    buffer_append(rulings, &(struct ruling){ range }, sizeof(struct ruling));
+}
+
+/* Every range at whose edge the verdict may change, in order. */
+static void list_ranges(const struct policy *policy, struct buffer *out)
+{
+    add_range(out, range_around(0, 0));
+    for (size_t i = 0; i < policy->ruling_count; i++)
+        add_range(out, policy->rulings[i].range);
+    for (size_t i = 0; i < policy->wall->count; i++)
+        if (!policy->wall->rules[i].names)
+            add_range(out, policy->wall->rules[i].range);
+    const char *host;
+    json_t *value;
+    struct range range;
+    json_object_foreach (policy->passes, host, value) {
+        if (range_from_text(host, &range))
+            add_range(out, range);
+    }
+    qsort(out->data, out->len / sizeof(struct ruling), sizeof(struct ruling), compare_rulings);
+}
+
+void policy_write_rulings(const struct policy *policy, struct buffer *out)
+{
+    if (!policy->wall) {
+        for (size_t i = 0; i < policy->ruling_count; i++)
+            buffer_append(out, &policy->rulings[i], sizeof(struct ruling));
+        return;
+    }
+    AUTO_BUFFER struct buffer ranges = { 0 };
+    list_ranges(policy, &ranges);
+    BUFFER_FOREACH (struct ruling, each, &ranges) {
+        if ((uint8_t *)each > ranges.data && compare_rulings(each - 1, each) == 0)
+            continue;
+        struct ruling ruling = { each->range, merged_verdict(policy, each->range) };
+        buffer_append(out, &ruling, sizeof(ruling));
+    }
 }

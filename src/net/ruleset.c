@@ -17,7 +17,13 @@
 static const char hub_sets[] =
     "set " SET_RULED " { type ipv4_addr; }\n"
     "set " SET_NAMED " { type ipv4_addr; }\n"
-    "map " SET_RULINGS " { type ipv4_addr . ipv4_addr . ipv4_addr : mark; }\n";
+    "map " SET_RULINGS " { type ipv4_addr . ipv4_addr . ipv4_addr : mark; }\n"
+    "set noisy { type ipv4_addr; size 65536; flags dynamic, timeout; timeout 10s; }\n";
+
+/* Each source has a rate of its own, so that one guest's flood hides nothing of another's. */
+static const char hub_report[] =
+    "insert rule inet " OWN_TABLE " refuse iifname != " HUB_UPLINK_NAME
+    " update @noisy { ip saddr limit rate 100/second burst 100 packets } log group ";
 
 static const char hub_chains[] =
     /* Before fragments are joined, so that none can be slipped into a neighbour's packet. */
@@ -53,6 +59,7 @@ static const char hub_chains[] =
     /* What the relay has not seen: QUIC, and connections that are older than the domain rule. */
     "    ct original ip saddr @" SET_NAMED
     "        meta l4proto { tcp, udp } ct original proto-dst { 80, 443 } goto refuse\n"
+    "    meta mark $screen accept\n"
     "    goto otherwise\n"
     "}\n"
     /* The relay's own connections. */
@@ -88,7 +95,8 @@ static int load(const struct buffer *script, struct error *err)
     if (nft_run_cmd_from_buffer(nft, buffer_text(script)) != 0)
         result = error_set(err, ERROR_UNSUPPORTED,
                            "the kernel refused the sandboxes' firewall, which needs nftables with "
-                           "nft_ct, nft_fib_inet, nft_masq, nft_nat and nft_reject_inet: %s",
+                           "nft_ct, nft_fib_inet, nft_limit, nft_log, nft_masq, nft_nat and "
+                           "nft_reject_inet: %s",
                            nft_ctx_get_error_buffer(nft));
     nft_ctx_free(nft);
     return result;
@@ -113,13 +121,14 @@ int ruleset_load_hub(const char *guard, bool allow_by_default, struct error *err
     AUTO_BUFFER struct buffer script = { 0 };
     buffer_printf(&script, "define hub = %s\ndefine allow = %d\ndefine deny = %d\n",
                   ADDRESS_TEXT(HUB_ADDRESS), VERDICT_ALLOW, VERDICT_DENY);
+    buffer_printf(&script, "define screen = %d\n", VERDICT_SCREEN);
     buffer_append_text(&script, "add table inet " OWN_TABLE "\n"
                                 "flush table inet " OWN_TABLE "\n"
                                 "table inet " OWN_TABLE " {\n");
     buffer_printf(&script, "%s%schain otherwise { %s; }\n", hub_sets, guard,
                   allow_by_default ? "accept" : "goto refuse");
     write_judge(&script);
-    buffer_printf(&script, "%s}\n", hub_chains);
+    buffer_printf(&script, "%s}\n%s%d\n", hub_chains, hub_report, REFUSAL_LOG_GROUP);
     return load(&script, err);
 }
 

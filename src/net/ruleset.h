@@ -13,6 +13,9 @@
 #define SET_NAMED "named"     /* those whose rules name domains */
 #define SET_RULINGS "rulings" /* link . first address . last address : verdict */
 
+/* The netfilter log that gets the head of each packet that the hub refuses. */
+#define REFUSAL_LOG_GROUP 1
+
 #define HUB_UPLINK_NAME "uplink"
 
 /* guard is what guard_write() made. */

@@ -10,6 +10,7 @@
 #include "net/hello.h"
 #include "net/namespace.h"
 #include "net/peer.h"
+#include "net/plan.h"
 #include "net/requests.h"
 
 #define NAME_TIMEOUT (30 * SECOND) /* for the guest to say whom it wants */
@@ -134,6 +135,9 @@ static int dial(struct contact *contact, const char *name, uint16_t port, struct
         AUTO_CLOSE int fd = namespace_socket(hub, AF_INET, SOCK_STREAM, err);
         if (fd < 0)
             return -1;
+        /* So that net/tripwire.c knows whose it is, should the guard refuse it. */
+        setsockopt(fd, SOL_SOCKET, SO_MARK, &(uint32_t){ LINK_ADDRESS(contact->link) },
+                   sizeof(uint32_t));
         struct sockaddr_in address = address_with_port(addresses[i], port);
         struct peer server = { fd, deadline_in(DIAL_TIMEOUT), contact->fd };
         if (peer_connect(&server, &address, sizeof(address)) == 0)

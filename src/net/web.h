@@ -8,8 +8,5 @@
 #include "net/contacts.h"
 #include "net/resolver.h"
 
-#define HTTP_PORT 80
-#define HTTPS_PORT 443
-
 /* Serves a contact to one of those ports until it ends. It dials from the hub, behind the guard. */
 void web_relay(struct contact *contact, uint16_t port, struct resolver *resolver, int hub);

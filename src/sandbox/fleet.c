@@ -270,7 +270,9 @@ struct snapshot *sandbox_seal(struct sandbox *sandbox, const char *script, struc
 struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const char *script,
                             struct error *err)
 {
-    struct sandbox *sandbox = sandbox_start(fleet, disk, DEFAULT_OPTIONS, false, err);
+    /* The image's own programs run, and under no tenant's rules. */
+    const struct sandbox_options offline = { .internet = false };
+    struct sandbox *sandbox = sandbox_start(fleet, disk, &offline, false, err);
     if (!sandbox)
         return NULL;
     struct snapshot *baked = NULL;

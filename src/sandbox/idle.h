@@ -40,3 +40,6 @@ const char *vigil_reason_name(enum vigil_reason reason);
 
 /* Of a sandbox that is awake. */
 struct vigil idle_vigil(struct sandbox *sandbox);
+
+/* Has it asked soon whether it may sleep, whatever idle.park_after says. */
+void idle_hurry(struct sandbox *sandbox);

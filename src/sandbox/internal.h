@@ -173,9 +173,6 @@ void events_close(struct audience *audience);
 void idle_stir(struct sandbox *sandbox);
 void idle_plan(struct sandbox *sandbox);
 
-/* Memory is short: has it asked soon whether it may sleep, whatever idle.park_after says. */
-void idle_hurry(struct sandbox *sandbox);
-
 /* Whether its agent says that nothing would go on by itself. */
 bool idle_is_at_rest(struct guest *guest, int64_t deadline);
 

@@ -259,7 +259,7 @@ static int unpark(struct sandbox *sandbox, struct error *err)
 {
     if (vm_orphaned(sandbox->vm) || sandbox->record.disk_only)
         return evict(sandbox, err);
-    if (networking_enforce(sandbox->vm, &sandbox->record.options, err) < 0)
+    if (networking_enforce(sandbox->vm, &sandbox->record, &sandbox->record.options, err) < 0)
         return -1;
     set_residency(sandbox, RESIDENCY_RUNNING, sandbox->vm);
     if (lifecycle_save(sandbox, err) < 0) {
@@ -292,7 +292,7 @@ static int resume_in(struct sandbox *sandbox, struct vm *vm, const struct buffer
     struct lineage lineage = sandbox_lineage(sandbox);
     bool recorded = working_sets_recall(sets, &lineage, &vm->working_set);
     set_residency(sandbox, RESIDENCY_RUNNING, vm);
-    if (networking_enforce(vm, &sandbox->record.options, err) < 0 ||
+    if (networking_enforce(vm, &sandbox->record, &sandbox->record.options, err) < 0 ||
         vm_load(vm, sandbox->latest, devices, err) < 0 || lifecycle_save(sandbox, err) < 0 ||
         greet(sandbox, AGENT_PATIENCE, err) < 0) {
         if (err->kind == ERROR_TIMEOUT)
@@ -313,7 +313,7 @@ static int boot(struct sandbox *sandbox, const struct shape *shape, struct error
         !(vm = vm_spawn(sandbox->fleet, shape, VM_BOOT, err)))
         return -1;
     set_residency(sandbox, RESIDENCY_RUNNING, vm);
-    if (networking_enforce(vm, &sandbox->record.options, err) == 0 &&
+    if (networking_enforce(vm, &sandbox->record, &sandbox->record.options, err) == 0 &&
         vm_load(vm, sandbox->latest, NULL, err) == 0 && greet(sandbox, BOOT_PATIENCE, err) == 0 &&
         networking_configure(sandbox->fleet, sandbox->guest, deadline_in(AGENT_PATIENCE), err) ==
             0 &&

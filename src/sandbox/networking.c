@@ -30,9 +30,12 @@ int networking_check(const struct fleet *fleet, const struct sandbox_options *op
     return network_check(fleet->config.network, &egress, err);
 }
 
-int networking_enforce(struct vm *vm, const struct sandbox_options *options, struct error *err)
+int networking_enforce(struct vm *vm, const struct sandbox_record *whose,
+                       const struct sandbox_options *options, struct error *err)
 {
     struct egress egress = egress_of(options);
+    egress.tenant = whose->tenant;
+    egress.owner = whose->id;
     return vm && vm->link ? link_set_rules(vm->link, &egress, err) : 0;
 }
 
@@ -55,7 +58,7 @@ int sandbox_set_egress(struct sandbox *sandbox, const struct sandbox_options *ru
     if (networking_check(sandbox->fleet, rules, err) < 0)
         return -1;
     AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
-    if (!turn || networking_enforce(sandbox->vm, rules, err) < 0)
+    if (!turn || networking_enforce(sandbox->vm, &sandbox->record, rules, err) < 0)
         return -1;
 
     struct sandbox_options other;
@@ -64,7 +67,8 @@ int sandbox_set_egress(struct sandbox *sandbox, const struct sandbox_options *ru
     int result = lifecycle_save(sandbox, err);
     if (result < 0) {
         swap_egress(sandbox, &other);
-        networking_enforce(sandbox->vm, &sandbox->record.options, &(struct error){ 0 });
+        networking_enforce(sandbox->vm, &sandbox->record, &sandbox->record.options,
+                           &(struct error){ 0 });
     }
     sandbox_options_free(&other);
     return result;

@@ -10,8 +10,9 @@ struct vm;
 int networking_check(const struct fleet *fleet, const struct sandbox_options *options,
                      struct error *err);
 
-/* Puts the egress rules on a VM's link. It must come before the guest runs. */
-int networking_enforce(struct vm *vm, const struct sandbox_options *options, struct error *err);
+/* Puts egress rules, and the tenant's wall, on a VM's link. It must come before the guest runs. */
+int networking_enforce(struct vm *vm, const struct sandbox_record *whose,
+                       const struct sandbox_options *options, struct error *err);
 
 /* Gives a guest that has just booted its address and name server. */
 int networking_configure(const struct fleet *fleet, struct guest *guest, int64_t deadline,

@@ -13,6 +13,16 @@ void sandbox_describe(struct sandbox *sandbox, struct sandbox_record *out)
     sandbox_record_copy(out, &sandbox->record);
 }
 
+const char *sandbox_id(const struct sandbox *sandbox)
+{
+    return sandbox->record.id;
+}
+
+const json_t *sandbox_defaults(const struct sandbox *sandbox)
+{
+    return sandbox->record.options.defaults;
+}
+
 const char *sandbox_tenant(const struct sandbox *sandbox)
 {
     return sandbox->record.tenant;
@@ -29,11 +39,18 @@ bool sandbox_is_running(struct sandbox *sandbox)
     return sandbox->record.residency != RESIDENCY_ENDED && !sandbox->record.paused;
 }
 
+/* When the time that it is granted begins to run. */
+static int64_t clock_starts_at(const struct sandbox *sandbox)
+{
+    int64_t now = clock_wall();
+    return MAX(now, sandbox->record.held_until);
+}
+
 static void grant(struct sandbox *sandbox, int64_t timeout)
 {
     LOCK(&sandbox->lock);
     sandbox->record.timeout = timeout;
-    sandbox->record.end_at = clock_wall() + timeout;
+    sandbox->record.end_at = clock_starts_at(sandbox) + timeout;
 }
 
 static struct sandbox *take_origin(struct sandbox *sandbox, const struct sandbox_origin *origin)
@@ -225,7 +242,7 @@ int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct
     if (reboot && wake(sandbox, false, err) < 0 &&
         (err->kind != ERROR_CONFLICT || wake(sandbox, true, err) < 0))
         return -1;
-    if (clock_wall() + timeout <= sandbox->record.end_at)
+    if (clock_starts_at(sandbox) + timeout <= sandbox->record.end_at)
         return 0;
     grant(sandbox, timeout);
     return lifecycle_save(sandbox, err);
@@ -241,6 +258,20 @@ int sandbox_set_timeout(struct sandbox *sandbox, int64_t timeout, struct error *
                          sandbox->record.id);
     grant(sandbox, timeout);
     history_note(sandbox, HAPPENED_TIMEOUT, timeout / SECOND);
+    return lifecycle_save(sandbox, err);
+}
+
+int sandbox_hold_deadline(struct sandbox *sandbox, int64_t until, struct error *err)
+{
+    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    if (!turn)
+        return -1;
+    {
+        LOCK(&sandbox->lock);
+        int64_t left = sandbox->record.end_at - clock_starts_at(sandbox);
+        sandbox->record.held_until = until;
+        sandbox->record.end_at = clock_starts_at(sandbox) + left;
+    }
     return lifecycle_save(sandbox, err);
 }
 

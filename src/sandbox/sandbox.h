@@ -22,6 +22,8 @@ void sandbox_describe(struct sandbox *sandbox, struct sandbox_record *out);
 
 /* These never change. */
 const char *sandbox_tenant(const struct sandbox *sandbox);
+const char *sandbox_id(const struct sandbox *sandbox);
+const json_t *sandbox_defaults(const struct sandbox *sandbox);
 const char *sandbox_token(const struct sandbox *sandbox);
 
 /* In E2B's sense, at any residency. */
@@ -62,6 +64,13 @@ int sandbox_pause(struct sandbox *sandbox, bool disk_only, struct error *err);
 int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct error *err);
 
 int sandbox_set_timeout(struct sandbox *sandbox, int64_t timeout, struct error *err);
+
+/*
+ * Has its deadline stand still until a time on the wall clock, in place of any that was given
+ * before. With 0 it runs again from now.
+ */
+int sandbox_hold_deadline(struct sandbox *sandbox, int64_t until, struct error *err);
+
 int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, bool disk_only,
                      struct error *err);
 

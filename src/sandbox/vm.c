@@ -75,7 +75,7 @@ static void adopt_link(struct vm *vm, const struct sandbox_record *record)
     struct error err;
     vm->link =
         link_adopt(vm->fleet->config.network, number ? json_integer_value(number) : -1, &err);
-    if (vm->link && networking_enforce(vm, &record->options, &err) == 0)
+    if (vm->link && networking_enforce(vm, record, &record->options, &err) == 0)
         return;
     link_destroy(take_pointer(&vm->link));
     log_warn("sandbox %s has no network until it has been stored: %s", record->id, err.message);

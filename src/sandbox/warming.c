@@ -55,7 +55,7 @@ static int warm(struct sandbox *sandbox, enum template_kind kind, struct error *
     sandbox->background = false;
     sandbox->warm = true;
     sandbox->vm->machine->ops->set_background(sandbox->vm->machine, false);
-    return networking_enforce(sandbox->vm, DEFAULT_OPTIONS, err);
+    return networking_enforce(sandbox->vm, &sandbox->record, DEFAULT_OPTIONS, err);
 }
 
 struct sandbox *warming_make(struct fleet *fleet, struct snapshot *template,

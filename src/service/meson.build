@@ -7,3 +7,6 @@ sources += files('remote_store.c')
 
 # Builds and tags.
 sources += files('templates.c')
+
+# Policy and approvals.
+sources += files('gate.c', 'policy.c', 'warden.c')

@@ -96,16 +96,21 @@ static struct snapshot *find_image(struct images *images, const char *name,
     return images_boot(images, &disk, &shape, err);
 }
 
-struct snapshot *service_find_origin(struct service *service, const char *template,
-                                     const json_t *metadata, struct template_record *out,
-                                     struct error *err)
+const char *service_origin_name(struct service *service, const char *template,
+                                const json_t *metadata)
 {
     /* The SDKs send `base` when they are given no template. */
     const char *key = images_config(service->images)->metadata_key;
     const char *named =
         key && text_equal(template, BASE_TEMPLATE) ? json_get_text(metadata, key, "") : "";
-    const char *name = *named ? named : template;
+    return *named ? named : template;
+}
 
+struct snapshot *service_find_origin(struct service *service, const char *template,
+                                     const json_t *metadata, struct template_record *out,
+                                     struct error *err)
+{
+    const char *name = service_origin_name(service, template, metadata);
     struct image_shape wish;
     if (read_wish(metadata, &wish, err) < 0)
         return NULL;

@@ -3,6 +3,10 @@
 
 #include "service/internal.h"
 
+/* The template, unless the metadata names another. It borrows from both. */
+const char *service_origin_name(struct service *service, const char *template,
+                                const json_t *metadata);
+
 /* Gives a hold on its snapshot. For an image the record is made up, and is in no catalog. */
 struct snapshot *service_find_origin(struct service *service, const char *template,
                                      const json_t *metadata, struct template_record *out,

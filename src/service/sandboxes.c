@@ -141,15 +141,9 @@ int service_fork(struct service *service, const struct caller *caller, const cha
     return 0;
 }
 
-int service_snapshot(struct service *service, const struct caller *caller, const char *id,
-                     const char *name, bool disk_only, struct template_record *out,
-                     struct error *err)
+int service_capture(struct service *service, struct sandbox *sandbox, struct template_record record,
+                    bool disk_only, struct template_record *out, struct error *err)
 {
-    struct template_record record = { .tag = DEFAULT_TAG };
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
-    if (!sandbox || (name && templates_parse_name(service->templates, name, &record, err) < 0))
-        return -1;
-
     AUTO_RECORD struct sandbox_record source = { 0 };
     AUTO_SNAPSHOT struct snapshot *snapshot = sandbox_capture(
         sandbox, CAPTURE_LASTING | (disk_only ? CAPTURE_DISK_ONLY : 0), &source, err);
@@ -160,6 +154,17 @@ int service_snapshot(struct service *service, const struct caller *caller, const
         return -1;
     template_record_copy(out, &record);
     return 0;
+}
+
+int service_snapshot(struct service *service, const struct caller *caller, const char *id,
+                     const char *name, bool disk_only, struct template_record *out,
+                     struct error *err)
+{
+    struct template_record record = { .tag = DEFAULT_TAG };
+    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
+    if (!sandbox || (name && templates_parse_name(service->templates, name, &record, err) < 0))
+        return -1;
+    return service_capture(service, sandbox, record, disk_only, out, err);
 }
 
 int service_rollback(struct service *service, const struct caller *caller, const char *id,

@@ -13,6 +13,9 @@ struct service {
     struct templates *templates;
     struct images *images;
     struct builds *builds;
+    struct network *network;
+    struct policies *policies;
+    struct approvals *approvals;
     struct audit *audit; /* NULL if it is off */
     const char *api_key;
 };

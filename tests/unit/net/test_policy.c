@@ -14,6 +14,16 @@ static int parse(struct policy *out, const char *allow, const char *deny, bool a
     return policy_parse(&(struct egress){ true, allowed, denied }, allow_by_default, out, &err);
 }
 
+static bool resolves(const struct policy *policy, const char *name)
+{
+    return !policy_judge_lookup(policy, name).cause;
+}
+
+static bool admits(const struct policy *policy, const char *name, uint32_t address)
+{
+    return !policy_judge_connection(policy, name, address).cause;
+}
+
 static void names_match_whole_labels(void **state)
 {
     AUTO_POLICY struct policy policy = { 0 };
@@ -22,9 +32,9 @@ static void names_match_whole_labels(void **state)
     static const char *const others[] = { "a.exact.test", "inexact.test",     "wild.test",
                                           "awild.test",   "a.wild.test.evil", "" };
     for (size_t i = 0; i < ARRAY_LEN(allowed); i++)
-        assert_true(policy_resolves(&policy, allowed[i]) && policy_admits(&policy, allowed[i], 1));
+        assert_true(resolves(&policy, allowed[i]) && admits(&policy, allowed[i], 1));
     for (size_t i = 0; i < ARRAY_LEN(others); i++)
-        assert_false(policy_resolves(&policy, others[i]) || policy_admits(&policy, others[i], 1));
+        assert_false(resolves(&policy, others[i]) || admits(&policy, others[i], 1));
 }
 
 static void an_allow_list_is_known_however_it_is_written(void **state)
@@ -48,7 +58,7 @@ static void an_allow_list_is_known_however_it_is_written(void **state)
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         AUTO_POLICY struct policy policy = { 0 };
         assert_ok(parse(&policy, cases[i].allow, cases[i].deny, cases[i].by_default));
-        assert_int_equal(policy_resolves(&policy, "any.test"), cases[i].resolves);
+        assert_int_equal(resolves(&policy, "any.test"), cases[i].resolves);
     }
 }
 
@@ -74,7 +84,7 @@ static void the_narrowest_ruling_agrees_with_allow_beats_deny(void **state)
         AUTO_POLICY struct policy policy = { 0 };
         assert_ok(policy_parse(&(struct egress){ true, allow, deny }, by_default, &policy, &err));
         for (unsigned address = 0; address < 256; address++)
-            assert_int_equal(policy_admits(&policy, "any.test", address),
+            assert_int_equal(admits(&policy, "any.test", address),
                              allowed[address] || (by_default && !denied[address]));
     }
 }

@@ -1,0 +1,119 @@
+#include "govern/policies.h"
+
+#include "base/map.h"
+#include "base/memory.h"
+#include "base/thread.h"
+#include "catalog/approvals.h"
+#include "govern/audit.h"
+#include "net/network.h"
+
+struct entry {
+    char tenant[TENANT_SIZE];
+    struct rulebook *book;
+};
+
+struct policies {
+    struct catalog *catalog;
+    struct network *network;
+    struct audit *audit;
+
+    pthread_mutex_t write_lock; /* keeps the record, the catalog and the walls in one order */
+    pthread_mutex_t lock;       /* the entries */
+    struct map entries;
+};
+
+struct rulebook *policies_find(struct policies *policies, const char *tenant)
+{
+    LOCK(&policies->lock);
+    const struct entry *entry = map_get(&policies->entries, tenant);
+    return entry ? rulebook_hold(entry->book) : NULL;
+}
+
+static void enter(struct policies *policies, const char *tenant, struct rulebook *book)
+{
+    AUTO_RULEBOOK struct rulebook *old = NULL;
+    LOCK(&policies->lock);
+    struct entry *entry = map_get(&policies->entries, tenant);
+    if (!entry) {
+        entry = xcalloc(1, sizeof(*entry));
+        TEXT_COPY(entry->tenant, tenant);
+        map_put(&policies->entries, entry->tenant, entry);
+    }
+    old = entry->book;
+    entry->book = rulebook_hold(book);
+}
+
+static int enact(struct policies *policies, const char *tenant, struct rulebook *book,
+                 struct error *err)
+{
+    enter(policies, tenant, book);
+    if (network_set_wall(policies->network, tenant, rulebook_wall(book), err) < 0)
+        return error_wrap(err, "the policy is set, but put it again: its egress rules fail for");
+    return 0;
+}
+
+int policies_put(struct policies *policies, const struct principal *who, const char *tenant,
+                 struct rulebook *book, struct error *err)
+{
+    AUTO_JSON json_t *rules = rulebook_rules(book);
+    AUTO_JSON json_t *input = json_pack(
+        "{so sO}", "text", json_sprintf("%zu rules", json_array_size(rules)), "rules", rules);
+    struct audit_entry entry = {
+        .tenant = tenant, .who = who, .action = "policy.put", .input = input
+    };
+    struct policy_record record = { .rules = rules };
+    TEXT_COPY(record.tenant, tenant);
+    {
+        LOCK(&policies->write_lock);
+        if (audit_append(policies->audit, &entry, err) < 0 ||
+            catalog_put_policy(policies->catalog, &record, err) < 0 ||
+            enact(policies, tenant, book, err) < 0)
+            return -1;
+    }
+    return catalog_sync(policies->catalog, err);
+}
+
+static void collect(void *all, const struct policy_record *record)
+{
+    json_object_set(all, record->tenant, record->rules ?: json_null());
+}
+
+/* To start without one of them would open what it guards. */
+static int load(struct policies *policies, struct error *err)
+{
+    AUTO_JSON json_t *all = json_object();
+    if (catalog_each_policy(policies->catalog, collect, all, err) < 0)
+        return -1;
+    const char *tenant;
+    json_t *rules;
+    json_object_foreach (all, tenant, rules) {
+        AUTO_RULEBOOK struct rulebook *book = rulebook_parse(rules, err);
+        if (!book || enact(policies, tenant, book, err) < 0)
+            return error_wrap(err, "the stored policy of tenant \"%s\"", tenant);
+    }
+    return 0;
+}
+
+struct policies *policies_open(struct catalog *catalog, struct network *network,
+                               struct audit *audit, struct error *err)
+{
+    struct policies *policies = xmalloc(sizeof(*policies));
+    *policies = (struct policies){ catalog, network, audit };
+    if (load(policies, err) < 0)
+        policies_close(take_pointer(&policies));
+    return policies;
+}
+
+void policies_close(struct policies *policies)
+{
+    if (!policies)
+        return;
+    AUTO_FREE void **entries = map_values(&policies->entries);
+    size_t count = policies->entries.count;
+    map_free(&policies->entries);
+    for (size_t i = 0; i < count; i++) {
+        AUTO_FREE struct entry *entry = entries[i];
+        rulebook_release(entry->book);
+    }
+    free(policies);
+}

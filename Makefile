@@ -19,7 +19,7 @@ define compile
 	@ln -sfn ../assets build/$1/assets
 endef
 
-.PHONY: all assets venv clients install demo test lab test-lab test-slow test-sleepy fuzz bench \
+.PHONY: all assets venv clients promtool install demo test lab test-lab test-slow test-sleepy fuzz bench \
 	bench-scale lint format clean
 .PHONY: test-faults
 .NOTPARALLEL:
@@ -42,18 +42,22 @@ clients: venv
 	@scripts/node build/node
 	@scripts/seaweedfs build/weed
 
+promtool:
+	@scripts/setup assets
+	@scripts/assets/build.sh build promtool
+
 install: all assets
 	@scripts/install "$(DESTDIR)$(PREFIX)"
 
 demo: all assets venv
 	@scripts/isolated scripts/demo build/ramet $(PYTHON) examples/rollouts.py
 
-test: assets clients
+test: assets clients promtool
 	$(call compile,asan,all meson-test-prereq)
 	@scripts/isolated $(PYTHON) -m pytest $(T)
 
 # With both idle times at 0s, so that every step is a wake.
-test-sleepy: assets clients
+test-sleepy: assets clients promtool
 	$(call compile,asan,all)
 	@scripts/isolated env RAMET_TEST_SLEEPY=1 $(PYTHON) -m pytest $(or $(T),tests/e2e)
 

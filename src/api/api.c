@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include "api/access.h"
 #include "api/destination.h"
 #include "api/envd.h"
 #include "api/idempotency.h"
@@ -50,6 +51,7 @@ static void handle_own(struct api *api, struct http_request *request)
     for (size_t i = 0; i < ARRAY_LEN(own_routes); i++) {
         if (text_equal(request->method, own_routes[i].method) &&
             fnmatch(own_routes[i].path, request->path, 0) == 0) {
+            access_route(PLANE_CONTROL, own_routes[i].path);
             own_routes[i].handle(api, request);
             return;
         }
@@ -57,9 +59,8 @@ static void handle_own(struct api *api, struct http_request *request)
     routes_handle(api, request);
 }
 
-static void handle(void *context, struct http_request *request)
+static void dispatch(struct api *api, struct http_request *request)
 {
-    struct api *api = context;
     struct destination destination;
     struct error err;
     int to_sandbox = destination_find(request, api->domain, &destination, &err);
@@ -73,6 +74,23 @@ static void handle(void *context, struct http_request *request)
         envd_handle(api, request, destination.sandbox_id);
     else
         proxy_handle(api, request, &destination);
+}
+
+static void handle(void *context, struct http_request *request)
+{
+    struct api *api = context;
+    struct access access;
+    access_begin(&access, request, api->sample_percent);
+    dispatch(api, request);
+    access_end(&access);
+}
+
+static void refuse(struct http_request *request, int status, const char *message)
+{
+    struct access access;
+    access_begin(&access, request, 0);
+    api_reply_message(request, status, message);
+    access_end(&access);
 }
 
 static void api_free(struct api *api)
@@ -92,7 +110,7 @@ static int listen_as_told(struct api *api, const struct api_options *options, st
     const struct http_server_options server = {
         .listen = options->listen,
         .handle = handle,
-        .refuse = api_reply_message,
+        .refuse = refuse,
         .context = api,
         .tls = api->tls,
     };
@@ -105,6 +123,7 @@ struct api *api_start(struct service *service, const struct api_options *options
     struct api *api = xmalloc(sizeof(*api));
     *api = (struct api){
         .service = service,
+        .sample_percent = options->sample_percent,
         .domain = options->domain ? xstrdup(options->domain) : NULL,
         .idempotency = idempotency_new(IDEMPOTENCY_BUDGET),
     };

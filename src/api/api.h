@@ -15,6 +15,7 @@ struct api_options {
     const char *domain;   /* NULL for the Host of each request */
     const char *tls_cert; /* PEM files; both NULL for plain HTTP */
     const char *tls_key;
+    unsigned sample_percent; /* of the requests that bring no traceparent, those that are traced */
 };
 
 struct api {
@@ -23,6 +24,7 @@ struct api {
     char *domain;    /* or NULL */
     struct tls *tls; /* or NULL */
     struct idempotency *idempotency;
+    unsigned sample_percent;
 };
 
 /* Serves from now on, and `GET /health` is 200: start it once `base` can be created. */
@@ -58,7 +60,7 @@ void api_reply_json(struct http_request *request, int status, json_t *body);
 json_t *api_error_body(int status, const char *message);
 void api_reply_message(struct http_request *request, int status, const char *message);
 
-/* Replies with E2B's error body, and logs a fault that is ours. */
+/* Replies with E2B's error body, and has a fault that is ours logged. */
 void api_reply_error(struct http_request *request, const struct error *err);
 
 /* The 502 by which SDKs tell that a sandbox is unknown, ended or paused. */

@@ -92,6 +92,21 @@ int control_list_templates(struct call *call, struct error *err);
 int call_number(const struct call *call, const char *name, int64_t max, int64_t *out,
                 struct error *err);
 
+/* telemetry.c */
+extern const char *const scrape_query[], *const census_query[];
+int control_scrape(struct call *call, struct error *err);
+int control_census(struct call *call, struct error *err);
+
+/* webhooks.c */
+extern const struct field new_webhook_fields[], webhook_fields[], webhook_test_fields[];
+extern const char *const webhook_list_query[];
+int control_create_webhook(struct call *call, struct error *err);
+int control_list_webhooks(struct call *call, struct error *err);
+int control_get_webhook(struct call *call, struct error *err);
+int control_change_webhook(struct call *call, struct error *err);
+int control_delete_webhook(struct call *call, struct error *err);
+int control_test_webhook(struct call *call, struct error *err);
+
 /* logs.c */
 extern const char *const log_query[], *const log_v1_query[];
 const char *control_level_name(enum log_level level);

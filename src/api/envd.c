@@ -1,9 +1,9 @@
 /* Takes a request to envd through its checks, in order: route, query, user, token, message. */
 #include "api/envd.h"
 
+#include "api/access.h"
 #include "api/envd_call.h"
 #include "base/base64.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "service/traffic.h"
 
@@ -217,7 +217,7 @@ static int run(struct envd_call *call, const struct envd_route *route, struct er
 static void reply_failure(struct envd_call *call, const struct envd_route *route,
                           const struct error *err)
 {
-    log_debug("%s %s: %s", route->method, route->path, err->message);
+    access_failure(err, err->kind == ERROR_INTERNAL);
     bool begun = http_reply_has_begun(call->request);
     if (err->kind == ERROR_SANDBOX_GONE) {
         if (!begun)
@@ -296,6 +296,10 @@ void envd_handle(struct api *api, struct http_request *request, const char *sand
 {
     allow_origin(request);
     const struct envd_route *route = find_route(request->method, request->path);
+    access_route(PLANE_ENVD, route                                  ? route->path
+                             : text_equal(request->path, "/health") ? "/health"
+                                                                    : NULL);
+    access_sandbox(sandbox_id);
     if (route)
         serve(api, request, sandbox_id, route);
     else if (text_equal(request->method, "OPTIONS"))

@@ -8,6 +8,7 @@ sources += files('connect.c', 'envd.c', 'envd_download.c', 'envd_filesystem.c',
 
 # Metrics, logs and the list of templates.
 sources += files('logs.c', 'reports.c')
+sources += files('access.c', 'telemetry.c', 'webhooks.c')
 
 sources += files('images.c')
 sources += files('remote_store.c')

@@ -1,5 +1,6 @@
 #include "api/proxy.h"
 
+#include "api/access.h"
 #include "base/memory.h"
 #include "http/relay.h"
 #include "service/ports.h"
@@ -54,6 +55,8 @@ static void reply_port_closed(struct http_request *request, const struct destina
 
 void proxy_handle(struct api *api, struct http_request *request, const struct destination *to)
 {
+    access_route(PLANE_PORT, "/*");
+    access_sandbox(to->sandbox_id);
     const struct visitor visitor = {
         .sandbox_id = to->sandbox_id,
         .token = http_header(request, ACCESS_TOKEN),

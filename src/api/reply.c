@@ -1,6 +1,6 @@
 /* JSON in and out, and the shape of an error. */
+#include "api/access.h"
 #include "api/api.h"
-#include "base/log.h"
 
 int api_status(enum error_kind kind)
 {
@@ -57,8 +57,7 @@ void api_reply_message(struct http_request *request, int status, const char *mes
 void api_reply_error(struct http_request *request, const struct error *err)
 {
     int status = api_status(err->kind);
-    log_write(status >= 500 ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG, "%s %.200s: %d: %s",
-              request->method, request->path, status, err->message);
+    access_failure(err, status >= 500);
     api_reply_message(request, status, err->message);
 }
 

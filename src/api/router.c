@@ -1,6 +1,7 @@
 /* Takes a control request through its checks, in order: key, route, query, body, idempotency. */
 #include <assert.h>
 
+#include "api/access.h"
 #include "api/idempotency.h"
 #include "api/routes.h"
 #include "base/memory.h"
@@ -115,6 +116,15 @@ static void call_free(struct call *call)
     json_decref(call->body);
 }
 
+static const char *read_bearer(const struct http_request *request)
+{
+    static const char scheme[] = "Bearer ";
+    const char *value = http_header(request, "Authorization");
+    if (!value || strncasecmp(value, scheme, strlen(scheme)) != 0)
+        return NULL;
+    return value + strlen(scheme) + strspn(value + strlen(scheme), " ");
+}
+
 void routes_handle(struct api *api, struct http_request *request)
 {
     __attribute__((cleanup(call_free))) struct call call = {
@@ -125,6 +135,9 @@ void routes_handle(struct api *api, struct http_request *request)
     };
     AUTO_BUFFER struct buffer allowed = { 0 };
     const struct route *route = find_route(request, &allowed);
+    access_route(PLANE_CONTROL, route ? route->path : NULL);
+    if (route && route->takes_bearer && !call.caller.api_key)
+        call.caller.api_key = read_bearer(request);
     struct error err;
     enum permission permission = route ? route->permission : MAY_VIEW;
     if (service_authorize(api->service, &call.caller, permission, &call.who, &err) < 0) {
@@ -136,6 +149,7 @@ void routes_handle(struct api *api, struct http_request *request)
             http_add_header(request, "Should-Retry", "false");
         api_reply_error(request, &err);
     }
+    access_principal(&call.who);
 }
 
 int call_reply(struct call *call, int status, json_t *body)

@@ -29,6 +29,7 @@ struct route {
     const char *const *query;   /* the names that it takes, ended by NULL; NULL for none */
     bool unrepeatable; /* a failure says `Should-Retry: false`, as it may have half happened */
     bool keyed;        /* honours Idempotency-Key */
+    bool takes_bearer; /* the key may come as `Authorization: Bearer` */
 };
 
 /* Ends with a zeroed row. The first match wins. */

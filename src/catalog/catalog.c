@@ -63,6 +63,16 @@ static const char *const migrations[] = {
     " detail TEXT) STRICT;"
     "CREATE INDEX approvals_by_age ON approvals (created_at, id);"
     "CREATE INDEX approvals_by_state ON approvals (state, created_at, id);",
+
+    "CREATE TABLE webhooks ("
+    " id TEXT PRIMARY KEY, tenant TEXT, name TEXT, url TEXT, secret TEXT, events TEXT,"
+    " enabled INTEGER, created_at INTEGER) STRICT;"
+    "CREATE TABLE deliveries ("
+    " sequence INTEGER PRIMARY KEY, webhook_id TEXT, event_id TEXT, created_at INTEGER,"
+    " due_at INTEGER, attempts INTEGER, body TEXT) STRICT;"
+    "CREATE INDEX due_deliveries ON deliveries (webhook_id, due_at);"
+    "CREATE TRIGGER webhook_deleted AFTER DELETE ON webhooks"
+    " BEGIN DELETE FROM deliveries WHERE webhook_id = old.id; END;",
 };
 
 struct prepared {

@@ -21,6 +21,14 @@ struct config {
     } server;
     struct log_options log;
     struct {
+        char *endpoint; /* NULL for no spans */
+        char *headers;
+        unsigned sample_percent;
+    } otlp;
+    struct {
+        int64_t retry_for;
+    } webhook;
+    struct {
         unsigned cpus;
         uint64_t memory;
         uint64_t disk;

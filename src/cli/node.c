@@ -15,8 +15,10 @@
 #include "cli/remote_settings.h"
 #include "govern/approvals.h"
 #include "govern/policies.h"
+#include "http/otlp.h"
 #include "http/reach.h"
 #include "service/warden.h"
+#include "service/webhooks.h"
 
 #define STOP_PATIENCE (120 * SECOND)
 
@@ -151,6 +153,17 @@ static int open_policies(struct node *node, const struct config *config, struct 
     return (node->approvals = approvals_open(&approvals, err)) ? 0 : -1;
 }
 
+static int open_telemetry(struct node *node, const struct config *config, struct error *err)
+{
+    if (config->otlp.endpoint &&
+        !(node->otlp = otlp_open(config->otlp.endpoint, config->otlp.headers, err)))
+        return -1;
+    if (!(node->webhooks = webhooks_open(node->catalog, config->webhook.retry_for, err)))
+        return -1;
+    fleet_observe(node->fleet, service_announce, node->webhooks);
+    return 0;
+}
+
 static int open_images(struct node *node, const struct config *config, struct error *err)
 {
     struct images_config images = {
@@ -254,6 +267,8 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
     if (purpose != NODE_TO_SERVE)
         return 0;
     fleet_observe(node->fleet, warden_observe, node->approvals);
+    if (open_telemetry(node, config, err) < 0)
+        return -1;
     return open_images(node, config, err) < 0 ? -1 : open_builds(node, config, err);
 }
 
@@ -266,6 +281,8 @@ static void close_parts(struct node *node)
     approvals_close(take_pointer(&node->approvals));
     policies_close(take_pointer(&node->policies));
     network_close(take_pointer(&node->network));
+    webhooks_close(take_pointer(&node->webhooks));
+    otlp_close(take_pointer(&node->otlp));
     products_close(take_pointer(&node->products));
     templates_close(take_pointer(&node->templates));
     publisher_close(take_pointer(&node->publisher));

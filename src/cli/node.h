@@ -29,6 +29,8 @@ struct node {
     struct snapshots *snapshots;
     struct publisher *publisher; /* NULL unless it serves, and has a remote */
     struct fleet *fleet;
+    struct webhooks *webhooks; /* NULL unless it is opened to serve */
+    struct otlp *otlp;         /* NULL unless it serves, and has a collector */
     struct templates *templates;
     struct products *products;
     struct images *images; /* NULL unless it is opened to serve */

@@ -9,6 +9,7 @@
 #include "cli/key.h"
 #include "cli/node.h"
 #include "http/fetch.h"
+#include "http/otlp.h"
 #include "http/tls.h"
 #include "net/diagnose.h"
 #include "service/warden.h"
@@ -75,6 +76,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
     struct api_options options = {
         .listen = config->server.listen,
         .domain = config->server.domain,
+        .sample_percent = node->otlp ? config->otlp.sample_percent : 0,
         .tls_cert = config->server.tls_cert,
         .tls_key = config->server.tls_key,
     };
@@ -82,6 +84,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         .fleet = node->fleet,
         .templates = node->templates,
         .images = node->images,
+        .webhooks = node->webhooks,
         .builds = node->builds,
         .network = node->network,
         .policies = node->policies,
@@ -97,6 +100,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         run_until_told(api, signals);
         address_withdraw(node->data_dir);
         log_info("stopping; the sandboxes run on, until `ramet down` stores them");
+        otlp_drain(node->otlp);
         /* First, or the listener would wait for requests that wait for guests. */
         images_halt(node->images);
         fetch_halt();

@@ -130,12 +130,13 @@ static bool may_reach(struct transfer *transfer, const struct sockaddr *address)
            needed <= reach_listed(request->reachable, transfer->host, address);
 }
 
-/* A name that only the proxy can resolve is left for the proxy to judge. */
-static bool may_reach_by_proxy(struct transfer *transfer)
+/* By all the addresses of its host. A name that has none here is left for a proxy to judge. */
+static bool may_reach_host(struct transfer *transfer, int lookup_flags)
 {
     const char *start = text_after(transfer->host, "[") ?: transfer->host;
     AUTO_FREE char *bare = xstrndup(start, strcspn(start, "]"));
-    struct addrinfo *found, wanted = { .ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV };
+    struct addrinfo *found,
+        wanted = { .ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV | lookup_flags };
     if (getaddrinfo(bare, transfer->port, &wanted, &found) != 0)
         return true;
     bool allowed = true;
@@ -156,7 +157,7 @@ static bool admit(struct transfer *transfer, const struct sockaddr *address)
     AUTO_FREE char *port = xasprintf("%u", reach_port_of(address));
     bool is_proxy = has_proxy && !text_equal(port, transfer->port);
     bool allowed =
-        (is_proxy || may_reach(transfer, address)) && (!has_proxy || may_reach_by_proxy(transfer));
+        (is_proxy || may_reach(transfer, address)) && (!has_proxy || may_reach_host(transfer, 0));
     *(allowed ? &transfer->admitted : &transfer->barred) = true;
     return allowed;
 }
@@ -264,6 +265,32 @@ static int find_host(struct transfer *transfer)
     return 0;
 }
 
+int fetch_check_url(const char *url, enum reach reach, struct error *err)
+{
+    if (strncasecmp(url, "http://", strlen("http://")) != 0 &&
+        strncasecmp(url, "https://", strlen("https://")) != 0)
+        return error_set(err, ERROR_INVALID, "it must begin with http:// or https://");
+    struct transfer transfer = { .request = &(struct fetch_request){ .url = url, .reach = reach },
+                                 .reply = &(struct fetch_reply){ 0 },
+                                 .err = err };
+    int result = find_host(&transfer);
+    if (result == 0 && (transfer.barred = !may_reach_host(&transfer, AI_NUMERICHOST)))
+        result = failed(&transfer, CURLE_OK, "");
+    curl_free(transfer.host);
+    curl_free(transfer.port);
+    return result;
+}
+
+char *fetch_host_of(const char *url)
+{
+    struct transfer transfer = { .request = &(struct fetch_request){ .url = url },
+                                 .err = &(struct error){ 0 } };
+    char *host = xstrdup(find_host(&transfer) == 0 ? transfer.host : "");
+    curl_free(transfer.host);
+    curl_free(transfer.port);
+    return host;
+}
+
 static int perform(struct transfer *transfer)
 {
     const struct strings *given = transfer->request->headers ?: &(struct strings){ 0 };
@@ -318,7 +345,7 @@ void fetch_reply_free(struct fetch_reply *reply)
     reply->is_private = false;
 }
 
-static int64_t pause_asked(const struct fetch_reply *reply)
+int64_t fetch_pause_asked(const struct fetch_reply *reply)
 {
     const char *value = fetch_header(reply, "Retry-After") ?: "";
     uint64_t seconds;
@@ -335,6 +362,6 @@ bool fetch_should_retry(int result, const struct fetch_reply *reply, const struc
                        : reply->status == 408 || reply->status == 429 || reply->status / 100 == 5;
     if (!passing || attempt + 1 >= ATTEMPT_LIMIT)
         return false;
-    int64_t pause = MAX(pause_asked(reply), FIRST_PAUSE << attempt);
+    int64_t pause = MAX(fetch_pause_asked(reply), FIRST_PAUSE << attempt);
     return pause <= LONGEST_PAUSE && deadline_in(pause) < deadline && !halts_by(deadline_in(pause));
 }

@@ -46,6 +46,15 @@ struct fetch_request {
  */
 int fetch(const struct fetch_request *request, struct fetch_reply *reply, struct error *err);
 
+/* Refuses at once a URL that fetch() always would. It looks up no name, so it judges none. */
+int fetch_check_url(const char *url, enum reach reach, struct error *err);
+
+/* A new string, which is empty if the URL is malformed. */
+char *fetch_host_of(const char *url);
+
+/* The duration that a reply's Retry-After asks for, or 0. */
+int64_t fetch_pause_asked(const struct fetch_reply *reply);
+
 /* The first value of a header, or NULL. */
 const char *fetch_header(const struct fetch_reply *reply, const char *name);
 

@@ -13,6 +13,7 @@ if not llhttp.found()
 endif
 
 sources += files('client.c', 'fetch.c', 'reach.c')
+sources += files('otlp.c')
 sources += files('multipart.c', 'reader.c', 'relay.c', 'server.c', 'socket.c', 'status.c', 'tls.c',
   'transaction.c', 'url.c')
 libraries += [llhttp, dependency('openssl', version: '>=3.0'),

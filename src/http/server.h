@@ -76,6 +76,9 @@ bool http_end(struct http_request *request, const void *data, size_t len);
 
 bool http_reply_has_begun(const struct http_request *request);
 
+/* Once it has. A reply also carries the id of the thread's request, as X-Request-Id. */
+int http_reply_status(const struct http_request *request);
+
 /* For poll(POLLRDHUP) alone, which fires when the client hangs up or the server stops. */
 int http_descriptor(const struct http_request *request);
 

@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "base/trace.h"
 #include "http/status.h"
 
 /* How much of a body that no one wanted is read, to keep the connection. */
@@ -169,11 +170,23 @@ static void settle_connection(struct transaction *transaction, int status)
     transaction->owes_continue = false;
 }
 
+/* A reply that is relayed may have one of its own. */
+static void add_request_id(struct transaction *transaction)
+{
+    static const char line[] = "\nX-Request-Id:";
+    const char *added = buffer_text(&transaction->added_headers);
+    if (*trace_current.request_id && strncasecmp(added, line + 1, strlen(line + 1)) != 0 &&
+        !strcasestr(added, line))
+        http_append_header(&transaction->added_headers, "X-Request-Id", trace_current.request_id);
+}
+
 void http_begin(struct http_request *request, int status, const char *type, int64_t length)
 {
     struct transaction *transaction = transaction_of(request);
     assert(transaction->stage == REPLY_NOT_BEGUN);
     settle_connection(transaction, status);
+    add_request_id(transaction);
+    transaction->status = status;
 
     bool unframed = status < 200 || status == 204 || status == 304;
     transaction->stage = REPLY_STREAMING;
@@ -250,6 +263,11 @@ void http_reply(struct http_request *request, int status, const char *type, cons
 bool http_reply_has_begun(const struct http_request *request)
 {
     return transaction_of(request)->stage != REPLY_NOT_BEGUN;
+}
+
+int http_reply_status(const struct http_request *request)
+{
+    return transaction_of(request)->status;
 }
 
 int http_descriptor(const struct http_request *request)

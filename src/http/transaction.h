@@ -23,6 +23,7 @@ struct transaction {
     bool owes_continue;
 
     enum reply_stage stage;
+    int status;
     struct buffer added_headers;
     struct buffer unsent;
     bool bodiless;

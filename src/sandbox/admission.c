@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/span.h"
 
 /* A boot, or a guest that is stuck, does not hold up those behind it for longer. */
 #define START_TIME (1 * SECOND)
@@ -132,6 +133,7 @@ static int await_call(struct admission *admission, struct ticket *ticket, struct
 
 int admission_enter(struct admission *admission, struct ticket *ticket, struct error *err)
 {
+    TIME_OPERATION("queue", NULL);
     LOCK(&admission->lock);
     TAILQ_INSERT_TAIL(&admission->waiting[ticket->rank], ticket, link);
     serve_queue(admission);
@@ -155,6 +157,19 @@ void admission_leave(struct ticket *ticket)
     admission->reserved -= ticket->size;
     admission->fading += ticket->size;
     serve_queue(admission);
+}
+
+struct queue_length admission_count(struct admission *admission)
+{
+    struct queue_length length = { 0 };
+    LOCK(&admission->lock);
+    const struct ticket *ticket;
+    for (enum rank rank = 0; rank < RANK_COUNT; rank++)
+        TAILQ_FOREACH (ticket, &admission->waiting[rank], link)
+            length.waiting[rank]++;
+    TAILQ_FOREACH (ticket, &admission->starting, link)
+        length.starting++;
+    return length;
 }
 
 void admission_stop(struct admission *admission)

@@ -48,6 +48,13 @@ void admission_leave(struct ticket *ticket);
 
 #define AUTO_TICKET __attribute__((cleanup(admission_leave)))
 
+struct queue_length {
+    size_t waiting[RANK_COUNT];
+    size_t starting;
+};
+
+struct queue_length admission_count(struct admission *admission);
+
 /* From now on every wait fails. */
 void admission_stop(struct admission *admission);
 

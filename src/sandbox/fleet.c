@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "sandbox/census.h"
 #include "sandbox/internal.h"
 #include "sandbox/pool.h"
 
@@ -231,6 +232,7 @@ struct fleet *fleet_open(const struct fleet_config *config, struct error *err)
         return NULL;
     }
     fleet->audience.open = true;
+    fleet->census = census_new(fleet);
     publish_open(fleet);
     return fleet;
 }
@@ -341,6 +343,7 @@ void fleet_close(struct fleet *fleet)
     pressure_free(fleet->pressure);
     admission_free(fleet->admission);
     gauge_close(fleet->gauge);
+    census_free(fleet->census);
     agenda_free(fleet->chores);
     agenda_free(fleet->flushes);
     agenda_free(fleet->naps);

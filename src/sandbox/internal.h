@@ -50,6 +50,7 @@ struct fleet {
     struct agenda *naps;    /* work that waits for guests: asking them if they may sleep */
     struct doorbell *doorbell;
     struct audience audience;
+    struct census *census;
     heir_fn *heir;
     void *heir_context;
     atomic_bool halted;

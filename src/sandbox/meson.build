@@ -1,6 +1,7 @@
 sources += files('fleet.c', 'history.c', 'lifecycle.c', 'pool.c', 'recover.c', 'sandbox.c', 'snapshot.c',
   'upkeep.c', 'vm.c')
 sources += files('networking.c')
+sources += files('census.c', 'figures.c')
 sources += files('admission.c', 'idle.c', 'pressure.c', 'visit.c', 'warming.c', 'working_sets.c')
 sources += files('events.c', 'workshop.c')
 

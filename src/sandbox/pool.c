@@ -12,6 +12,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/metrics.h"
 #include "sandbox/internal.h"
 
 /* A request is followed by others, and a refill would compete with them for the CPU. */
@@ -385,15 +386,41 @@ static void *take(struct pool *pool, const char *template, enum template_kind ki
     return item;
 }
 
+static void *count_taking(const char *kind, void *item)
+{
+    static struct metric takings = {
+        "ramet_pool_requests_total",
+        METRIC_COUNTER,
+        "Times that a pool was asked for a warm sandbox or a spare machine.",
+        { "kind", "outcome" }
+    };
+    metric_add(&takings, LABELS(kind, item ? "hit" : "miss"), 1);
+    return item;
+}
+
 struct sandbox *pool_take_warm(struct pool *pool, const struct snapshot *template,
                                enum template_kind kind)
 {
-    return pool->fleet->config.pool_size ? take(pool, template->id, kind, NULL) : NULL;
+    return pool->fleet->config.pool_size
+               ? count_taking("warm", take(pool, template->id, kind, NULL))
+               : NULL;
 }
 
 struct vm *pool_take_spare(struct pool *pool, const struct shape *shape)
 {
-    return pool->fleet->config.pool_spares ? take(pool, "", 0, shape) : NULL;
+    return pool->fleet->config.pool_spares ? count_taking("spare", take(pool, "", 0, shape)) : NULL;
+}
+
+struct pool_stock pool_count(struct pool *pool)
+{
+    struct pool_stock stock = { 0 };
+    LOCK(&pool->lock);
+    const struct shelf *shelf;
+    TAILQ_FOREACH (shelf, &pool->shelves, link) {
+        *(*shelf->template ? &stock.warm : &stock.spares) += count_of(shelf);
+        stock.memory += count_of(shelf) * shelf->cost;
+    }
+    return stock;
 }
 
 void pool_forget(struct pool *pool, const struct snapshot *template)

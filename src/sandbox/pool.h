@@ -21,6 +21,14 @@ struct sandbox *pool_take_warm(struct pool *pool, const struct snapshot *templat
                                enum template_kind kind);
 struct vm *pool_take_spare(struct pool *pool, const struct shape *shape);
 
+struct pool_stock {
+    size_t warm;
+    size_t spares;
+    uint64_t memory;
+};
+
+struct pool_stock pool_count(struct pool *pool);
+
 /* Has what was made from a template discarded soon. */
 void pool_forget(struct pool *pool, const struct snapshot *template);
 

@@ -385,6 +385,11 @@ void pressure_forget(struct pressure *pressure, struct sandbox *sandbox)
     agenda_cancel(pressure->returns, sandbox->record.id);
 }
 
+int64_t pressure_budget(const struct pressure *pressure)
+{
+    return pressure->budget;
+}
+
 struct pressure *pressure_new(struct fleet *fleet)
 {
     struct pressure *pressure = xcalloc(1, sizeof(*pressure));

@@ -12,6 +12,9 @@ int pressure_start(struct pressure *pressure, struct error *err);
 void pressure_stop(struct pressure *pressure);
 void pressure_free(struct pressure *pressure);
 
+/* The memory that all guests may use. */
+int64_t pressure_budget(const struct pressure *pressure);
+
 /* With the sandbox's lock held, after each turn: notes whether it holds memory, or waits for it. */
 void pressure_plan(struct pressure *pressure, struct sandbox *sandbox);
 

@@ -241,7 +241,7 @@ int fleet_recover(struct fleet *fleet, const char *id, struct error *err)
 
 json_t *fleet_store_status(struct fleet *fleet, struct error *err)
 {
-    json_t *status = store_cache_status(fleet->config.store, err);
+    json_t *status = store_cache_status(fleet->config.store, 50 * SECOND, err);
     struct publisher *publisher = fleet->config.publisher;
     if (status)
         json_object_set_new(status, "remote",

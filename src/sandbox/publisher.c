@@ -180,6 +180,12 @@ json_t *publisher_report(struct publisher *publisher)
                      *failure ? json_text(failure) : NULL);
 }
 
+size_t publisher_pending(struct publisher *publisher)
+{
+    LOCK(&publisher->lock);
+    return publisher->errands.count;
+}
+
 static bool claim_by(struct publisher *publisher, const char *key, int64_t deadline)
 {
     LOCK(&publisher->lock);

@@ -42,6 +42,9 @@ struct store *publisher_store(struct publisher *publisher);
 /* A new object: "nodeID", "pending" and, if the last try failed, "error". */
 json_t *publisher_report(struct publisher *publisher);
 
+/* Its "pending" alone, for which the remote is not asked. */
+size_t publisher_pending(struct publisher *publisher);
+
 /* One thread at a time works on a key. The key is borrowed until it is released. */
 int publisher_claim(struct publisher *publisher, const char *key, struct error *err);
 void publisher_release(struct publisher *publisher, const char *key);

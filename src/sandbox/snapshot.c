@@ -43,6 +43,12 @@ void snapshots_keep_all(struct snapshots *all)
     all->keep_all = true;
 }
 
+size_t snapshots_count(struct snapshots *snapshots)
+{
+    LOCK(&snapshots->lock);
+    return snapshots->held.count;
+}
+
 void snapshots_close(struct snapshots *all)
 {
     if (!all)

@@ -28,6 +28,7 @@ void snapshots_sweep(struct snapshots *all);
 /* From now on letting go deletes nothing: the holders are closing, not ending. */
 void snapshots_keep_all(struct snapshots *all);
 void snapshots_close(struct snapshots *all);
+size_t snapshots_count(struct snapshots *snapshots);
 
 /* A hold on a snapshot that is held already, or NULL. */
 struct snapshot *snapshot_find(struct snapshots *all, const char *id);

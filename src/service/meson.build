@@ -1,3 +1,4 @@
+sources += files('telemetry.c', 'webhooks.c')
 sources += files('lists.c', 'reports.c', 'sandboxes.c', 'service.c')
 
 # Traffic to sandboxes.

@@ -12,6 +12,7 @@ struct service {
     struct fleet *fleet;
     struct templates *templates;
     struct images *images;
+    struct webhooks *webhooks;
     struct builds *builds;
     struct network *network;
     struct policies *policies;

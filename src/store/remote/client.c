@@ -111,7 +111,7 @@ void store_remote_expect_start(struct store *store, const char *snapshot)
     json_decref(ask_about(store, "expectStart", snapshot, QUESTION_TIMEOUT, &ignored));
 }
 
-json_t *store_cache_status(struct store *store, struct error *err)
+json_t *store_cache_status(struct store *store, int64_t patience, struct error *err)
 {
-    return ask_about(store, "status", NULL, QUESTION_TIMEOUT, err);
+    return ask_about(store, "status", NULL, patience, err);
 }

@@ -48,7 +48,7 @@ int store_remote_adopt(struct store *store, const char *key, json_t *entry, char
 void store_remote_expect_start(struct store *store, const char *snapshot);
 
 /* Gives a new object: the bytes of "cacheUsed", of "cacheSize", and "fetched" by this store. */
-json_t *store_cache_status(struct store *store, struct error *err);
+json_t *store_cache_status(struct store *store, int64_t patience, struct error *err);
 
 /* Makes these calls fail from now on, also those in progress. */
 void store_remote_halt(struct store *store);

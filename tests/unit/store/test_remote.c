@@ -92,7 +92,7 @@ static struct gc_report collect(void)
 static json_int_t cache_figure(const char *name)
 {
     struct error err;
-    AUTO_JSON json_t *status = store_cache_status(store, &err);
+    AUTO_JSON json_t *status = store_cache_status(store, 50 * SECOND, &err);
     return json_integer_value(json_object_get(status, name));
 }
 

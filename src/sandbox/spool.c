@@ -71,6 +71,16 @@ static struct spool_header sealed(struct spool_header header)
     return header;
 }
 
+/* A checksum shows no more than that a header is as someone wrote it, perhaps on another node. */
+static bool header_is_sound(const struct spool_header *header)
+{
+    return header->start <= header->end && header->end <= INT64_MAX &&
+           header->end - header->start <= SPOOL_CAPACITY && header->delivered <= header->end &&
+           left_in_block(header->end) > sizeof(struct record) &&
+           memchr(header->status.tag, '\0', COMMAND_LABEL_SIZE) &&
+           memchr(header->idempotency_key, '\0', COMMAND_LABEL_SIZE);
+}
+
 static int header_check(const struct spool_header *header, struct error *err)
 {
     if (memcmp(header->magic, SPOOL_MAGIC, sizeof(header->magic)) != 0)
@@ -78,8 +88,7 @@ static int header_check(const struct spool_header *header, struct error *err)
     if (header->version != SPOOL_VERSION)
         return error_set(err, ERROR_INTERNAL, "a command's output has the unknown version %u",
                          header->version);
-    if (header->checksum != header_checksum(*header) ||
-        header->end - header->start > SPOOL_CAPACITY)
+    if (header->checksum != header_checksum(*header) || !header_is_sound(header))
         return error_set(err, ERROR_INTERNAL, "the header of a command's output is damaged");
     return 0;
 }
@@ -353,6 +362,8 @@ int spool_copy_lane(const struct spool *spool, enum output_lane lane, uint64_t *
         if (copied == 0)
             *offset = MAX(*offset, piece.offset);
         size_t skip = *offset + copied - piece.offset;
+        if (skip > piece.len)
+            return error_set(err, ERROR_INTERNAL, "the host's copy of the output is damaged");
         size_t len = MIN(piece.len - skip, limit - copied);
         buffer_append(out, piece.data + skip, len);
         copied += len;

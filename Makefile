@@ -77,7 +77,7 @@ fuzz: venv
 	@scripts/setup fuzz
 	$(call compile,fuzz,fuzz-targets)
 	@RAMET_TEST_BINARY=build/fuzz/ramet RAMET_FUZZ_SECONDS=$(SECONDS) \
-		$(PYTHON) -m pytest -rP tests/fuzz $(T)
+		$(PYTHON) -m pytest tests/fuzz $(T)
 
 lab: assets venv
 	$(call compile,release,ramet agent/ramet-agent tests/unit/test_store_ublk)

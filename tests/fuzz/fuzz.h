@@ -19,6 +19,33 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
         }                                                                 \
     } while (0)
 
+typedef void parser_fn(const uint8_t *data, size_t len);
+
+/* Kindred parsers share a target, and an input's first byte chooses among them. */
+static inline int run_chosen(parser_fn *const *parsers, size_t count, const uint8_t *data,
+                             size_t len)
+{
+    if (len > 0)
+        parsers[data[0] % count](data + 1, len - 1);
+    return 0;
+}
+
+/* Several files in one input lie between these marks. */
+#define PART_MARK "\n~~~\n"
+
+/* Replaces what out holds with the next part, and says whether there was one. */
+static inline bool take_part(const uint8_t **data, size_t *len, struct buffer *out)
+{
+    const uint8_t *mark = memmem(*data, *len, PART_MARK, strlen(PART_MARK));
+    size_t part = mark ? (size_t)(mark - *data) : *len;
+    size_t taken = mark ? part + strlen(PART_MARK) : part;
+    buffer_clear(out);
+    buffer_append(out, *data, part);
+    *data += taken;
+    *len -= taken;
+    return taken > 0;
+}
+
 /* An input that arrives in pieces of at most a size. */
 struct feed {
     const uint8_t *data;

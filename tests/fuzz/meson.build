@@ -1,9 +1,11 @@
 # With libFuzzer for `make fuzz`; otherwise with a main() that replays the seeds in `make test`.
 fuzzing = get_option('c_args').contains('-fsanitize=fuzzer-no-link')
+stand_ins = {'image': ['-Wl,--wrap=fetch', '-Wl,--wrap=fetch_should_retry']}
 
 fuzz_targets = []
-foreach name : ['connect', 'dns', 'http', 'layer', 'multipart', 'overlaybd', 'screen', 'sni', 'wire']
+foreach name : ['connect', 'dns', 'http', 'image', 'layer', 'multipart', 'overlaybd', 'screen',
+    'sni', 'stored', 'tar', 'text', 'wire']
   fuzz_targets += executable('fuzz_' + name, name + '.c', fuzzing ? [] : 'replay.c',
-    link_args: fuzzing ? '-fsanitize=fuzzer' : [], dependencies: core)
+    link_args: [fuzzing ? '-fsanitize=fuzzer' : [], stand_ins.get(name, [])], dependencies: core)
 endforeach
 alias_target('fuzz-targets', fuzz_targets)

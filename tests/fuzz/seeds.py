@@ -1,8 +1,12 @@
 """Where each fuzz target starts, and every input that once found a fault."""
 
 import contextlib
+import gzip
+import hashlib
+import json
 import ssl
 import struct
+import tarfile
 
 import oci
 import overlaybd
@@ -45,6 +49,177 @@ def layer(data_blocks, *extents):
     return header + b"".join(struct.pack("<III", *extent) for extent in extents)
 
 
+def parts(*pieces):
+    """Several files in one input, as `take_part` cuts them."""
+    texts = [json.dumps(piece) if isinstance(piece, dict) else piece for piece in pieces]
+    return b"\n~~~\n".join(text.encode() if isinstance(text, str) else text for text in texts)
+
+
+def chosen(*parsers):
+    """From each parser's inputs, in the order of the target's table."""
+    return [bytes([at]) + parts(each) for at, inputs in enumerate(parsers) for each in inputs]
+
+
+def short_tar(members):
+    """Without the zeros at its end, on which most changes would be wasted."""
+    whole = oci.tar(members).rstrip(b"\0")
+    return whole + bytes(-len(whole) % 512)
+
+
+def zstd_frame(content):
+    """Not compressed, so that a change to it is a change to what it holds; a run is one byte."""
+    is_run = len(set(content)) == 1
+    block = struct.pack("<I", len(content) << 3 | is_run << 1 | 1)[:3]
+    head = b"\x28\xb5\x2f\xfd\xa0" + struct.pack("<I", len(content))
+    return head + block + (content[:1] if is_run else content)
+
+
+def packed(*blocks):
+    frames, table, offset = [zstd_frame(block) for block in blocks], b"", 0
+    for block, frame in zip(blocks, frames, strict=True):
+        table += hashlib.sha256(block).digest() + struct.pack("<III", 0, offset, len(frame))
+        offset += len(frame)
+    pages = sum(map(len, blocks)) // 4096
+    extents = struct.pack("<6I", 0, pages, 1, 1000, 5, 2**32 - 1)
+    head = {"pages": pages, "extents": 2, "packs": ["0" * 64]}
+    return parts(head, extents + table, b"".join(frames))
+
+
+def spool(start, *pieces, end=None, delivered=0, tag=b"tag"):
+    """A piece is a lane, its bytes, and perhaps a lie about how much each lane held before."""
+    records, written = b"", [0, 0]
+    for lane, data, *before in pieces:
+        records += struct.pack("<IHBBQQ", 0, len(data), lane, 0, *before or written) + data
+        written[lane] += len(data)
+    places = start, delivered, (start + len(records)) % 2**64 if end is None else end
+    header = struct.pack("<8sIIQQ3QII256s", b"RMTSPOOL", 1, 0, 1, 0, *places, 0, 0, b"key")
+    return header + struct.pack("<I4BqqQQ256s", 7, 1, 0, 0, 0, 1, 2, *written, tag) + records
+
+
+def leading_on(document):
+    """The image target puts the next document's digest and size in place of this member."""
+    return json.dumps(document).replace('"next": 0', "\1")
+
+
+PARTS = struct.pack("<3Q", 2, 3, 1) + b"{}abcd"
+STACKS = {
+    "memory": {"size": 8192, "layers": [{"kind": "packed", "table": "0" * 64, "size": 9}]},
+    "disk": {"size": 4096, "layers": [{"kind": "overlaybd", "blobs": []}]},
+}
+STORED = chosen(
+    [b"RAMETSNP" + struct.pack("<4I3Q", 1, 1, 2, 0, 4096, 8192, 0) + b"a1" * 30 + PARTS],
+    [
+        spool(0, (0, b"out"), (1, b"error"), (0, b"more")),
+        spool(65536 - 27, (0, b"end"), (0, b"start"), (1, b"error")),
+        spool(0, (0, b"out"), (0, b"gap", 5000, 0)),
+        spool(2**64 - 10, (0, b"out")),
+        spool(0, (0, b"out"), delivered=1000),
+        spool(65536 - 3),
+        spool(0, tag=b"t" * 256),
+    ],
+    [packed(b"a" * (128 << 10), b"b" * 8192)],
+    [parts({"stacks": STACKS, "parts": len(PARTS)}, zstd_frame(PARTS + b"attached"))],
+)
+
+APP = oci.Image([oci.layer(b"tar", None)], Env=["A=1", "B"], User="1:2", WorkingDir="app")
+MANIFEST = json.loads(APP.manifest.content)
+MANIFEST["config"] = {"mediaType": APP.config.media_type, "next": 0}
+LISTED = [
+    {"mediaType": APP.manifest.media_type, "platform": {"os": "linux", "architecture": "arm64"}},
+    {"mediaType": APP.manifest.media_type, "platform": APP.platform | {"variant": "v2"}, "next": 0},
+]
+SAVED = {
+    "manifest.json": '[{"Config": "c.json", "RepoTags": ["app:1"], "Layers": ["a/layer.tar"]}]',
+    "c.json": APP.config.content,
+    "b/layer.tar": "tar",
+    "a/layer.tar": oci.symlink("../b/layer.tar"),
+}
+LAYOUT = {name: blob.read() for name, blob in oci.layout_members(APP).items()}
+LISTING = (
+    "200\n\n<Contents><Key>p/packs/a</Key><Size>3</Size><ETag>e</ETag>"
+    "<LastModified>2020-01-02T03:04:05.000Z</LastModified></Contents>"
+)
+IMAGES = chosen(
+    [parts(leading_on({"manifests": LISTED}), leading_on(MANIFEST), APP.config.content)],
+    [
+        parts("docker:app:1", short_tar(SAVED) + bytes(1024)),
+        parts("docker", gzip.compress(oci.tar(SAVED), mtime=0)),
+        parts("oci:latest", short_tar(LAYOUT) + bytes(1024)),
+    ],
+    [
+        parts(
+            '401\nWWW-Authenticate: Bearer realm="https://b.test/t?a",service=s,scope="a\\"b"',
+            '200\n\n{"token": "t"}',
+            "200\n\n{}",
+            "307\nLocation: //c.test/signed",
+            "200\n\n01234567",
+            "206\nContent-Range: bytes 2-5/8\n\n2345",
+        ),
+        parts("401\nWWW-Authenticate: Basic", '403\n\n{"errors": [{"message": "no"}]}', "503"),
+    ],
+    [
+        parts(
+            LISTING + "<IsTruncated>true</IsTruncated><NextContinuationToken>n"
+            "</NextContinuationToken>",
+            LISTING,
+            "200\n\n<Upload><Key>p/packs/b</Key><UploadId>u</UploadId>"
+            "<Initiated>2020-01-02T03:04:05Z</Initiated></Upload>",
+            "404\n\n<Code>NoSuchUpload</Code><Message>gone</Message>",
+            "206\nContent-Range: bytes 2-5/8\n\n2345",
+        )
+    ],
+)
+
+ACL = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", tag, 6, 1) for tag in (1, 2, 4, 16, 32))
+XATTRS = {"SCHILY.xattr.user.a": "b" * 200, "SCHILY.xattr.system.posix_acl_access": ACL.decode()}
+HOLES = {"GNU.sparse.size": "900000", "GNU.sparse.map": "0,2,500000,2", "GNU.sparse.numblocks": "2"}
+LOWER = {"d/a": "one", "d/e/b": oci.hard_link("d/a"), "l": oci.symlink("/d/../d/e")}
+TARS = [
+    parts(short_tar(LOWER), short_tar({"l/c": "", "d/.wh.a": "", "d/e": oci.folder(uid=7)})),
+    parts(short_tar(LOWER), short_tar({"d/x": "", "d/.wh..wh..opq": "", "l/y": "", "d": "file"})),
+    parts(short_tar({"x": oci.entry("x", pax_headers=XATTRS)}), short_tar({"x": oci.folder()})),
+    short_tar({"holes": oci.entry("abcd", pax_headers=HOLES), "./long/" + "n" * 200: ""}),
+    short_tar({"null": oci.entry(type=tarfile.CHRTYPE, devmajor=300), "s": oci.symlink("t" * 90)}),
+]
+
+DOCKERFILE = """# syntax=docker/dockerfile:1
+ARG A=1 B
+FROM --platform=linux/amd64 python:${A:-3} AS build
+ENV C="a b" D=${A%.*}\\$x \\
+    E='${A##*/}'
+ENV F ${EMPTY:+x} ${A:?unset}
+WORKDIR /app/$A
+USER 1:2
+COPY --chown=a:b --chmod=644 ["a b", "*.c", "/to/"]
+COPY <<-'END' /note
+\ttext $A
+\tEND
+RUN <<END cat
+$A
+END
+SHELL ["/bin/sh", "-c"]
+RUN ["echo", "it's"]
+HEALTHCHECK --interval=5s CMD true
+EXPOSE 80
+ENTRYPOINT ["a"]
+CMD b c
+"""
+TEXTS = chosen(
+    [DOCKERFILE],
+    ["\ufeff# note\r\n**/*.c\n!src/**/m?in.[a-c]\n/a/../b/\n"],
+    ["[server]\nlisten = [::1]:80 ; why\n[base]\nmemory = '1GiB'\n[idle]\npark_after = 5s\n"],
+    ['{"allow": ["*.a.test", "192.0.2.0/24", "b.test"], "deny": ["0.0.0.0/0", "192.0.2.1"]}'],
+    [
+        f"[::1]:5000/a/b__c:v1@sha256:{'0' * 64}",
+        "bytes=10-20",
+        "2020-01-02T03:04:05.678+01:00",
+        "YWJj-_8=",
+        "10.0.0.0/8, *.test:*, [::1]:80",
+        b"\xe2\x82\xac\xff\xc2\x9b",
+    ],
+    [gzip.compress(b"one" * 30000, mtime=0) + gzip.compress(b"two", mtime=0)],
+)
+
 REQUESTS = [
     b"GET /a?b=%41+c HTTP/1.1\r\nHost: a.test\r\n\r\nHEAD / HTTP/1.1\r\nHost: a.test:80\r\n\r\n",
     b"POST / HTTP/1.1\r\nHost: a.test\r\nExpect: 100-continue\r\nContent-Length: 3\r\n\r\nabc",
@@ -73,6 +248,7 @@ SEEDS = {
         b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",
         b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.0 404 Not Found\r\n\r\nto the end",
     ],
+    "image": IMAGES,
     "layer": [layer(0), layer(5, (0, 2, 1), (2, 9, 2**32 - 1), (100, 3, 3))],
     "multipart": [
         b'multipart/form-data; boundary="b"\n'
@@ -87,6 +263,9 @@ SEEDS = {
     ],
     "screen": REQUESTS,
     "sni": [client_hello("a.test"), client_hello("A.very-long-name.example.test") + b"\x17\3\3"],
+    "stored": STORED,
+    "tar": TARS,
+    "text": TEXTS,
     "wire": [
         frame(stream, REPLIES, ack=7) + frame(stream, b"", len(REPLIES), 7, flags)
         for stream, flags in [(1, 2), (2, 3), (3, 4), (5, 8)]

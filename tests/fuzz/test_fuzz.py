@@ -1,7 +1,9 @@
 """Runs each fuzz target on its seeds; under `make fuzz`, libFuzzer then goes on from them."""
 
 import os
+import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import seeds
@@ -20,16 +22,32 @@ def run(target, *arguments):
     return result.stdout + result.stderr
 
 
+def fuzz(target):
+    # The corpus is kept, so that each run starts where the last ended.
+    corpus = PROGRAMS / "corpus" / target
+    seeds.write(target, corpus)
+    limits = [f"-max_total_time={SECONDS}", "-timeout=60", "-malloc_limit_mb=512"]
+    return run(target, *limits, f"-artifact_prefix={PROGRAMS}/{target}-", corpus)
+
+
+@pytest.fixture(scope="module")
+def runs(request):
+    """The runs of all the targets that were selected, as many at a time as there are cores."""
+    items = [item for item in request.session.items if item.module is request.module]
+    targets = [item.callspec.params["target"] for item in items]
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    yield {target: pool.submit(fuzz, target) for target in targets}
+    pool.shutdown(cancel_futures=True)
+
+
 @pytest.mark.timeout(SECONDS + 600)
 @pytest.mark.parametrize("target", seeds.SEEDS)
-def test_target(target, tmp_path):
-    # The corpus is kept, so that each run starts where the last ended.
-    corpus = PROGRAMS / "corpus" / target if SECONDS else tmp_path
-    seeds.write(target, corpus)
-    if SECONDS:
-        limits = [f"-max_total_time={SECONDS}", "-timeout=60", "-malloc_limit_mb=512"]
-        said = run(target, *limits, f"-artifact_prefix={PROGRAMS}/{target}-", corpus)
-        assert "Done " in said
-        print(target, said.splitlines()[-1])
-    else:
-        assert run(target, *corpus.iterdir()) == f"ran {len(seeds.SEEDS[target])} inputs\n"
+def test_target(target, tmp_path, request, capsys):
+    if not SECONDS:
+        seeds.write(target, tmp_path)
+        assert run(target, *tmp_path.iterdir()) == f"ran {len(seeds.SEEDS[target])} inputs\n"
+        return
+    said = request.getfixturevalue("runs")[target].result()
+    executions, edges, features = re.search(r"#(\d+)\s+DONE +cov: (\d+) ft: (\d+)", said).groups()
+    with capsys.disabled():
+        print(f"\n{target}: {int(executions):,} executions, {edges} edges, {features} features")

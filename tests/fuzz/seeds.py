@@ -179,6 +179,7 @@ TARS = [
     parts(short_tar(LOWER), short_tar({"d/x": "", "d/.wh..wh..opq": "", "l/y": "", "d": "file"})),
     parts(short_tar({"x": oci.entry("x", pax_headers=XATTRS)}), short_tar({"x": oci.folder()})),
     short_tar({"holes": oci.entry("abcd", pax_headers=HOLES), "./long/" + "n" * 200: ""}),
+    short_tar({f"{number:099}": "" for number in range(40)}),  # More than a block of names.
     short_tar({"null": oci.entry(type=tarfile.CHRTYPE, devmajor=300), "s": oci.symlink("t" * 90)}),
 ]
 

@@ -68,8 +68,10 @@ static void read_egress(const uint8_t *data, size_t len)
     struct egress egress = { true, json_object_get(lists, "allow"),
                              json_object_get(lists, "deny") };
     AUTO_POLICY struct policy policy = { 0 };
-    if (policy_parse(&egress, true, &policy, &err) == 0 && policy_resolves(&policy, "b.a.test"))
-        policy_admits(&policy, "b.a.test", 0xc0000201);
+    if (policy_parse(&egress, true, &policy, &err) < 0)
+        return;
+    policy_judge_lookup(&policy, "b.a.test");
+    policy_judge_connection(&policy, "b.a.test", 0xc0000201);
 }
 
 static void require_name_is_stable(const char *text)

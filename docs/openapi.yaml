@@ -18,6 +18,100 @@ paths:
       responses:
         "200": { description: It can. }
 
+  /ramet/v1/tenants/{tenant}/policy:
+    parameters:
+      - { name: tenant, in: path, required: true, schema: { type: string } }
+    get:
+      operationId: getPolicy
+      summary: A tenant's rules, of which there may be none.
+      responses:
+        "200":
+          description: The policy.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Policy" }
+        "401": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+    put:
+      operationId: putPolicy
+      summary: Replace a tenant's rules. Needs an admin's key.
+      description: On return they hold, also for open connections. A fault in any rule leaves the old ones.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Policy" }
+      responses:
+        "200":
+          description: The policy.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Policy" }
+        "400": { $ref: "#/components/responses/Error" }
+        "401": { $ref: "#/components/responses/Error" }
+        "403": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/approvals:
+    get:
+      operationId: listApprovals
+      summary: The actions that wait for a decision, oldest first.
+      parameters:
+        - { name: state, in: query, schema: { enum: [pending, approved, denied, all], default: pending } }
+        - { name: sandboxID, in: query, schema: { type: string } }
+        - { name: tenant, in: query, schema: { type: string } }
+        - { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 100, default: 100 } }
+        - { name: nextToken, in: query, schema: { type: string } }
+      responses:
+        "200":
+          description: One page. If there is another, `X-Next-Token` has its `nextToken`.
+          content:
+            application/json:
+              schema: { type: array, items: { $ref: "#/components/schemas/Approval" } }
+        "400": { $ref: "#/components/responses/Error" }
+        "401": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/approvals/{approvalID}:
+    parameters:
+      - { name: approvalID, in: path, required: true, schema: { type: string } }
+    get:
+      operationId: getApproval
+      summary: An approval in any state, for a week after it was asked for.
+      responses:
+        "200":
+          description: The approval.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Approval" }
+        "401": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+    post:
+      operationId: decideApproval
+      summary: Approve or deny. Needs an approver's or an admin's key.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [approve]
+              additionalProperties: false
+              properties:
+                approve: { type: boolean }
+                reason: { type: string, maxLength: 500, description: A denial's is told to the client. }
+      responses:
+        "200":
+          description: The approval. Its action may not have begun yet.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Approval" }
+        "400": { $ref: "#/components/responses/Error" }
+        "401": { $ref: "#/components/responses/Error" }
+        "403": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+        "409": { $ref: "#/components/responses/Error" }
+
   /ramet/v1/images:
     post:
       operationId: pullImage
@@ -232,6 +326,47 @@ components:
               code: { type: integer, description: The HTTP status. }
               message: { type: string, description: The cause. }
   schemas:
+    Policy:
+      type: object
+      required: [rules]
+      additionalProperties: false
+      properties:
+        rules:
+          type: array
+          maxItems: 1000
+          description: The first that matches decides; with none, the action is allowed.
+          items:
+            type: object
+            required: [action, match, effect]
+            additionalProperties: false
+            properties:
+              action: { $ref: "#/components/schemas/PolicyAction" }
+              match: { type: string, minLength: 1, maxLength: 500, description: A glob; see docs/policy.md. }
+              effect: { enum: [allow, deny, ask] }
+    PolicyAction:
+      enum: [command, code, file.read, file.write, egress, terminal, create]
+    Approval:
+      type: object
+      properties:
+        approvalID: { type: string }
+        sandboxID: { type: [string, "null"], description: Null for a create. }
+        tenant: { type: string }
+        keyID: { type: [string, "null"], description: "That asked; null for egress, which the guest asks for." }
+        action: { $ref: "#/components/schemas/PolicyAction" }
+        detail: { type: string, description: "The whole command, path, host or template." }
+        user: { type: string, description: Present if the request names one. }
+        cwd: { type: string, description: Likewise. }
+        destination: { type: string, description: Present for a move. }
+        recursive: { const: true, description: Present if it reaches all that lies beneath the path. }
+        rule: { type: integer, description: "The number of the rule that asked, from 1." }
+        state: { enum: [pending, approved, denied] }
+        reason: { type: [string, "null"] }
+        decidedBy: { type: [string, "null"], description: "A key's id; null if it expired, or its sandbox ended." }
+        snapshotID: { type: [string, "null"], description: The sandbox just before the action. }
+        createdAt: { type: string, format: date-time }
+        expiresAt: { type: string, format: date-time, description: "Of the wait, and then of the decision." }
+        decidedAt: { type: [string, "null"], format: date-time }
+        usedAt: { type: [string, "null"], format: date-time, description: When the action was let through. }
     Inspection:
       type: object
       description: Every property is present, and null if it has no value.

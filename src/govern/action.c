@@ -31,7 +31,7 @@ int action_parse(const char *name, enum action_kind *out, struct error *err)
 /* The index of the text that a shell is given to run, or 0 if this is no such call. */
 static size_t find_script(const char *program, const struct strings *arguments)
 {
-    const char *slash = strrchr(program, '/'), *name = slash ? slash + 1 : program;
+    const char *name = text_after(program, "/bin/") ?: text_after(program, "/usr/bin/") ?: program;
     if (!text_equal(name, "bash") && !text_equal(name, "sh"))
         return 0;
     bool has_script = false;

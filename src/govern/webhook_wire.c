@@ -30,6 +30,7 @@ static const char *const event_names[] = {
     [WEBHOOK_SANDBOX_KILLED] = "sandbox.lifecycle.killed",
     [WEBHOOK_APPROVAL_REQUESTED] = "approval.requested",
     [WEBHOOK_APPROVAL_DECIDED] = "approval.decided",
+    [WEBHOOK_POLICY_UPDATED] = "policy.updated",
     [WEBHOOK_TEST] = "webhook.test",
 };
 

@@ -19,7 +19,8 @@ enum webhook_event {
     WEBHOOK_SANDBOX_KILLED,
     WEBHOOK_APPROVAL_REQUESTED,
     WEBHOOK_APPROVAL_DECIDED, /* approved, denied or expired */
-    WEBHOOK_TEST,             /* only webhooks_test() sends it, and nobody subscribes */
+    WEBHOOK_POLICY_UPDATED,
+    WEBHOOK_TEST, /* only webhooks_test() sends it, and nobody subscribes */
 };
 
 struct webhooks;

@@ -1,6 +1,7 @@
 #include "service/policy.h"
 
 #include "govern/policies.h"
+#include "govern/webhooks.h"
 #include "service/internal.h"
 #include "service/warden.h"
 
@@ -25,6 +26,8 @@ int service_put_policy(struct service *service, const struct caller *caller, con
     AUTO_RULEBOOK struct rulebook *book = rulebook_parse(rules, err);
     if (!book || policies_put(service->policies, &who, tenant, book, err) < 0)
         return -1;
+    webhooks_send(service->webhooks, tenant, WEBHOOK_POLICY_UPDATED,
+                  json_pack("{ss ss sO}", "tenant", tenant, "keyID", who.key_id, "rules", rules));
     return 0;
 }
 

@@ -3,6 +3,7 @@
 #include "govern/approvals.h"
 #include "govern/audit.h"
 #include "govern/rulebook.h"
+#include "govern/webhooks.h"
 #include "service/internal.h"
 
 void warden_observe(void *approvals, const struct sandbox_event *event)
@@ -34,6 +35,10 @@ static void hear_news(void *pointer, enum approval_news news, const struct appro
     if (news == APPROVAL_FOUND)
         return;
     fleet_catalog_changed(service->fleet);
+    webhooks_send(service->webhooks, record->tenant,
+                  news == APPROVAL_REQUESTED ? WEBHOOK_APPROVAL_REQUESTED
+                                             : WEBHOOK_APPROVAL_DECIDED,
+                  approval_view(record));
 }
 
 /* A build's guest is in no fleet, and cannot wait: for it `ask` is `deny`. */

@@ -40,6 +40,7 @@ static const struct flag_name {
     { FLAG_OUTPUT, "output" },
     { FLAG_QUIET, "quiet", 'q' },
     { FLAG_READY, "ready", 0, true },
+    { FLAG_REASON, "reason", 0, true },
     { FLAG_REMOVE, "rm" },
     { FLAG_SNAPSHOTS, "snapshots" },
     { FLAG_START, "start", 0, true },
@@ -121,6 +122,8 @@ static int take_value(struct arguments *out, enum flag flag, const char *value, 
         out->start = value;
     else if (flag == FLAG_READY)
         out->ready = value;
+    else if (flag == FLAG_REASON)
+        out->reason = value;
     else if (flag == FLAG_ACTION)
         out->action = value;
     else if (flag == FLAG_EXPECT)

@@ -34,6 +34,7 @@ enum flag {
     FLAG_NO_CACHE = 1 << 25,
     FLAG_READY = 1 << 26,
     FLAG_START = 1 << 27,
+    FLAG_REASON = UINT64_C(1) << 50,
     FLAG_ACTION = UINT64_C(1) << 56,
     FLAG_AFTER = UINT64_C(1) << 57,
     FLAG_EXPECT = UINT64_C(1) << 58,
@@ -65,6 +66,7 @@ struct arguments {
     const char *file;
     const char *start;
     const char *ready;
+    const char *reason;
     const char *action;
     const char *expect;
     const char *tenant;

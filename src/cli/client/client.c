@@ -27,7 +27,8 @@ static int act(const struct client_action *action, const struct arguments *argum
 {
     __attribute__((cleanup(endpoint_free))) struct endpoint endpoint = { 0 };
     AUTO_REMOTE struct remote remote = { .endpoint = &endpoint, .interrupt_fd = -1 };
-    if (endpoint_find(&endpoint, arguments->data, err) < 0)
+    if (!(arguments->given & action->serverless_with) &&
+        endpoint_find(&endpoint, arguments->data, err) < 0)
         return -1;
     int status = action->act(&remote, arguments, err);
     if (status < 0 || (fflush(stdout) == 0 && !ferror(stdout)))

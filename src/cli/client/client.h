@@ -16,6 +16,7 @@ struct client_action {
     /* Gives the exit status, or -1 with err filled. */
     int (*act)(struct remote *remote, const struct arguments *arguments, struct error *err);
     bool passes_status_on;
+    uint64_t serverless_with; /* flags, with any of which it is given no server */
 };
 
 /* Reads the arguments, finds the server, acts, tells of a failure, and gives the exit status. */
@@ -37,3 +38,4 @@ extern const struct command start_command, shell_command, exec_command, cp_comma
     pause_command, resume_command, timeout_command, rm_command, fork_command, snapshot_command,
     rollback_command, logs_command, env_command, pull_command, recover_command, build_command,
     template_command;
+extern const struct command policy_command, approvals_command, approve_command, deny_command;

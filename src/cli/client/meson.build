@@ -4,6 +4,7 @@ sources += files('arguments.c', 'attach.c', 'client.c', 'copy.c', 'endpoint.c', 
 libraries += dependency('libarchive')
 
 sources += files('capture.c', 'change.c', 'cp.c', 'env.c', 'exec.c', 'logs.c', 'ls.c', 'start.c')
+sources += files('approvals.c', 'policy.c')
 sources += files('pull.c')
 sources += files('recover.c')
 

@@ -129,10 +129,85 @@ static void resolv_conf_gives_its_servers(void **state)
     assert_string_equal(servers.items[1], "2001:db8::1");
 }
 
+static void add_wall_rule(struct policy *policy, const char *pattern, enum effect effect)
+{
+    policy->wall = policy->wall ?: wall_new();
+    struct judgement judgement = { effect, (int)policy->wall->count + 1 };
+    assert_ok(wall_add(policy->wall, pattern, judgement, &err));
+}
+
+/* As the hub's chain `judge` finds it. */
+static enum verdict kernel_verdict(const struct policy *policy, uint32_t address)
+{
+    AUTO_BUFFER struct buffer rulings = { 0 };
+    policy_write_rulings(policy, &rulings);
+    const struct ruling *narrowest = NULL;
+    BUFFER_FOREACH (struct ruling, ruling, &rulings) {
+        assert_true(!narrowest || memcmp(&narrowest->range, &ruling->range, sizeof(ruling->range)));
+        if (range_holds(ruling->range, address))
+            narrowest = ruling;
+    }
+    return narrowest ? narrowest->verdict : VERDICT_NONE;
+}
+
+static void the_kernel_lets_through_what_both_the_wall_and_the_sandbox_do(void **state)
+{
+    for (unsigned round = 0, seed = 1; round < 100; round++) {
+        bool allowed[256] = { false }, denied[256] = { false }, by_default = round % 2;
+        AUTO_JSON json_t *allow = random_ranges(&seed, allowed);
+        AUTO_JSON json_t *deny = random_ranges(&seed, denied);
+        AUTO_POLICY struct policy policy = { 0 };
+        assert_ok(policy_parse(&(struct egress){ true, allow, deny }, by_default, &policy, &err));
+
+        int first_match[256];
+        memset(first_match, -1, sizeof(first_match));
+        for (int count = 1 + rand_r(&seed) % 8; count > 0; count--) {
+            unsigned address = rand_r(&seed) % 256, prefix = 24 + rand_r(&seed) % 9;
+            enum effect effect = rand_r(&seed) % (EFFECT_DENY + 1);
+            AUTO_FREE char *pattern = xasprintf("0.0.0.%u/%u", address, prefix);
+            add_wall_rule(&policy, pattern, effect);
+            for (unsigned each = 0; each < 256; each++) {
+                if (first_match[each] < 0 && each >> (32 - prefix) == address >> (32 - prefix))
+                    first_match[each] = effect;
+            }
+        }
+        policy.passes = json_pack("{sb sb}", "0.0.0.64", true, "0.0.0.128", true);
+        for (unsigned address = 0; address < 256; address += 4) {
+            bool passed = first_match[address] == EFFECT_ASK && (address == 64 || address == 128);
+            bool open = (allowed[address] || (!denied[address] && by_default)) &&
+                        (first_match[address] <= EFFECT_ALLOW || passed);
+            assert_int_equal(kernel_verdict(&policy, address), open ? VERDICT_ALLOW : VERDICT_DENY);
+            assert_int_equal(admits(&policy, NULL, address), open);
+        }
+    }
+}
+
+static void a_sandboxes_own_rules_take_no_name_past_the_wall(void **state)
+{
+    AUTO_POLICY struct policy policy = { 0 };
+    assert_ok(parse(&policy, "[\"0.0.0.0/0\", \"bad.test\"]", "[]", true));
+    add_wall_rule(&policy, "0.0.0.1", EFFECT_ALLOW);
+    add_wall_rule(&policy, "BAD.test.", EFFECT_DENY);
+    add_wall_rule(&policy, "*.new.test", EFFECT_ASK);
+    add_wall_rule(&policy, "0.0.1.*", EFFECT_DENY);
+    policy.passes = json_pack("{sb sb}", "bad.test", true, "a.new.test", true);
+
+    assert_int_equal(kernel_verdict(&policy, 1), VERDICT_ALLOW);
+    assert_int_equal(kernel_verdict(&policy, 2), VERDICT_SCREEN);
+    assert_int_equal(kernel_verdict(&policy, 300), VERDICT_DENY);
+    assert_false(resolves(&policy, "bad.test") || admits(&policy, "bad.test", 2));
+    assert_true(resolves(&policy, "a.new.test") && admits(&policy, "a.new.test", 2));
+    assert_int_equal(policy_judge_lookup(&policy, "b.new.test").judgement.rule, 3);
+    assert_true(resolves(&policy, "good.test"));
+    assert_int_equal(policy_judge_connection(&policy, "good.test", 300).judgement.rule, 4);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_match_whole_labels),
+        cmocka_unit_test(the_kernel_lets_through_what_both_the_wall_and_the_sandbox_do),
+        cmocka_unit_test(a_sandboxes_own_rules_take_no_name_past_the_wall),
         cmocka_unit_test(an_allow_list_is_known_however_it_is_written),
         cmocka_unit_test(the_narrowest_ruling_agrees_with_allow_beats_deny),
         cmocka_unit_test(bad_entries_are_named),

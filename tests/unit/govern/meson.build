@@ -1,0 +1,1 @@
+unit_tests += {'rulebook': files('test_rulebook.c')}

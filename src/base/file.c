@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -111,6 +112,16 @@ int file_replace(int dir, const char *path, const void *data, size_t len, bool d
         unlinkat(dir, draft, 0);
         return -1;
     }
+    return 0;
+}
+
+int file_free_space(int dir, const char *path, uint64_t *out, struct error *err)
+{
+    AUTO_CLOSE int fd = openat(dir, path, O_PATH | O_CLOEXEC);
+    struct statvfs disk;
+    if (fd < 0 || fstatvfs(fd, &disk) < 0)
+        return error_system(err, errno, "measure the free space of %s", path);
+    *out = (uint64_t)disk.f_bavail * disk.f_frsize;
     return 0;
 }
 

@@ -40,6 +40,9 @@ int file_write_text(int dir, const char *path, const char *text, struct error *e
 int file_replace(int dir, const char *path, const void *data, size_t len, bool durable,
                  struct error *err);
 
+/* The bytes that an ordinary user may still write to a path's file system. */
+int file_free_space(int dir, const char *path, uint64_t *out, struct error *err);
+
 /* Creates a folder and its parents; one that exists is fine. */
 int make_folders(const char *path, mode_t mode, struct error *err);
 

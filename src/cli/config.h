@@ -77,6 +77,13 @@ struct config {
         char *key_file; /* NULL for one in the data folder */
     } audit;
     struct {
+        int64_t keep_for;
+    } pause;
+    struct {
+        int64_t keep_automatic_for;
+    } snapshot;
+    struct {
+        uint64_t min_free;
         bool sync;
         enum store_block block;
         uint64_t cache_size;

@@ -250,6 +250,8 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         .ca_bundle = &node->ca_bundle,
         .park_after = config->idle.park_after,
         .store_after = config->idle.store_after,
+        .keep_paused_for = config->pause.keep_for,
+        .min_free = config->store.min_free,
         .sync = config->store.sync,
         .pool_size = config->pool.size,
         .pool_spares = config->pool.spares,
@@ -275,6 +277,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
 static void close_parts(struct node *node)
 {
     audit_stop(node->audit);
+    retention_stop(take_pointer(&node->retention));
     builds_close(take_pointer(&node->builds));
     images_close(take_pointer(&node->images));
     fleet_close(take_pointer(&node->fleet));

@@ -6,6 +6,7 @@
 #include "template/builds/builds.h"
 #include "template/images.h"
 #include "template/products.h"
+#include "template/retention.h"
 #include "template/templates.h"
 
 struct node {
@@ -32,6 +33,7 @@ struct node {
     struct webhooks *webhooks; /* NULL unless it is opened to serve */
     struct otlp *otlp;         /* NULL unless it serves, and has a collector */
     struct templates *templates;
+    struct retention *retention;
     struct products *products;
     struct images *images; /* NULL unless it is opened to serve */
     struct builds *builds; /* NULL unless it is opened to serve */

@@ -34,6 +34,9 @@ static int prepare_base(struct node *node, const struct config *config, struct e
     if ((node->publisher && publisher_start(node->publisher, base, err) < 0) ||
         templates_start(node->templates, err) < 0)
         return -1;
+    node->retention = retention_start(node->templates, config->snapshot.keep_automatic_for, err);
+    if (!node->retention)
+        return -1;
     /* The last server may have died before it had flushed them. */
     return templates_flush(node->templates, false, err);
 }
@@ -102,6 +105,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         log_info("stopping; the sandboxes run on, until `ramet down` stores them");
         otlp_drain(node->otlp);
         /* First, or the listener would wait for requests that wait for guests. */
+        retention_stop(take_pointer(&node->retention));
         images_halt(node->images);
         fetch_halt();
         fleet_halt(node->fleet);

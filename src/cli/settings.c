@@ -1,10 +1,13 @@
 #include "cli/settings.h"
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/quantity.h"
 #include "base/text.h"
 #include "http/socket.h"
 #include "http/url.h"
+
+#define RETENTION_LIMIT (SECOND * 3600 * 24 * 3650)
 
 /* Text has accepts(). All else is read as a number, and has parse() and store(). */
 struct setting_type {
@@ -98,6 +101,13 @@ static bool parse_count(const char *text, uint64_t *out)
     return text_to_u64(text, UINT32_MAX, out);
 }
 
+static bool parse_retention(const char *text, uint64_t *out)
+{
+    static const struct word words[] = { { "forever", NEVER }, { 0 } };
+    return word_parse(words, text, out) ||
+           (quantity_parse_duration(text, out) && *out >= SECOND && *out <= RETENTION_LIMIT);
+}
+
 static void store_flag(void *slot, uint64_t number)
 {
     *(bool *)slot = number;
@@ -136,6 +146,9 @@ const struct setting_type setting_mebibytes = { "a whole number of MiB, GiB or T
                                                 quantity_parse_mebibytes, store_wide };
 const struct setting_type setting_duration = { "a whole number of ms, s, m, h or d", NULL,
                                                quantity_parse_duration, store_wide };
+const struct setting_type setting_retention = {
+    "forever, or a whole number of s, m, h or d from 1s to 3650d", NULL, parse_retention, store_wide
+};
 
 bool setting_parse(const struct setting_type *type, const char *text, uint64_t *out)
 {

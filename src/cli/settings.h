@@ -28,6 +28,7 @@ extern const struct setting_type setting_count;      /* unsigned */
 extern const struct setting_type setting_size;       /* uint64_t bytes */
 extern const struct setting_type setting_mebibytes;  /* uint64_t bytes, in whole MiB */
 extern const struct setting_type setting_duration;   /* int64_t */
+extern const struct setting_type setting_retention;  /* int64_t, NEVER for `forever` */
 
 /* Reads a value of a type that is not text. */
 bool setting_parse(const struct setting_type *type, const char *text, uint64_t *out);

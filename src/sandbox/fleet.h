@@ -20,9 +20,11 @@ struct fleet_config {
     struct network *network;     /* NULL if the fleet is opened only to be stored */
     json_t *guest_env;           /* beneath each sandbox's own variables */
     const struct buffer *ca_bundle;
-    int64_t park_after;  /* how long a sandbox is left alone before it may sleep */
-    int64_t store_after; /* how long a sandbox stays parked */
-    bool sync;           /* a capture that is kept is flushed before its call returns */
+    int64_t park_after;      /* how long a sandbox is left alone before it may sleep */
+    int64_t store_after;     /* how long a sandbox stays parked */
+    int64_t keep_paused_for; /* or NEVER */
+    uint64_t min_free;       /* of the data folder's disk, for new work to be taken on */
+    bool sync;               /* a capture that is kept is flushed before its call returns */
     unsigned pool_size;
     unsigned pool_spares;
     uint64_t pool_memory; /* for what is kept ready beyond those */
@@ -55,6 +57,9 @@ struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const ch
 /* Makes a snapshot and the catalog survive power loss: soon, or now if wait or store.sync is set.
  */
 int fleet_flush(struct fleet *fleet, struct snapshot *snapshot, bool wait, struct error *err);
+
+/* Before anything new is begun: ERROR_NO_SPACE below store.min_free. */
+int fleet_check_space(struct fleet *fleet, struct error *err);
 
 /* Has the catalog synced soon. */
 void fleet_catalog_changed(struct fleet *fleet);

@@ -205,7 +205,8 @@ static struct snapshot *freeze(struct sandbox *sandbox, bool disk_only, struct d
     guest_suspend(sandbox->guest);
     if (machine->ops->stop(machine, err) == 0 &&
         (disk_only || guest_save(sandbox->guest, &streams, err) == 0))
-        snapshot = vm_capture(sandbox->vm, disk_only, draft, &streams, err);
+        snapshot = vm_capture(sandbox->vm, sandbox->enrolled ? sandbox->record.id : NULL, disk_only,
+                              draft, &streams, err);
     if (!snapshot) {
         error_wrap(err, "capture the sandbox");
         own_up(sandbox, err);
@@ -440,6 +441,7 @@ static void set_paused(struct sandbox *sandbox, bool paused)
 {
     LOCK(&sandbox->lock);
     sandbox->record.paused = paused;
+    sandbox->record.paused_at = clock_wall();
 }
 
 int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err)

@@ -84,6 +84,7 @@ static json_t *describe(const struct sandbox *sandbox)
     struct sandbox_record record = sandbox->record;
     record.output_stale |= !record.paused; /* its folder has moved on since the capture */
     record.paused = true;
+    record.paused_at = 0;
     record.residency = RESIDENCY_STORED;
     record.machine = NULL;
     *record.flushed = *record.published = '\0';
@@ -212,6 +213,7 @@ static int take_up(struct fleet *fleet, const char *id, const char *key, struct 
     if (!(sandbox->latest = publisher_adopt(publisher, key, entry, &output, err)))
         return -1;
     TEXT_COPY(sandbox->record.snapshot, sandbox->latest->id);
+    sandbox->record.paused_at = clock_wall();
     /* Now, and as this node's: the one that it came from must not be able to withdraw it. */
     AUTO_JSON json_t *ours = describe(sandbox);
     char version[VERSION_SIZE];

@@ -103,7 +103,7 @@ struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
 {
     AUTO_TICKET struct ticket ticket = { RANK_CREATE, START_COST,
                                          origin->asked_at + fleet->config.queue_wait };
-    if (networking_check(fleet, origin->options, err) < 0 ||
+    if (networking_check(fleet, origin->options, err) < 0 || fleet_check_space(fleet, err) < 0 ||
         admission_enter(fleet->admission, &ticket, err) < 0)
         return NULL;
     pool_start_began(fleet->pool);

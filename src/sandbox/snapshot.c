@@ -132,6 +132,43 @@ void snapshot_release(struct snapshot *snapshot)
     free(snapshot);
 }
 
+static size_t count_holds(struct snapshots *all, const char *id)
+{
+    LOCK(&all->lock);
+    const struct snapshot *snapshot = map_get(&all->held, id);
+    return snapshot ? snapshot->holds : 0;
+}
+
+struct offer {
+    size_t holds;
+    bool unused;
+};
+
+int snapshots_find_used(struct snapshots *all, const struct strings *ids, bool *used,
+                        struct error *err)
+{
+    AUTO_FREE struct offer *offers = xcalloc(ids->count, sizeof(*offers));
+    struct map by_id = { 0 };
+    AUTO_STRINGS struct strings unheld = { 0 };
+    for (size_t i = 0; i < ids->count; i++) {
+        const char *id = ids->items[i];
+        if (!map_get(&by_id, id))
+            map_put(&by_id, id, &offers[i]);
+        struct offer *offer = map_get(&by_id, id);
+        if (++offer->holds == count_holds(all, id))
+            strings_add(&unheld, id);
+    }
+
+    AUTO_STRINGS struct strings unshared = { 0 };
+    int result = unheld.count ? store_find_unshared(all->store, &unheld, &unshared, err) : 0;
+    for (size_t i = 0; i < unshared.count; i++)
+        ((struct offer *)map_get(&by_id, unshared.items[i]))->unused = true;
+    for (size_t i = 0; i < ids->count; i++)
+        used[i] = *ids->items[i] && !((struct offer *)map_get(&by_id, ids->items[i]))->unused;
+    map_free(&by_id);
+    return result;
+}
+
 void snapshot_describe_machine(struct buffer *out, const struct shape *shape, json_t *needs)
 {
     AUTO_JSON json_t *machine =

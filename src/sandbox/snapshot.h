@@ -57,6 +57,13 @@ static inline void snapshot_release_scoped(struct snapshot **snapshot)
 
 #define AUTO_SNAPSHOT __attribute__((cleanup(snapshot_release_scoped)))
 
+/*
+ * Takes a snapshot's id for each hold that the caller could give up; empty ones are skipped. Sets
+ * the flag of each that something else holds, runs or is built on.
+ */
+int snapshots_find_used(struct snapshots *all, const struct strings *ids, bool *used,
+                        struct error *err);
+
 /* Appends a manifest's machine part. */
 void snapshot_describe_machine(struct buffer *out, const struct shape *shape, json_t *needs);
 

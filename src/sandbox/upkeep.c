@@ -26,7 +26,13 @@
 
 static int64_t deadline_due(const struct sandbox *sandbox)
 {
-    return sandbox->record.paused ? NEVER : deadline_in(sandbox->record.end_at - clock_wall());
+    const struct sandbox_record *record = &sandbox->record;
+    int64_t keep_for = sandbox->fleet->config.keep_paused_for;
+    if (!record->paused)
+        return deadline_in(record->end_at - clock_wall());
+    if (keep_for == NEVER)
+        return NEVER;
+    return deadline_in(record->paused_at - clock_wall() + keep_for);
 }
 
 static int64_t eviction_due(const struct sandbox *sandbox)
@@ -56,7 +62,9 @@ static void expire(struct sandbox *sandbox)
 {
     const struct sandbox_options *options = &sandbox->record.options;
     struct error err;
-    if (!options->pause_on_timeout) {
+    if (sandbox->record.paused) {
+        lifecycle_end(sandbox, END_TIMEOUT, "it was paused for longer than pause.keep_for");
+    } else if (!options->pause_on_timeout) {
         lifecycle_end(sandbox, END_TIMEOUT, NULL);
     } else if ((!options->pause_disk_only || lifecycle_pause(sandbox, true, &err) < 0) &&
                lifecycle_pause(sandbox, false, &err) < 0) {
@@ -193,6 +201,19 @@ int fleet_flush(struct fleet *fleet, struct snapshot *snapshot, bool wait, struc
     if (store_flush(fleet->config.store, snapshot->id, err) < 0)
         return -1;
     return catalog_sync(fleet->config.catalog, err);
+}
+
+int fleet_check_space(struct fleet *fleet, struct error *err)
+{
+    uint64_t available, least = fleet->config.min_free;
+    if (file_free_space(AT_FDCWD, fleet->config.data_dir, &available, err) < 0)
+        return -1;
+    if (available >= least)
+        return 0;
+    return error_set(err, ERROR_NO_SPACE,
+                     "the server's disk has %ju MiB free, less than store.min_free (%ju MiB): "
+                     "delete sandboxes, snapshots or templates to make room",
+                     (uintmax_t)(available / MiB), (uintmax_t)(least / MiB));
 }
 
 static void flush_catalog(void *pointer, const char *key)

@@ -17,7 +17,7 @@ struct workshop *workshop_open(struct fleet *fleet, struct snapshot *snapshot, i
 {
     /* It waits for room like a create, and then holds up none of those while it boots. */
     struct ticket ticket = { RANK_CREATE, START_COST, deadline };
-    if (admission_enter(fleet->admission, &ticket, err) < 0)
+    if (fleet_check_space(fleet, err) < 0 || admission_enter(fleet->admission, &ticket, err) < 0)
         return NULL;
     admission_leave(&ticket);
     struct sandbox *sandbox = sandbox_start(fleet, snapshot, DEFAULT_OPTIONS, false, err);

@@ -123,7 +123,7 @@ int service_fork(struct service *service, const struct caller *caller, const cha
                  int64_t timeout, struct fork_result *results, struct error *err)
 {
     AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
-    if (!sandbox)
+    if (!sandbox || fleet_check_space(service->fleet, err) < 0)
         return -1;
     AUTO_RECORD struct sandbox_record parent = { 0 };
     AUTO_SNAPSHOT struct snapshot *snapshot = sandbox_capture(sandbox, 0, &parent, err);

@@ -74,7 +74,7 @@ int service_accept_upload(struct service *service, const struct upload_permit *p
         return error_set(err, ERROR_UNAUTHENTICATED, "invalid signature");
     if (permit->expires < clock_wall() / SECOND)
         return error_set(err, ERROR_UNAUTHENTICATED, "signature is already expired");
-    if (uploads_check_name(permit->name, err) < 0)
+    if (uploads_check_name(permit->name, err) < 0 || fleet_check_space(service->fleet, err) < 0)
         return -1;
     return uploads_put(builds_uploads(service->builds), permit->name, source, err);
 }
@@ -90,6 +90,7 @@ int service_assign_tags(struct service *service, const struct caller *caller, co
     if (!*out->name)
         return error_set(err, ERROR_INVALID, "snapshot '%s' has no name, so it takes no tags",
                          target);
+    out->automatic = false;
     AUTO_JSON json_t *checked = json_array();
     if (templates_parse_tags(service->templates, out->name, tags, checked, err) < 0)
         return -1;

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "store/parts.h"
 #include "store/protocol.h"
+#include "store/unshared.h"
 
 /* Between two requests the caller may be writing the layer of a large image. */
 #define REQUEST_TIMEOUT (3600 * SECOND)
@@ -48,7 +49,7 @@ static int import(struct call *call, struct error *err)
         [ROLE_DISK] = { call->request.size, &call->reserved->layers[0], 1 },
         [ROLE_TOOLS] = { STORE_TOOLS_SIZE, &call->reserved->layers[1], 1 },
     };
-    return root_create(call->state->snapshots, call->request.snapshot, chains, &parts, err);
+    return root_create(call->state->snapshots, call->request.snapshot, chains, NULL, &parts, err);
 }
 
 /* With an empty name it leaves the chain empty. */
@@ -60,7 +61,7 @@ static int copy_chain(struct call *call, const char *name, enum role role, struc
     AUTO_ROOT struct root *snapshot = root_get(call->state->snapshots, name, err);
     if (!snapshot)
         return -1;
-    *out = chain_copy(root_chain(snapshot, role));
+    *out = root_copy_chain(snapshot, role);
     return 0;
 }
 
@@ -80,7 +81,7 @@ static int derive(struct call *call, struct error *err)
     disk.size = request->size;
     tools.size = STORE_TOOLS_SIZE;
     struct chain chains[ROLE_COUNT] = { [ROLE_DISK] = disk, [ROLE_TOOLS] = tools };
-    return root_create(call->state->snapshots, request->snapshot, chains, &parts, err);
+    return root_create(call->state->snapshots, request->snapshot, chains, NULL, &parts, err);
 }
 
 static int import_foreign(struct call *call, struct error *err)
@@ -101,7 +102,7 @@ static int import_foreign(struct call *call, struct error *err)
         [ROLE_DISK] = { call->request.size, &layer, 1 },
         [ROLE_TOOLS] = { STORE_TOOLS_SIZE },
     };
-    return root_create(call->state->snapshots, call->request.snapshot, chains, &parts, err);
+    return root_create(call->state->snapshots, call->request.snapshot, chains, NULL, &parts, err);
 }
 
 static int configure(struct call *call, struct error *err)
@@ -141,7 +142,13 @@ static int flush(struct call *call, struct error *err)
 
 static int delete_snapshot(struct call *call, struct error *err)
 {
-    return root_delete(call->state->snapshots, call->request.snapshot, err);
+    AUTO_ROOT struct root *snapshot = root_get(call->state->snapshots, call->request.snapshot, err);
+    struct authorship by = snapshot ? *root_authorship(snapshot) : (struct authorship){ 0 };
+    root_release(&snapshot);
+    if (root_delete(call->state->snapshots, call->request.snapshot, err) < 0)
+        return -1;
+    merger_note_release(call->state->merger, by.author);
+    return 0;
 }
 
 static int list(struct call *call, struct error *err)
@@ -151,8 +158,17 @@ static int list(struct call *call, struct error *err)
         slots_list(call->state->slots, &names);
     else
         roots_list(call->state->snapshots, &names);
-    for (size_t i = 0; i < names.count; i++)
-        buffer_append(&call->answer, names.items[i], strlen(names.items[i]) + 1);
+    protocol_encode_list(&names, &call->answer);
+    return 0;
+}
+
+static int find_unshared(struct call *call, struct error *err)
+{
+    AUTO_STRINGS struct strings names = { 0 };
+    AUTO_STRINGS struct strings unshared = { 0 };
+    protocol_decode_list(&call->body, &names);
+    unshared_find(call->state->snapshots, &names, &unshared);
+    protocol_encode_list(&unshared, &call->answer);
     return 0;
 }
 
@@ -192,6 +208,8 @@ static int bind_slot(struct call *call, struct error *err)
     AUTO_SLOT struct slot *slot = slot_get(call->state->slots, call->request.slot, err);
     if (!slot || slot_bind(slot, call->request.snapshot, call->request.with_memory, err) < 0)
         return -1;
+    struct authorship by = slot_authorship(slot);
+    merger_note_bind(call->state->merger, by.author, call->request.slot, call->request.snapshot);
     return find_device(call, err);
 }
 
@@ -199,7 +217,7 @@ static int capture_slot(struct call *call, struct error *err)
 {
     const struct request *request = &call->request;
     AUTO_PARTS struct snapshot_parts parts = { 0 };
-    if (call->reserved->count > (request->with_memory ? 1 : 0) ||
+    if (call->reserved->count > (request->with_memory ? 1 : 0) || request->author[ID_SIZE - 1] ||
         !parts_decode(call->body.data, call->body.len, &parts))
         return malformed(err);
     if (request->with_memory && protocol_check_size("memory", request->size, err) < 0)
@@ -208,15 +226,22 @@ static int capture_slot(struct call *call, struct error *err)
     if (!slot)
         return -1;
     struct layer *changes = call->reserved->count ? call->reserved->layers[0] : NULL;
-    return slot_capture(slot, request->snapshot, request->with_memory ? request->size : 0, changes,
-                        request->since_bind, &parts, err);
+    parts.author = request->author;
+    if (slot_capture(slot, request->snapshot, request->with_memory ? request->size : 0, changes,
+                     request->since_bind, &parts, err) < 0)
+        return -1;
+    merger_note_capture(call->state->merger, request->author, request->slot, request->snapshot);
+    return 0;
 }
 
 static int close_slot(struct call *call, struct error *err)
 {
     if (*call->leaving)
         return malformed(err);
+    AUTO_SLOT struct slot *slot = slot_get(call->state->slots, call->request.slot, err);
     uint64_t memory = slot_close(call->state->slots, call->request.slot);
+    struct authorship by = slot ? slot_authorship(slot) : (struct authorship){ 0 };
+    merger_note_release(call->state->merger, by.author);
     if (memory)
         mount_drop_memory(call->state->mount, memory);
     if ((*call->leaving = ublk_pool_detach(call->state->devices, call->request.slot)))
@@ -249,6 +274,7 @@ static const struct handler {
     [OPERATION_REMOTE] = { use_remote },
     [OPERATION_CONFIGURE] = { configure },
     [OPERATION_IMPORT_FOREIGN] = { import_foreign, .names_snapshot = true },
+    [OPERATION_FIND_UNSHARED] = { find_unshared },
 };
 
 static int dispatch(struct call *call, struct error *err)

@@ -1,6 +1,7 @@
 /* The store's side of the protocol. */
 #pragma once
 
+#include "store/merger.h"
 #include "store/mount.h"
 #include "store/remote/calls.h"
 #include "store/ublk_pool.h"
@@ -9,6 +10,7 @@
 struct store_state {
     struct roots *snapshots;
     struct slots *slots;
+    struct merger *merger;
     struct mount *mount;
     struct ublk_pool *devices;
     struct outside *outside;

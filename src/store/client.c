@@ -260,26 +260,36 @@ int store_delete(struct store *store, const char *snapshot, struct error *err)
     }
 }
 
-static int list(struct store *store, enum operation operation, struct strings *out,
-                struct error *err)
+/* A call that answers with names, and may be given some. */
+static int list(struct store *store, enum operation operation, const struct strings *given,
+                struct strings *out, struct error *err)
 {
-    AUTO_BUFFER struct buffer names = { 0 };
-    if (call(store, (struct request){ operation }, NULL, NULL, &names, err) < 0)
+    AUTO_BUFFER struct buffer body = { 0 };
+    AUTO_BUFFER struct buffer answer = { 0 };
+    if (given)
+        protocol_encode_list(given, &body);
+    AUTO_CLOSE int fd = protocol_connect(store->dir, err);
+    if (fd < 0 || protocol_call(fd, &(struct request){ operation }, &body, &answer,
+                                deadline_in(CALL_TIMEOUT), err) < 0)
         return -1;
-    const char *text = buffer_text(&names);
-    for (size_t at = 0; at < names.len; at += strlen(text + at) + 1)
-        strings_add(out, text + at);
+    protocol_decode_list(&answer, out);
     return 0;
+}
+
+int store_find_unshared(struct store *store, const struct strings *names, struct strings *out,
+                        struct error *err)
+{
+    return list(store, OPERATION_FIND_UNSHARED, names, out, err);
 }
 
 int store_list_snapshots(struct store *store, struct strings *out, struct error *err)
 {
-    return list(store, OPERATION_LIST_SNAPSHOTS, out, err);
+    return list(store, OPERATION_LIST_SNAPSHOTS, NULL, out, err);
 }
 
 int store_list_slots(struct store *store, struct strings *out, struct error *err)
 {
-    return list(store, OPERATION_LIST_SLOTS, out, err);
+    return list(store, OPERATION_LIST_SLOTS, NULL, out, err);
 }
 
 static char *slot_folder(const struct store *store, const char *slot)
@@ -430,6 +440,7 @@ int store_slot_capture(struct store *store, const char *slot, const char *snapsh
         .since_bind = changes && changes->since_bind,
         .size = memory_size,
     };
+    text_copy(request.author, ID_SIZE, parts->author ?: "");
     AUTO_CLOSE int connection = begin(store, &request, slot, snapshot, err);
     if (connection < 0 || flush_device(connection, &request, err) < 0)
         return -1;

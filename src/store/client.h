@@ -41,6 +41,12 @@ struct snapshot_parts {
     struct buffer machine; /* what is needed to restore it */
     struct buffer devices; /* the VMM's device state; empty if there is no memory */
     struct buffer host;    /* the host's side of the guest's streams */
+
+    /*
+     * Only for a capture, and optional: the id of the sandbox. The layers that an author's captures
+     * add are merged in the background, and those of captures with none are left as they are.
+     */
+    const char *author;
 };
 
 void snapshot_parts_free(struct snapshot_parts *parts);
@@ -125,6 +131,10 @@ int store_delete(struct store *store, const char *snapshot, struct error *err);
 
 /* Every usable snapshot. One that a power loss may have torn is never among them. */
 int store_list_snapshots(struct store *store, struct strings *out, struct error *err);
+
+/* Adds to out those of the names that no slot has, and on which only such others are built. */
+int store_find_unshared(struct store *store, const struct strings *names, struct strings *out,
+                        struct error *err);
 
 /* Creates an unbound slot and gives its folder's absolute path, which the caller frees. */
 int store_slot_open(struct store *store, const char *slot, uint64_t disk_size, char **folder,

@@ -127,7 +127,8 @@ static int serve(const char *path, int data_dir, int signals, struct error *err)
     roots_layers(state->snapshots)->outside = state->outside;
     state->slots = slots_new(state->snapshots);
     state->devices = ublk_pool_open(path, state->slots);
-    state->mount = mount_start(path, state->slots, err);
+    state->merger = merger_start(state->snapshots, state->slots, err);
+    state->mount = state->merger ? mount_start(path, state->slots, err) : NULL;
 
     int result = state->mount ? accept_until_signal(&daemon, data_dir, signals, err) : -1;
     outside_stop(state->outside);
@@ -135,6 +136,7 @@ static int serve(const char *path, int data_dir, int signals, struct error *err)
         return -1;
     if (ublk_pool_close(state->devices, err) < 0)
         return -1;
+    merger_stop(state->merger);
     slots_free(state->slots);
     remote_calls_close(state->remote);
     outside_close(state->outside);
@@ -159,6 +161,10 @@ static int prepare_process(struct error *err)
     /* Reclaiming memory for the store must not wait for I/O that only the store can serve. */
     if (prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0) < 0)
         log_warn("the store may stall when memory is short: PR_SET_IO_FLUSHER: %m");
+    /* Killing it to find memory would end every guest, and killing one guest would do. */
+    struct error failure;
+    if (file_write_text(AT_FDCWD, "/proc/self/oom_score_adj", "-1000", &failure) < 0)
+        log_warn("the store may be killed when memory is short: %s", failure.message);
     if (chdir("/") < 0)
         return error_system(err, errno, "leave the working folder");
 

@@ -21,6 +21,7 @@ struct layer {
     struct layers *owner;
     char id[ID_SIZE];
     size_t holders; /* 0 while its files are being removed */
+    atomic_int snapshots;
 
     pthread_mutex_t flush_lock; /* guards these two and the description; taken before open_lock */
     bool flushed;
@@ -115,7 +116,7 @@ static int write_description(struct layer *layer, const struct buffer *bytes, st
 {
     AUTO_FREE char *file = description_file(layer);
     LOCK(&layer->flush_lock);
-    if (faccessat(layer->owner->dir, file, F_OK, 0) == 0)
+    if (layer_is_described(layer))
         return 0;
     return file_replace(layer->owner->dir, file, bytes->data, bytes->len, false, err);
 }
@@ -179,6 +180,11 @@ const char *layer_id(const struct layer *layer)
     return layer->id;
 }
 
+int layer_count_snapshots(struct layer *layer, int change)
+{
+    return layer->snapshots += change;
+}
+
 int layer_create_file(int dir, const char *id, struct error *err)
 {
     int fd = openat(dir, id, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -210,6 +216,12 @@ static int load_foreign(struct layer *layer, struct error *err)
 bool layer_is_foreign(struct layer *layer)
 {
     return faccessat(layer->owner->dir, layer->id, F_OK, 0) < 0;
+}
+
+bool layer_is_described(const struct layer *layer)
+{
+    AUTO_FREE char *file = description_file(layer);
+    return faccessat(layer->owner->dir, file, F_OK, 0) == 0;
 }
 
 static int load(struct layer *layer, struct error *err)
@@ -254,6 +266,11 @@ void layer_close(struct layer *layer)
 const struct extents *layer_index(const struct layer *layer)
 {
     return &layer->index;
+}
+
+uint32_t layer_data_blocks(const struct layer *layer)
+{
+    return layer->header.data_blocks;
 }
 
 static bool is_verified(const struct layer *layer, uint32_t place, uint32_t count)
@@ -385,27 +402,4 @@ int layer_flush(struct layer *layer, struct error *err)
     layer->flushed = flush_open_layer(layer, err) == 0;
     layer_close(layer);
     return layer->flushed ? 0 : error_wrap(err, "layer %s", layer->id);
-}
-
-void chain_push(struct chain *chain, struct layer *layer)
-{
-    chain->layers = xreallocarray(chain->layers, chain->count + 1, sizeof(struct layer *));
-    chain->layers[chain->count++] = layer;
-}
-
-struct chain chain_copy(const struct chain *chain)
-{
-    struct chain copy = *chain;
-    copy.layers = xcalloc(chain->count, sizeof(struct layer *));
-    for (size_t i = 0; i < chain->count; i++)
-        copy.layers[i] = layer_hold(chain->layers[i]);
-    return copy;
-}
-
-void chain_free(struct chain *chain)
-{
-    for (size_t i = 0; i < chain->count; i++)
-        layer_release(chain->layers[i]);
-    free(chain->layers);
-    *chain = (struct chain){ 0 };
 }

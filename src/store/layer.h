@@ -48,6 +48,10 @@ void layer_release(struct layer *layer);
 
 const char *layer_id(const struct layer *layer);
 
+/* Adds to the count of the snapshots that name it, deleted ones too while they are held. Gives it.
+ */
+int layer_count_snapshots(struct layer *layer, int change);
+
 /* Creates the file of a reserved layer, and gives a descriptor to read and write it. */
 int layer_create_file(int dir, const char *id, struct error *err);
 
@@ -56,10 +60,11 @@ int layer_open(struct layer *layer, struct error *err);
 void layer_close(struct layer *layer);
 
 /*
- * These two need the layer to be open. A block that fails its checksum fails the read. Data that is
- * out of reach for now is ERROR_EXHAUSTED, here and in layer_open().
+ * These three need the layer to be open. A block that fails its checksum fails the read. Data that
+ * is out of reach for now is ERROR_EXHAUSTED, here and in layer_open().
  */
 const struct extents *layer_index(const struct layer *layer);
+uint32_t layer_data_blocks(const struct layer *layer);
 int layer_read(struct layer *layer, uint32_t place, uint32_t count, void *out, struct error *err);
 
 /* What was read is cached elsewhere, so the open file need not be, unless others read it too. */
@@ -70,6 +75,9 @@ void layer_prefetch(struct layer *layer, uint32_t place, uint32_t count);
 
 /* Whether opening or reading it may wait for the network. */
 bool layer_is_foreign(struct layer *layer);
+
+/* Whether its data lies elsewhere, whether or not it is here too. */
+bool layer_is_described(const struct layer *layer);
 
 /* A new object; NULL, with ENOENT, if it has none. */
 json_t *layer_description(struct layer *layer, struct error *err);
@@ -85,17 +93,3 @@ pthread_mutex_t *layer_publishing_lock(struct layer *layer);
 
 /* Adds the checksums and waits for the disk. The folder itself is the caller's to sync. */
 int layer_flush(struct layer *layer, struct error *err);
-
-/* Held layers, from the bottom up, that make size bytes. Zeroed means empty. */
-struct chain {
-    uint64_t size;
-    struct layer **layers;
-    size_t count;
-};
-
-/* Takes over the caller's hold. */
-void chain_push(struct chain *chain, struct layer *layer);
-struct chain chain_copy(const struct chain *chain);
-void chain_free(struct chain *chain);
-
-#define AUTO_CHAIN __attribute__((cleanup(chain_free)))

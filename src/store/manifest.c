@@ -6,7 +6,7 @@
 #include "store/parts.h"
 
 #define MANIFEST_MAGIC "RAMETSNP"
-#define MANIFEST_VERSION 1
+#define MANIFEST_VERSION 2
 #define MANIFEST_LIMIT (2 * PARTS_LIMIT)
 #define ID_LEN (ID_SIZE - 1)
 
@@ -16,7 +16,12 @@ struct manifest_header {
     uint32_t version;
     uint32_t layer_counts[ROLE_COUNT];
     uint64_t sizes[ROLE_COUNT];
+    /* From version 2 on. */
+    char author[ID_LEN];
+    uint32_t inherited[ROLE_COUNT];
 };
+
+#define FIRST_HEADER_SIZE offsetof(struct manifest_header, author)
 
 /* A checked file, and where its sections lie. */
 struct manifest {
@@ -27,9 +32,12 @@ struct manifest {
 };
 
 int manifest_write(int dir, const char *file, const struct chain chains[ROLE_COUNT],
-                   const struct snapshot_parts *parts, struct error *err)
+                   const struct authorship *by, const struct snapshot_parts *parts,
+                   struct error *err)
 {
     struct manifest_header header = { .magic = MANIFEST_MAGIC, .version = MANIFEST_VERSION };
+    memcpy(header.author, by->author, ID_LEN);
+    memcpy(header.inherited, by->inherited, sizeof(header.inherited));
     for (enum role role = 0; role < ROLE_COUNT; role++) {
         header.layer_counts[role] = chains[role].count;
         header.sizes[role] = chains[role].size;
@@ -77,38 +85,46 @@ static int load(int dir, const char *file, struct buffer *bytes, struct manifest
         return -1;
     struct manifest_header *header = &manifest->header;
     uint64_t checksum;
-    if (bytes->len < sizeof(*header) + sizeof(checksum))
+    if (bytes->len < FIRST_HEADER_SIZE + sizeof(checksum))
         return damaged(err);
     size_t len = bytes->len - sizeof(checksum);
-    memcpy(header, bytes->data, sizeof(*header));
+    *header = (struct manifest_header){ 0 };
+    memcpy(header, bytes->data, FIRST_HEADER_SIZE);
     memcpy(&checksum, bytes->data + len, sizeof(checksum));
 
     if (memcmp(header->magic, MANIFEST_MAGIC, sizeof(header->magic)) != 0)
         return damaged(err);
-    if (header->version != MANIFEST_VERSION)
+    if (header->version == 0 || header->version > MANIFEST_VERSION)
         return error_set(err, ERROR_UNSUPPORTED,
                          "its manifest is damaged or of a newer format (version %u)",
                          header->version);
-    if (checksum != XXH3_64bits(bytes->data, len))
+    size_t header_size = header->version == 1 ? FIRST_HEADER_SIZE : sizeof(*header);
+    if (checksum != XXH3_64bits(bytes->data, len) || len < header_size)
         return damaged(err);
-    return find_sections(manifest, bytes->data + sizeof(*header), len - sizeof(*header), err);
+    memcpy(header, bytes->data, header_size);
+    return find_sections(manifest, bytes->data + header_size, len - header_size, err);
 }
 
-int manifest_read_chains(int dir, const char *file, struct layers *layers,
-                         struct chain chains[ROLE_COUNT], struct error *err)
+void outline_free(struct outline *outline)
+{
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        strings_free(&outline->layers[role]);
+}
+
+int manifest_read_outline(int dir, const char *file, struct outline *out, struct error *err)
 {
     AUTO_BUFFER struct buffer bytes = { 0 };
     struct manifest manifest;
     if (load(dir, file, &bytes, &manifest, err) < 0)
         return -1;
+    *out = (struct outline){ 0 };
+    memcpy(out->by.author, manifest.header.author, ID_LEN);
     const char *next = manifest.ids;
     for (enum role role = 0; role < ROLE_COUNT; role++) {
-        chains[role] = (struct chain){ .size = manifest.header.sizes[role] };
-        for (size_t i = 0; i < manifest.header.layer_counts[role]; i++, next += ID_LEN) {
-            char id[ID_SIZE] = "";
-            memcpy(id, next, ID_LEN);
-            chain_push(&chains[role], layer_get(layers, id));
-        }
+        out->sizes[role] = manifest.header.sizes[role];
+        out->by.inherited[role] = manifest.header.inherited[role];
+        for (size_t i = 0; i < manifest.header.layer_counts[role]; i++, next += ID_LEN)
+            strings_addf(&out->layers[role], "%.*s", ID_LEN, next);
     }
     return 0;
 }

@@ -24,6 +24,19 @@ struct envelope {
     uint32_t body_len;
 };
 
+void protocol_encode_list(const struct strings *names, struct buffer *out)
+{
+    for (size_t i = 0; i < names->count; i++)
+        buffer_append(out, names->items[i], strlen(names->items[i]) + 1);
+}
+
+void protocol_decode_list(const struct buffer *body, struct strings *out)
+{
+    const char *text = buffer_text(body);
+    for (size_t at = 0; at < body->len; at += strlen(text + at) + 1)
+        strings_add(out, text + at);
+}
+
 int protocol_check_name(const char *what, const char *name, struct error *err)
 {
     size_t len = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-");

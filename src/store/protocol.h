@@ -9,6 +9,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/text.h"
 
 #define STORE_NAME_SIZE 64
 #define REMOTE_CALL_MAGIC "RAMETASK"
@@ -27,7 +28,8 @@ enum operation {
     OPERATION_LIST_SNAPSHOTS,
     OPERATION_SLOT_OPEN,    /* slot, size */
     OPERATION_SLOT_BIND,    /* slot, snapshot, with_memory */
-    OPERATION_SLOT_CAPTURE, /* slot, snapshot, with_memory, since_bind, size; body: the parts */
+    OPERATION_SLOT_CAPTURE, /* slot, snapshot, with_memory, since_bind, size, author; body: the
+                               parts */
     OPERATION_SLOT_CLOSE,   /* slot */
     OPERATION_LIST_SLOTS,
     OPERATION_DERIVE,        /* snapshot, disk_of, size, tools_of; the body is the parts */
@@ -39,6 +41,7 @@ enum operation {
     OPERATION_CONFIGURE,      /* the body is the settings */
     OPERATION_IMPORT_FOREIGN, /* snapshot, size; the body is a description, a NUL, and the parts */
     OPERATION_REMOTE,         /* the body and the answer are documents; see remote/client.h */
+    OPERATION_FIND_UNSHARED,  /* the body and the answer are lists */
     OPERATION_COUNT,
 };
 
@@ -49,7 +52,10 @@ struct request {
     uint64_t size;
     char slot[STORE_NAME_SIZE];
     char snapshot[STORE_NAME_SIZE];
-    char disk_of[STORE_NAME_SIZE];
+    union {
+        char disk_of[STORE_NAME_SIZE];
+        char author[STORE_NAME_SIZE];
+    };
     char tools_of[STORE_NAME_SIZE];
 };
 
@@ -59,6 +65,9 @@ struct reply {
     uint32_t kind;
     int32_t errnum;
 };
+
+void protocol_encode_list(const struct strings *names, struct buffer *out);
+void protocol_decode_list(const struct buffer *body, struct strings *out);
 
 /* Names become file names, so both ends check them. */
 int protocol_check_name(const char *what, const char *name, struct error *err);

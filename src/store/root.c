@@ -2,6 +2,9 @@
  * A manifest is written as NAME.BOOT_ID, and renamed to NAME once it and its layers are on the
  * disk. Until the host reboots, the page cache makes the first as good as the second. After a
  * reboot it may be torn in any way, so it is told by its name alone, whatever it holds.
+ *
+ * A merge writes NAME.merged, which the same rule removes, and renames it over the manifest. If
+ * that was flushed, the old layers are held until the new name is on the disk.
  */
 #include "store/root.h"
 
@@ -16,6 +19,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "store/layout.h"
+#include "store/parts.h"
 
 struct roots {
     struct layers layers;
@@ -29,12 +33,16 @@ struct root {
     struct roots *owner;
     char *name;
     atomic_size_t holders; /* the map is one */
-    struct chain chains[ROLE_COUNT];
+    struct authorship by;
     char *damage;       /* why it cannot be used, or NULL */
     atomic_bool exists; /* not while it is being created, nor once it is deleted */
 
-    pthread_mutex_t file_lock; /* guards the manifest and its name */
+    pthread_mutex_t flush_lock; /* keeps flushes and merges apart; taken first */
+
+    pthread_mutex_t file_lock; /* guards the manifest and these three; taken after a stack's */
     char *file;
+    struct chain chains[ROLE_COUNT];
+    bool settled;
 
     pthread_mutex_t stack_locks[ROLE_COUNT]; /* each guards its own of these two */
     struct stack *stacks[ROLE_COUNT];
@@ -49,6 +57,21 @@ static struct root *snapshot_new(struct roots *snapshots, const char *file)
     snapshot->file = xstrdup(file);
     snapshot->holders = 1;
     return snapshot;
+}
+
+static void count_in(const struct chain *chain, int change)
+{
+    for (size_t i = 0; i < chain->count; i++)
+        layer_count_snapshots(chain->layers[i], change);
+}
+
+/* Takes over the holds. */
+static void set_chain(struct root *snapshot, enum role role, struct chain chain)
+{
+    count_in(&chain, 1);
+    count_in(&snapshot->chains[role], -1);
+    chain_free(&snapshot->chains[role]);
+    snapshot->chains[role] = chain;
 }
 
 /* Leaves the layers held, and so their files in place. */
@@ -68,7 +91,7 @@ void root_release(struct root **held)
     if (!snapshot || --snapshot->holders > 0)
         return;
     for (enum role role = 0; role < ROLE_COUNT; role++)
-        chain_free(&snapshot->chains[role]);
+        set_chain(snapshot, role, (struct chain){ 0 });
     snapshot_forget(snapshot);
 }
 
@@ -120,15 +143,17 @@ struct root *root_get(struct roots *snapshots, const char *name, struct error *e
 }
 
 int root_create(struct roots *snapshots, const char *name, const struct chain chains[ROLE_COUNT],
-                const struct snapshot_parts *parts, struct error *err)
+                const struct authorship *by, const struct snapshot_parts *parts, struct error *err)
 {
     AUTO_FREE char *file = xasprintf("%s.%s", name, snapshots->boot_id);
     AUTO_ROOT struct root *snapshot = snapshot_new(snapshots, file);
     for (enum role role = 0; role < ROLE_COUNT; role++)
-        snapshot->chains[role] = chain_copy(&chains[role]);
+        set_chain(snapshot, role, chain_copy(&chains[role]));
+    if (by)
+        snapshot->by = *by;
     if (!enlist(snapshot))
         return error_set(err, ERROR_EXISTS, "snapshot %s already exists", name);
-    if (manifest_write(snapshots->dir, file, chains, parts, err) < 0) {
+    if (manifest_write(snapshots->dir, file, chains, &snapshot->by, parts, err) < 0) {
         delist(snapshot);
         return error_wrap(err, "snapshot %s", name);
     }
@@ -183,10 +208,11 @@ static int mark_flushed(struct root *snapshot, struct error *err)
     return 0;
 }
 
-/* No lock is held while the disk works, so a restore never waits for a flush. */
+/* A restore takes no lock that is held while the disk works. */
 int root_flush(struct root *snapshot, struct error *err)
 {
     struct roots *snapshots = snapshot->owner;
+    LOCK(&snapshot->flush_lock);
     for (enum role role = 0; role < ROLE_COUNT; role++)
         for (size_t i = 0; i < snapshot->chains[role].count; i++)
             if (layer_flush(snapshot->chains[role].layers[i], err) < 0)
@@ -205,16 +231,103 @@ int root_flush(struct root *snapshot, struct error *err)
     return 0;
 }
 
-const struct chain *root_chain(const struct root *snapshot, enum role role)
+static int write_draft(struct root *snapshot, const char *draft, enum role role,
+                       const struct chain *chain, struct error *err)
 {
+    struct chain chains[ROLE_COUNT];
+    memcpy(chains, snapshot->chains, sizeof(chains));
+    chains[role] = *chain;
+    AUTO_PARTS struct snapshot_parts parts = { 0 };
+    if (root_read_parts(snapshot, &parts, err) < 0)
+        return -1;
+    return manifest_write(snapshot->owner->dir, draft, chains, &snapshot->by, &parts, err);
+}
+
+static int flush_draft(struct roots *snapshots, const char *draft, struct layer *merged,
+                       struct error *err)
+{
+    if (merged && layer_flush(merged, err) < 0)
+        return -1;
+    AUTO_CLOSE int fd = openat(snapshots->dir, draft, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || fdatasync(fd) < 0 || fsync(snapshots->layers.dir) < 0)
+        return error_system(err, errno, "flush %s", draft);
+    return 0;
+}
+
+/* Gives 1 if the draft has become the manifest. */
+static int adopt_draft(struct root *snapshot, const char *draft, enum role role,
+                       const struct chain *chain, struct error *err)
+{
+    int dir = snapshot->owner->dir;
+    LOCK(&snapshot->file_lock);
+    if (!snapshot->exists || snapshot->settled)
+        return 0;
+    if (renameat(dir, draft, dir, snapshot->file) < 0)
+        return error_system(err, errno, "rename %s", draft);
+    set_chain(snapshot, role, chain_copy(chain));
+    return 1;
+}
+
+int root_splice(struct root *snapshot, enum role role, const struct splice *splice,
+                struct error *err)
+{
+    struct roots *snapshots = snapshot->owner;
+    LOCK(&snapshot->flush_lock);
+    AUTO_CHAIN struct chain chain = root_copy_chain(snapshot, role);
+    if (root_is_settled(snapshot) || !chain_splice(&chain, splice))
+        return 0;
+
+    bool flushed = text_equal(snapshot->file, snapshot->name);
+    AUTO_FREE char *draft = xasprintf("%s.merged", snapshot->name);
+    int result = write_draft(snapshot, draft, role, &chain, err);
+    if (result == 0 && flushed)
+        result = flush_draft(snapshots, draft, splice->merged, err);
+    if (result == 0)
+        result = adopt_draft(snapshot, draft, role, &chain, err);
+    if (result <= 0) {
+        unlinkat(snapshots->dir, draft, 0);
+        return snapshot->exists ? result : 0;
+    }
+    if (!flushed || fsync(snapshots->dir) == 0)
+        return 1;
+    error_system(err, errno, "flush snapshot %s", snapshot->name);
+    /* The disk may have either manifest, so the old layers stay until a start has seen which. */
+    for (size_t i = 0; i < splice->replaced; i++)
+        layer_hold(splice->old.layers[i]);
+    return -1;
+}
+
+const struct authorship *root_authorship(const struct root *snapshot)
+{
+    return &snapshot->by;
+}
+
+const struct chain *root_chain(struct root *snapshot, enum role role)
+{
+    LOCK(&snapshot->file_lock);
+    snapshot->settled = true;
     return &snapshot->chains[role];
+}
+
+bool root_is_settled(struct root *snapshot)
+{
+    LOCK(&snapshot->file_lock);
+    return snapshot->settled;
+}
+
+struct chain root_copy_chain(struct root *snapshot, enum role role)
+{
+    LOCK(&snapshot->file_lock);
+    return chain_copy(&snapshot->chains[role]);
 }
 
 struct stack *root_open_stack(struct root *snapshot, enum role role, struct error *err)
 {
     LOCK(&snapshot->stack_locks[role]);
-    if (!snapshot->stacks[role])
-        snapshot->stacks[role] = stack_build(&snapshot->chains[role], err);
+    if (!snapshot->stacks[role]) {
+        AUTO_CHAIN struct chain chain = root_copy_chain(snapshot, role);
+        snapshot->stacks[role] = stack_build(&chain, err);
+    }
     if (!snapshot->stacks[role]) {
         error_prefix(err, "snapshot %s", snapshot->name);
         return NULL;
@@ -270,11 +383,20 @@ static bool load_manifest(struct roots *snapshots, const char *file)
         return false;
     }
     struct error err;
-    if (manifest_read_chains(snapshots->dir, file, &snapshots->layers, snapshot->chains, &err) == 0)
-        return true;
-    log_error("snapshot %s: %s", snapshot->name, err.message);
-    snapshot->damage = xstrdup(err.message);
-    return false;
+    AUTO_OUTLINE struct outline outline = { 0 };
+    if (manifest_read_outline(snapshots->dir, file, &outline, &err) < 0) {
+        log_error("snapshot %s: %s", snapshot->name, err.message);
+        snapshot->damage = xstrdup(err.message);
+        return false;
+    }
+    snapshot->by = outline.by;
+    for (enum role role = 0; role < ROLE_COUNT; role++) {
+        struct chain chain = { .size = outline.sizes[role] };
+        for (size_t i = 0; i < outline.layers[role].count; i++)
+            chain_push(&chain, layer_get(&snapshots->layers, outline.layers[role].items[i]));
+        set_chain(snapshot, role, chain);
+    }
+    return true;
 }
 
 static int load_all(struct roots *snapshots, struct error *err)

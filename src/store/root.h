@@ -21,9 +21,9 @@ struct layers *roots_layers(struct roots *snapshots);
 /* The names of those that are not known to be damaged. */
 void roots_list(struct roots *snapshots, struct strings *out);
 
-/* The snapshot takes its own holds on the layers. A name in use is ERROR_EXISTS. */
+/* The snapshot takes its own holds on the layers. A name in use is ERROR_EXISTS. by may be NULL. */
 int root_create(struct roots *snapshots, const char *name, const struct chain chains[ROLE_COUNT],
-                const struct snapshot_parts *parts, struct error *err);
+                const struct authorship *by, const struct snapshot_parts *parts, struct error *err);
 
 /* Its layers go once nobody holds it. A missing snapshot is fine. */
 int root_delete(struct roots *snapshots, const char *name, struct error *err);
@@ -36,7 +36,20 @@ void root_release(struct root **held);
 
 #define AUTO_ROOT __attribute__((cleanup(root_release)))
 
-const struct chain *root_chain(const struct root *snapshot, enum role role);
+const struct authorship *root_authorship(const struct root *snapshot);
+
+/* Settles the snapshot: from the first call on its chains never change, so they need no copy. */
+const struct chain *root_chain(struct root *snapshot, enum role role);
+bool root_is_settled(struct root *snapshot);
+struct chain root_copy_chain(struct root *snapshot, enum role role);
+
+/*
+ * Rewrites the manifest, which stays as durable as it was. Gives 1 if it has, and 0 if the snapshot
+ * is settled or deleted, or the splice does not fit. A stack that is open keeps the old layers.
+ */
+int root_splice(struct root *snapshot, enum role role, const struct splice *splice,
+                struct error *err);
+
 int root_read_parts(struct root *snapshot, struct snapshot_parts *out, struct error *err);
 int root_flush(struct root *snapshot, struct error *err);
 

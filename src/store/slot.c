@@ -13,6 +13,7 @@
 
 #define OUTAGE_PATIENCE (600 * SECOND)
 #define RETRY_INTERVAL (250 * MILLISECOND)
+#define SPLICE_TRIES 8
 
 /* A number as a key of a map. */
 struct key {
@@ -51,7 +52,9 @@ struct slot {
     struct root *snapshot;            /* NULL until it is bound */
     struct stack *stacks[ROLE_COUNT]; /* those of the snapshot's that it has open */
     struct shown_memory *shown;
-    struct chain memory; /* as of the last capture */
+    struct authorship by;
+    struct chain first_memory; /* what `ram` shows, but merged */
+    struct chain memory;       /* as of the last capture */
     struct disk disk;
     struct disk tools;
 };
@@ -217,6 +220,7 @@ uint64_t slot_close(struct slots *slots, const char *name)
     LOCK_SLOT(slot, wrlock);
     slot->closed = true;
     uint64_t hidden = slot->shown ? hide_memory(slots, take_pointer(&slot->shown)) : 0;
+    chain_free(&slot->first_memory);
     chain_free(&slot->memory);
     disk_close(&slot->disk);
     disk_close(&slot->tools);
@@ -262,9 +266,13 @@ int slot_bind(struct slot *slot, const char *snapshot, bool with_memory, struct 
     struct layers *layers = roots_layers(slot->owner->snapshots);
     disk_open(&slot->disk, layers, slot->stacks[ROLE_DISK], slot->disk_size);
     disk_open(&slot->tools, layers, slot->stacks[ROLE_TOOLS], STORE_TOOLS_SIZE);
+    slot->by = *root_authorship(slot->snapshot);
     if (with_memory) {
-        slot->memory = chain_copy(stack_chain(slot->stacks[ROLE_MEMORY]));
+        slot->first_memory = chain_copy(stack_chain(slot->stacks[ROLE_MEMORY]));
+        slot->memory = chain_copy(&slot->first_memory);
         slot->shown = show_memory(slot->owner, slot->stacks[ROLE_MEMORY]);
+    } else {
+        slot->by.inherited[ROLE_MEMORY] = 0;
     }
     return 0;
 }
@@ -278,6 +286,17 @@ static int check_bound(const struct slot *slot, struct error *err)
     return 0;
 }
 
+/* A new author inherits all that the slot has so far. */
+static void set_author(struct slot *slot, const char *author)
+{
+    if (text_equal(slot->by.author, author))
+        return;
+    slot->by = (struct authorship){ 0 };
+    TEXT_COPY(slot->by.author, author);
+    slot->by.inherited[ROLE_MEMORY] = MAX(slot->first_memory.count, slot->memory.count);
+    slot->by.inherited[ROLE_DISK] = stack_chain(slot->disk.sealed)->count;
+}
+
 int slot_capture(struct slot *slot, const char *snapshot, uint64_t memory_size,
                  struct layer *changes, bool since_bind, const struct snapshot_parts *parts,
                  struct error *err)
@@ -289,15 +308,14 @@ int slot_capture(struct slot *slot, const char *snapshot, uint64_t memory_size,
         return error_set(err, ERROR_INVALID,
                          "slot %s has %" PRIu64 " bytes of memory, not %" PRIu64, slot->name,
                          slot->memory.size, memory_size);
+    set_author(slot, parts->author ?: "");
     if (disk_seal(&slot->disk, err) < 0)
         return -1;
 
     FAILPOINT("capture.sealed");
     AUTO_CHAIN struct chain memory = { 0 };
-    if (memory_size && !since_bind)
-        memory = chain_copy(&slot->memory);
-    else if (memory_size && slot->shown)
-        memory = chain_copy(stack_chain(slot->stacks[ROLE_MEMORY]));
+    if (memory_size)
+        memory = chain_copy(since_bind ? &slot->first_memory : &slot->memory);
     memory.size = memory_size;
     if (changes)
         chain_push(&memory, layer_hold(changes));
@@ -307,7 +325,7 @@ int slot_capture(struct slot *slot, const char *snapshot, uint64_t memory_size,
         [ROLE_TOOLS] = *stack_chain(slot->tools.sealed),
     };
     chains[ROLE_DISK].size = slot->disk_size;
-    if (root_create(slot->owner->snapshots, snapshot, chains, parts, err) < 0)
+    if (root_create(slot->owner->snapshots, snapshot, chains, &slot->by, parts, err) < 0)
         return -1;
 
     if (memory_size) {
@@ -315,6 +333,55 @@ int slot_capture(struct slot *slot, const char *snapshot, uint64_t memory_size,
         slot->memory = chain_copy(&memory);
     }
     return 0;
+}
+
+struct authorship slot_authorship(struct slot *slot)
+{
+    LOCK_SLOT(slot, rdlock);
+    return slot->by;
+}
+
+static struct stack *hold_sealed(struct slot *slot)
+{
+    LOCK_SLOT(slot, rdlock);
+    return slot->disk.sealed ? stack_hold(slot->disk.sealed) : NULL;
+}
+
+struct chain slot_copy_chain(struct slot *slot, enum role role)
+{
+    LOCK_SLOT(slot, rdlock);
+    bool has_disk = role == ROLE_DISK && slot->disk.sealed;
+    return chain_copy(has_disk ? stack_chain(slot->disk.sealed) : &slot->memory);
+}
+
+/* The index is built outside the lock, and again if a capture has sealed a top meanwhile. */
+static int splice_disk(struct slot *slot, const struct splice *splice, struct error *err)
+{
+    for (int tries = 0; tries < SPLICE_TRIES; tries++) {
+        AUTO_STACK struct stack *old = hold_sealed(slot);
+        AUTO_CHAIN struct chain chain = old ? chain_copy(stack_chain(old)) : (struct chain){ 0 };
+        if (!chain_splice(&chain, splice))
+            return 0;
+        AUTO_STACK struct stack *merged = stack_build(&chain, err);
+        if (!merged)
+            return -1;
+        LOCK_SLOT(slot, wrlock);
+        if (slot->disk.sealed == old) {
+            stack_release(old);
+            slot->disk.sealed = take_pointer(&merged);
+            return 1;
+        }
+    }
+    return 0;
+}
+
+int slot_splice(struct slot *slot, enum role role, const struct splice *splice, struct error *err)
+{
+    if (role == ROLE_DISK)
+        return splice_disk(slot, splice, err);
+    LOCK_SLOT(slot, wrlock);
+    chain_splice(&slot->first_memory, splice);
+    return chain_splice(&slot->memory, splice);
 }
 
 uint64_t slot_serial(const struct slot *slot)

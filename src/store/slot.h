@@ -37,6 +37,16 @@ int slot_capture(struct slot *slot, const char *snapshot, uint64_t memory_size,
                  struct layer *changes, bool since_bind, const struct snapshot_parts *parts,
                  struct error *err);
 
+/* That of its last capture, or before one that of its snapshot. */
+struct authorship slot_authorship(struct slot *slot);
+
+/* What its next capture would lie on. The role of these two is ROLE_MEMORY or ROLE_DISK. */
+struct chain slot_copy_chain(struct slot *slot, enum role role);
+
+/* Gives 1 if the splice fitted, else 0. `ram` keeps the old layers, and no request waits for I/O.
+ */
+int slot_splice(struct slot *slot, enum role role, const struct splice *splice, struct error *err);
+
 uint64_t slot_serial(const struct slot *slot);
 
 /* The role of these two is ROLE_DISK or ROLE_TOOLS. */

@@ -13,7 +13,7 @@ struct piece {
     uint32_t start;
     uint32_t end;
     uint32_t place;
-    struct layer *layer;
+    uint32_t level; /* its layer's place in the chain */
 };
 
 /* Sorted and disjoint. */
@@ -68,24 +68,24 @@ static struct pieces overlay(struct pieces lower, struct pieces upper)
     return (struct pieces){ out, count };
 }
 
-static struct pieces pieces_of(struct layer *layer)
+static struct pieces pieces_of(const struct chain *chain, size_t level)
 {
-    const struct extents *index = layer_index(layer);
+    const struct extents *index = layer_index(chain->layers[level]);
     struct piece *out = xreallocarray(NULL, index->count, sizeof(*out));
     for (size_t i = 0; i < index->count; i++) {
         struct extent extent = index->items[i];
-        out[i] = (struct piece){ extent.start, extent.start + extent.count, extent.place, layer };
+        out[i] = (struct piece){ extent.start, extent.start + extent.count, extent.place, level };
     }
     return (struct pieces){ out, index->count };
 }
 
 /* By halves: laying each layer over all before it would be quadratic in the depth. */
-static struct pieces merge(struct layer **layers, size_t count)
+static struct pieces merge(const struct chain *chain, size_t first, size_t count)
 {
     if (count <= 1)
-        return count ? pieces_of(layers[0]) : (struct pieces){ 0 };
-    struct pieces lower = merge(layers, count / 2);
-    struct pieces upper = merge(layers + count / 2, count - count / 2);
+        return count ? pieces_of(chain, first) : (struct pieces){ 0 };
+    struct pieces lower = merge(chain, first, count / 2);
+    struct pieces upper = merge(chain, first + count / 2, count - count / 2);
     struct pieces merged = overlay(lower, upper);
     free(lower.items);
     free(upper.items);
@@ -142,7 +142,7 @@ struct stack *stack_build(const struct chain *chain, struct error *err)
 {
     struct stack *stack = open_chain(chain, opening_width(chain), err);
     if (stack)
-        stack->index = merge(chain->layers, chain->count);
+        stack->index = merge(chain, 0, chain->count);
     return stack;
 }
 
@@ -153,7 +153,7 @@ struct stack *stack_extend(const struct stack *base, struct layer *layer, struct
     struct stack *stack = open_chain(&chain, 1, err);
     if (!stack)
         return NULL;
-    struct pieces upper = pieces_of(layer);
+    struct pieces upper = pieces_of(&chain, chain.count - 1);
     stack->index = overlay(base->index, upper);
     free(upper.items);
     return stack;
@@ -179,6 +179,17 @@ void stack_release(struct stack *stack)
 const struct chain *stack_chain(const struct stack *stack)
 {
     return &stack->chain;
+}
+
+void stack_each_shown(const struct stack *stack,
+                      void (*visit)(void *context, size_t level, struct extent shown),
+                      void *context)
+{
+    for (size_t i = 0; i < stack->index.count; i++) {
+        struct piece piece = stack->index.items[i];
+        visit(context, piece.level,
+              (struct extent){ piece.start, piece.end - piece.start, piece.place });
+    }
 }
 
 static size_t first_ending_after(const struct pieces *index, uint32_t block)
@@ -231,7 +242,7 @@ void stack_prefetch(const struct stack *stack, uint32_t block, uint32_t count)
          i < index->count && index->items[i].start < block + count; i++) {
         struct piece piece = clip(index->items[i], block, block + count);
         if (place_has_data(piece.place) && piece.start < piece.end)
-            layer_prefetch(piece.layer, piece.place, piece.end - piece.start);
+            layer_prefetch(stack->chain.layers[piece.level], piece.place, piece.end - piece.start);
     }
 }
 
@@ -249,7 +260,8 @@ int stack_read(const struct stack *stack, uint32_t block, uint32_t count, void *
             continue;
         size_t gap = (piece.start - block) * LAYER_BLOCK;
         memset(next, 0, gap);
-        if (layer_read(piece.layer, piece.place, piece.end - piece.start, next + gap, err) < 0)
+        if (layer_read(stack->chain.layers[piece.level], piece.place, piece.end - piece.start,
+                       next + gap, err) < 0)
             return -1;
         next += (piece.end - block) * LAYER_BLOCK;
         block = piece.end;
@@ -266,7 +278,7 @@ void stack_served(const struct stack *stack, uint32_t block, uint32_t count)
     for (size_t i = first_ending_after(index, block);
          i < index->count && index->items[i].start < block + count; i++) {
         struct piece piece = clip(index->items[i], block, block + count);
-        if (place_has_data(piece.place) && piece.layer != stack->chain.layers[0])
-            layer_served(piece.layer, piece.place, piece.end - piece.start);
+        if (place_has_data(piece.place) && piece.level > 0)
+            layer_served(stack->chain.layers[piece.level], piece.place, piece.end - piece.start);
     }
 }

@@ -1,7 +1,7 @@
 /* A chain of open layers behind one merged index. Immutable, shared, and safe from any thread. */
 #pragma once
 
-#include "store/layer.h"
+#include "store/chain.h"
 
 struct stack;
 
@@ -16,7 +16,19 @@ struct stack *stack_hold(struct stack *stack);
 /* NULL is fine. */
 void stack_release(struct stack *stack);
 
+static inline void stack_release_scoped(struct stack **stack)
+{
+    stack_release(*stack);
+}
+
+#define AUTO_STACK __attribute__((cleanup(stack_release_scoped)))
+
 const struct chain *stack_chain(const struct stack *stack);
+
+/* Visits what no layer above hides, in the order of the blocks. A level is a place in the chain. */
+void stack_each_shown(const struct stack *stack,
+                      void (*visit)(void *context, size_t level, struct extent shown),
+                      void *context);
 
 /* Reads whole blocks. Those that no layer holds are zeros. */
 int stack_read(const struct stack *stack, uint32_t block, uint32_t count, void *out,

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include <openssl/sha.h>
 
@@ -51,10 +50,9 @@ static int digest_recipe(const struct base_recipe *recipe, char out[2 * SHA256_D
 
 static int check_space(const char *data_dir, uint64_t needed, struct error *err)
 {
-    struct statvfs disk;
-    if (statvfs(data_dir, &disk) < 0)
-        return error_system(err, errno, "measure the free space of %s", data_dir);
-    uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
+    uint64_t available;
+    if (file_free_space(AT_FDCWD, data_dir, &available, err) < 0)
+        return -1;
     if (available < needed)
         return error_set(err, ERROR_NO_SPACE,
                          "%s has %llu MiB of disk space free and needs %llu MiB: free some, or "

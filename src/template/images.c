@@ -29,7 +29,7 @@ static void prune(void *context, const char *key)
     struct images *images = context;
     int64_t keep_for = images->config.keep_for;
     products_prune(images->config.products, PRODUCT_IMAGE, clock_wall() - keep_for);
-    agenda_add(images->chores, key, prune, deadline_in(PRUNE_INTERVAL));
+    agenda_add(images->chores, key, prune, deadline_in(MIN(keep_for, PRUNE_INTERVAL)));
 }
 
 struct images *images_open(const struct images_config *config, struct error *err)

@@ -4,3 +4,4 @@ sources += files('image_layers.c', 'image_overlaybd.c', 'images.c')
 sources += files('mirror.c')
 
 subdir('builds')
+sources += files('retention.c')

@@ -245,6 +245,8 @@ static bool take_from_remote(struct products *products, const char *key, struct 
 static int make(struct products *products, const struct product_order *order,
                 struct product_record *record, struct product *out, struct error *err)
 {
+    if (fleet_check_space(products->fleet, err) < 0)
+        return -1;
     bool found = !order->afresh && take_from_remote(products, record->key, out);
     if (!found && order->make(order->context, out, err) < 0)
         return -1;
@@ -313,18 +315,35 @@ void products_forget(struct products *products, enum product_kind kind, const ch
     forget_if_stale(products, record.key, kind, NEVER);
 }
 
+/* Adds the key of each, and the id of its snapshot or an empty one. */
+static void list_stale(struct products *products, enum product_kind kind, int64_t before,
+                       struct strings *keys, struct strings *snapshots)
+{
+    LOCK(&products->lock);
+    AUTO_FREE void **entries = map_values(&products->entries);
+    for (size_t i = 0; i < products->entries.count; i++) {
+        const struct entry *entry = entries[i];
+        if (is_stale(entry, kind, before) && !map_get(&products->claims, entry->record.key)) {
+            strings_add(keys, entry->record.key);
+            strings_add(snapshots, entry->record.snapshot);
+        }
+    }
+}
+
+/* An image that is forgotten while its layers stay would free nothing, and be stored twice. */
 void products_prune(struct products *products, enum product_kind kind, int64_t before)
 {
     AUTO_STRINGS struct strings keys = { 0 };
-    {
-        LOCK(&products->lock);
-        AUTO_FREE void **entries = map_values(&products->entries);
-        for (size_t i = 0; i < products->entries.count; i++) {
-            const struct entry *entry = entries[i];
-            if (is_stale(entry, kind, before) && !map_get(&products->claims, entry->record.key))
-                strings_add(&keys, entry->record.key);
-        }
+    AUTO_STRINGS struct strings snapshots = { 0 };
+    list_stale(products, kind, before, &keys, &snapshots);
+    AUTO_FREE bool *used = xcalloc(keys.count, sizeof(*used));
+    struct error err;
+    if (kind == PRODUCT_IMAGE &&
+        snapshots_find_used(products->snapshots, &snapshots, used, &err) < 0) {
+        log_warn("no image is forgotten for now: %s", err.message);
+        return;
     }
     for (size_t i = 0; i < keys.count; i++)
-        forget_if_stale(products, keys.items[i], kind, before);
+        if (!used[i])
+            forget_if_stale(products, keys.items[i], kind, before);
 }

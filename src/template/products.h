@@ -49,5 +49,5 @@ bool products_find(struct products *products, enum product_kind kind, const char
 
 void products_forget(struct products *products, enum product_kind kind, const char *recipe);
 
-/* Forgets those of a kind that were last used before a wall time. */
+/* Forgets those of a kind that were last used before a wall time, but for images in use. */
 void products_prune(struct products *products, enum product_kind kind, int64_t before);

@@ -16,6 +16,7 @@ from e2b import Sandbox, SandboxException
 
 import oci
 from harness import API_KEY, PATIENCE, Server, wait_until
+from workloads import catalog
 
 SETTINGS = {"Env": ["PATH=/opt/bin:/bin", "KEPT=a=b c", "OUTDONE=image"], "WorkingDir": "/opt"}
 SMALL = {"image.cpus": 1, "image.memory": "256MiB", "image.disk": "1GiB"}
@@ -498,13 +499,23 @@ def test_python_from_the_mirror_at_the_usual_size(fresh_server, registry):
 
 
 @pytest.mark.slow
-def test_an_unused_image_is_forgotten_and_a_template_of_it_is_not(fresh_server, registry):
+def test_an_image_is_forgotten_only_once_nothing_is_built_on_it(fresh_server, registry):
     server = fresh_server(image_mirror=f"http://{registry.address}", **SMALL)
     registry.push(app(), "library/app:kept")
-    assert "result" in pull(server, "app:kept", name="kept")
-    server.settings["image.keep_for"] = "1s"
     before = holdings(server)
+    assert "result" in pull(server, "app:kept", name="kept")
+    sandbox = server.create("kept")
+    assert server.request("DELETE", "/templates/kept").status == 204
+
+    def products(condition):
+        with catalog(server) as db:
+            return db.execute(f"SELECT key FROM products WHERE {condition}").fetchall()
+
+    disks = products("snapshot != ''")
+    server.settings["image.keep_for"] = "1s"
     server.restart()
-    wait_until(lambda: before - holdings(server), "the layers' snapshots to go")
-    with server.create("kept") as sandbox:
-        assert sandbox.files.read("/opt/version") == "one"
+    wait_until(lambda: not products("snapshot = ''"), "the tag to be forgotten")
+    assert sandbox.files.read("/opt/version") == "one"
+    assert products("snapshot != ''") == disks != []
+    sandbox.kill()
+    wait_until(lambda: holdings(server) <= before, "the image to go")

@@ -76,7 +76,7 @@ struct batch {
     struct root *local; /* whose layers keep their files, or NULL */
 };
 
-static bool has_layer(const struct root *snapshot, const struct layer *layer)
+static bool has_layer(struct root *snapshot, const struct layer *layer)
 {
     for (enum role role = 0; snapshot && role < ROLE_COUNT; role++)
         for (size_t i = 0; i < root_chain(snapshot, role)->count; i++)
@@ -308,8 +308,8 @@ int entry_adopt(const struct upload *upload, struct roots *snapshots, const char
     /* It keeps its name if it can, since the recipes of products name their parents. */
     text_copy(snapshot, ID_SIZE, json_get_text(entry, "snapshot", ""));
     if (protocol_check_name("snapshot", snapshot, err) == 0 &&
-        root_create(snapshots, snapshot, chains, &parts, err) == 0)
+        root_create(snapshots, snapshot, chains, NULL, &parts, err) == 0)
         return 0;
     random_id(snapshot);
-    return root_create(snapshots, snapshot, chains, &parts, err);
+    return root_create(snapshots, snapshot, chains, NULL, &parts, err);
 }

@@ -16,6 +16,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "store/chain.h"
 #include "store/layout.h"
 #include "store/remote/packed.h"
 

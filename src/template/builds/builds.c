@@ -251,6 +251,8 @@ int builds_start(struct builds *builds, const char *template, const char *id, st
 {
     AUTO_ORDER struct order order = { .plan = *plan };
     *plan = (struct plan){ 0 };
+    if (fleet_check_space(builds->config.fleet, err) < 0)
+        return -1;
     if (order.plan.template &&
         !(order.parent_snapshot =
               templates_find(builds->config.templates, order.plan.template, &order.parent, err)))

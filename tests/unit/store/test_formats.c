@@ -47,7 +47,7 @@ static void new_snapshot(const char *name, struct layer *shared, uint8_t value)
     chain_push(&disk, new_layer(value));
     struct snapshot_parts parts = { .machine = { (uint8_t *)"machine", 7 } };
     struct chain chains[ROLE_COUNT] = { [ROLE_DISK] = disk };
-    assert_ok(root_create(snapshots, name, chains, &parts, &err));
+    assert_ok(root_create(snapshots, name, chains, NULL, &parts, &err));
 }
 
 static void flush(const char *name)

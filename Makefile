@@ -92,7 +92,7 @@ test-lab: lab
 # It starts its server with the tests' harness.
 bench: assets venv
 	@scripts/setup images
-	$(call compile,release,ramet agent/ramet-agent bench/driver bench/holder)
+	$(call compile,release,ramet agent/ramet-agent bench/driver bench/holder bench/fill_audit)
 	@scripts/assets/build.sh build/peers runsc || echo 'The rows that need runsc will be SKIPPED.'
 	@scripts/seaweedfs build/weed
 	@scripts/isolated env PYTHONPATH=tests:tests/e2e RAMET_TEST_BINARY=build/release/ramet \
@@ -103,7 +103,7 @@ bench-scale: all assets venv
 		$(PYTHON) bench/scale.py $(T)
 
 lint: clients
-	$(call compile,lint,all meson-test-prereq bench/driver bench/holder)
+	$(call compile,lint,all meson-test-prereq bench/driver bench/holder bench/fill_audit)
 	@scripts/setup lint
 	@scripts/lint
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 import floors
+import governance
 import growth
 import gvisor
 from scenarios import (
@@ -87,6 +88,20 @@ SCENARIOS = [
     ),
     Scenario([Row("balloon", "s", limit=10)], growth.balloon, 0, lacks=lacks_qemu),
     Scenario([Row("exec", goal=NEAR)], execute, 7, warm=True),
+    Scenario(
+        [Row("exec_governed", goal=1 / 1.05)],
+        partial(governance.execute, True),
+        25,
+        warm=True,
+        versus=partial(governance.execute, False),
+    ),
+    Scenario(
+        [Row("audit_query", goal=1 / 2)],
+        partial(governance.query, governance.MANY),
+        4,
+        warm=True,
+        versus=partial(governance.query, governance.FEW),
+    ),
     Scenario([Row("upload", goal=NEAR), Row("download", goal=NEAR)], transfer, 12, warm=True),
     Scenario([Row("proxy", goal=NEAR)], proxy, 6, warm=True),
     Scenario([Row("convert", goal=NEAR)], convert, 15),

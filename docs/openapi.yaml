@@ -283,6 +283,129 @@ paths:
         "404": { $ref: "#/components/responses/Error" }
         "409": { $ref: "#/components/responses/Error" }
 
+  /ramet/v1/sandboxes/{sandboxID}/end-turn:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    post:
+      operationId: endTurn
+      summary: End the sandbox's turn, in a snapshot if its metadata has ramet.checkpoint=turn.
+      responses:
+        "200":
+          description: The record of the turn's end.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/AuditRecord" }
+        "401": { $ref: "#/components/responses/Error" }
+        "403": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+        "409": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/sandboxes/{sandboxID}/replay:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    post:
+      operationId: replaySandbox
+      summary: Repeat a live or ended sandbox's recorded actions in a new one, until one differs.
+      description: If it fails, or the client leaves, the new sandbox is killed. docs/audit.md has the rules.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                until: { type: string, description: The last turn to repeat. }
+                timeout: { type: integer, default: 300, description: The seconds that the new sandbox lives afterwards. }
+      responses:
+        "200":
+          description: Lines of JSON, each with one property. The last is `result` or `error`.
+          content:
+            application/x-ndjson:
+              schema:
+                type: object
+                properties:
+                  progress: { type: string, description: For a person to read. }
+                  result:
+                    type: object
+                    properties:
+                      sandboxID: { type: string, description: The new sandbox. }
+                      actions: { type: integer, description: How many were repeated. }
+                      difference:
+                        type: [object, "null"]
+                        properties:
+                          sequence: { type: integer, description: The original action's record. }
+                          sandboxID: { type: string, description: "Whose it is: a fork's may be its parent's." }
+                          action: { type: string }
+                          turn: { type: string }
+                          text: { type: string }
+                          field:
+                            type: string
+                            description: A member of the result, or `output` for a part that no record shows.
+                          recorded: {}
+                          replayed: {}
+                          error: { type: string, description: Why it failed this time. }
+                  error: { $ref: "#/components/responses/Error/content/application~1json/schema" }
+        "400": { $ref: "#/components/responses/Error" }
+        "401": { $ref: "#/components/responses/Error" }
+        "403": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+        "409": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/audit:
+    get:
+      operationId: listAuditRecords
+      summary: The audit trail of the key's tenant, or for the operator of all.
+      parameters:
+        - { name: sandboxID, in: query, schema: { type: string } }
+        - { name: tenant, in: query, schema: { type: string } }
+        - { name: action, in: query, schema: { type: string } }
+        - { name: turn, in: query, schema: { type: string } }
+        - { name: after, in: query, description: Only later records than this., schema: { type: integer } }
+        - { name: order, in: query, schema: { enum: [asc, desc], default: asc } }
+        - { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 1000, default: 100 } }
+        - { name: nextToken, in: query, schema: { type: string } }
+      responses:
+        "200":
+          description: A page. It may be short or empty and still have a successor.
+          headers:
+            X-Next-Token: { description: Absent on the last page., schema: { type: string } }
+          content:
+            application/json:
+              schema: { type: array, items: { $ref: "#/components/schemas/AuditRecord" } }
+        "400": { $ref: "#/components/responses/Error" }
+        "401": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+        "409": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/audit/verify:
+    get:
+      operationId: verifyAudit
+      summary: Check the whole trail. For the operator.
+      parameters:
+        - { name: after, in: query, description: Pass over faults up to this record., schema: { type: integer } }
+        - { name: expect, in: query, description: "SEQUENCE:HASH, as noted earlier.", schema: { type: string } }
+      responses:
+        "200":
+          description: What was found.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  records: { type: integer, description: How many were checked. }
+                  sequence: { type: integer, description: Of the last. }
+                  hash: { type: string, description: Of the last. }
+                  fault:
+                    type: [object, "null"]
+                    properties:
+                      kind: { enum: [altered, missing, reordered] }
+                      sequence: { type: integer }
+                      message: { type: string }
+        "400": { $ref: "#/components/responses/Error" }
+        "401": { $ref: "#/components/responses/Error" }
+        "403": { $ref: "#/components/responses/Error" }
+        "409": { $ref: "#/components/responses/Error" }
+
   /ramet/v1/store:
     get:
       operationId: getStore
@@ -367,6 +490,36 @@ components:
         expiresAt: { type: string, format: date-time, description: "Of the wait, and then of the decision." }
         decidedAt: { type: [string, "null"], format: date-time }
         usedAt: { type: [string, "null"], format: date-time, description: When the action was let through. }
+    AuditRecord:
+      type: object
+      description: What does not apply is absent. docs/audit.md lists each action's further members.
+      required: [sequence, time, action, outcome]
+      properties:
+        sequence: { type: integer }
+        time: { type: string, format: date-time }
+        hash: { type: string }
+        tenant: { type: string }
+        keyID: { type: string, description: Absent if Ramet acted by itself. }
+        sandboxID: { type: string }
+        action: { type: string }
+        turn: { type: string }
+        role: { type: string, description: "The agent's, as its client marked it." }
+        input:
+          type: object
+          properties:
+            text: { type: string, description: One line that says what was asked. }
+        outcome:
+          enum: [allowed, denied, abandoned, ok, failed, exited, killed, interrupted, lost, repeated, damaged]
+          description: "`damaged` stands for a record that can no longer be read from its file."
+        cause: { type: integer, description: The record whose result this is. }
+        error: { type: string }
+        rule: { type: integer, description: The rule of the policy that it met. }
+        approvalID: { type: string }
+        snapshotID: { type: string }
+        exitCode: { type: integer, description: -1 after a signal. }
+        stdout: { type: string }
+        stderr: { type: string }
+        truncated: { type: boolean }
     Inspection:
       type: object
       description: Every property is present, and null if it has no value.

@@ -56,6 +56,13 @@ int api_status(enum error_kind kind);
 /* Takes the reference to body. */
 void api_reply_json(struct http_request *request, int status, json_t *body);
 
+/*
+ * A reply of JSON lines, for work that takes long: progress, then the "result", or if that is NULL
+ * the "error". Both take the reference. An error before the first line gives -1, and is not sent.
+ */
+void api_send_line(struct http_request *request, json_t *line);
+int api_end_lines(struct http_request *request, json_t *result, const struct error *err);
+
 /* E2B's error body, {"code": status, "message": ...}. */
 json_t *api_error_body(int status, const char *message);
 void api_reply_message(struct http_request *request, int status, const char *message);
@@ -74,6 +81,9 @@ json_t *api_read_json(struct http_request *request, struct error *err);
 /* Refuses a parameter that has a value and is not among the names, which end with NULL or are. */
 int api_read_query(const struct http_request *request, const char *const *names,
                    struct url_query *out, struct error *err);
+
+/* X-Ramet-Turn and X-Ramet-Role. It borrows from the request. */
+struct asked_mark api_read_mark(const struct http_request *request);
 
 /* Adds the headers that keep a browser from running what a guest wrote. */
 void api_defuse_guest_bytes(struct http_request *request);

@@ -127,3 +127,11 @@ static inline int64_t call_timeout(const struct call *call, int64_t default_seco
 int control_store_status(struct call *call, struct error *err);
 extern const struct field recover_fields[];
 int control_recover(struct call *call, struct error *err);
+
+/* audit.c */
+extern const char *const audit_query[], *const verify_query[];
+int control_list_audit(struct call *call, struct error *err);
+int control_verify_audit(struct call *call, struct error *err);
+int control_end_turn(struct call *call, struct error *err);
+extern const struct field replay_fields[];
+int control_replay(struct call *call, struct error *err);

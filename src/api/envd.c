@@ -242,7 +242,8 @@ static void serve(struct api *api, struct http_request *request, const char *san
         .request = request,
         .visitor = { .sandbox_id = sandbox_id,
                      .token = http_header(request, "X-Access-Token"),
-                     .client_fd = http_descriptor(request) },
+                     .client_fd = http_descriptor(request),
+                     .mark = api_read_mark(request) },
     };
     struct error err;
     if (run(&call, route, &err) < 0)

@@ -25,36 +25,25 @@ static void add_file_headers(struct http_request *request, const struct download
 }
 
 /* The head leaves with the first bytes, so a failure before them is still a proper error. */
-static int send_contents(struct http_request *request, int status, struct download *download,
+static int send_contents(struct http_request *request, int status, struct transfer *transfer,
                          struct error *err)
 {
+    const struct download *download = &transfer->download;
     int64_t length =
         download->remaining == SIZE_UNKNOWN ? HTTP_CHUNKED : (int64_t)download->remaining;
     const uint8_t *data;
-    ssize_t len = files_download_read(download, &data, err);
+    ssize_t len = transfer_read(transfer, &data, err);
     if (len < 0)
         return -1;
     http_begin(request, status, BYTES_TYPE, length);
     while (len > 0) {
         if (http_write(request, data, len, err) < 0)
             return -1;
-        len = files_download_read(download, &data, err);
+        len = transfer_read(transfer, &data, err);
     }
     if (len == 0)
         http_end(request, NULL, 0);
     return (int)len;
-}
-
-/* Which bytes a range stands for depends on the size, which an empty read tells. */
-static int find_size(struct envd_call *call, const char *path, uint64_t *size, struct error *err)
-{
-    AUTO_TRANSFER struct transfer transfer = { 0 };
-    struct download download;
-    if (service_download(call->service, &call->visitor, path, (struct file_range){ 0 }, &transfer,
-                         &download, err) < 0)
-        return -1;
-    *size = download.size;
-    return 0;
 }
 
 int envd_download(struct envd_call *call, struct error *err)
@@ -64,9 +53,12 @@ int envd_download(struct envd_call *call, struct error *err)
     /* No validator is ever sent, so none that If-Range names can match. */
     const char *header =
         http_header(call->request, "If-Range") ? NULL : http_header(call->request, "Range");
-    uint64_t size = SIZE_UNKNOWN;
-    if (header && find_size(call, path, &size, err) < 0)
+    AUTO_TRANSFER struct transfer transfer = { 0 };
+    /* Which bytes a range stands for depends on the size, which an empty read tells. */
+    if (service_download(call->service, &call->visitor, path, &transfer, err) < 0 ||
+        (header && transfer_open(&transfer, (struct file_range){ 0 }, err) < 0))
         return -1;
+    uint64_t size = header ? transfer.download.size : SIZE_UNKNOWN;
     struct file_range range = { .length = UINT64_MAX };
     enum range_verdict verdict =
         size == SIZE_UNKNOWN ? RANGE_IGNORED : range_parse(header, size, &range);
@@ -76,15 +68,13 @@ int envd_download(struct envd_call *call, struct error *err)
         return 0;
     }
 
-    AUTO_TRANSFER struct transfer transfer = { 0 };
-    struct download download;
-    if (service_download(call->service, &call->visitor, path, range, &transfer, &download, err) < 0)
+    if (transfer_open(&transfer, range, err) < 0)
         return -1;
-    if (verdict == RANGE_PART && download.remaining != range.length)
+    if (verdict == RANGE_PART && transfer.download.remaining != range.length)
         return error_set(err, ERROR_CONFLICT, "the file has shrunk while it was being read");
     if (verdict == RANGE_PART)
         http_add_header(call->request, "Content-Range", "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64,
-                        range.offset, range.offset + range.length - 1, download.size);
-    add_file_headers(call->request, &download);
-    return send_contents(call->request, verdict == RANGE_PART ? 206 : 200, &download, err);
+                        range.offset, range.offset + range.length - 1, transfer.download.size);
+    add_file_headers(call->request, &transfer.download);
+    return send_contents(call->request, verdict == RANGE_PART ? 206 : 200, &transfer, err);
 }

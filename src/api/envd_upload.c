@@ -76,11 +76,10 @@ static int write_file(struct upload *upload, const char *path, struct source sou
         return -1;
     const uint8_t *data;
     for (ssize_t len; (len = source.read(source.context, &data, err)) != 0;) {
-        if (len < 0 || errand_write(&transfer.errand, data, len, err) < 0)
+        if (len < 0 || transfer_write(&transfer, data, len, err) < 0)
             return -1;
     }
-    return files_upload_finish(&transfer.errand, (struct entry_receiver){ add_result, upload },
-                               err);
+    return transfer_finish(&transfer, (struct entry_receiver){ add_result, upload }, err);
 }
 
 static ssize_t read_part(void *multipart, const uint8_t **data, struct error *err)

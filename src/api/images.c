@@ -13,22 +13,9 @@ const struct field pull_fields[] = {
     { 0 },
 };
 
-/* Takes the reference to the value. */
-static void send_line(struct http_request *request, json_t *value)
-{
-    if (!http_reply_has_begun(request))
-        http_begin(request, 200, "application/x-ndjson", HTTP_CHUNKED);
-    AUTO_BUFFER struct buffer line = { 0 };
-    json_append(&line, value);
-    json_decref(value);
-    buffer_append_text(&line, "\n");
-    struct error ignored;
-    http_write(request, line.data, line.len, &ignored);
-}
-
 static void send_progress(void *request, const char *line)
 {
-    send_line(request, json_pack("{so}", "progress", json_text(line)));
+    api_send_line(request, json_pack("{so}", "progress", json_text(line)));
 }
 
 static const char *filled(const char *text)
@@ -50,16 +37,10 @@ int control_pull(struct call *call, struct error *err)
 
     const char *name = filled(json_get_text(call->body, "name", ""));
     struct pulled pulled = { 0 };
-    if (service_pull(call->service, &call->caller, &image, name, &pulled, err) == 0) {
-        send_line(call->request, json_pack("{s{ss ss? ss?}}", "result", "digest", pulled.digest,
-                                           "templateID", filled(pulled.template.id), "name", name));
-        template_record_free(&pulled.template);
-    } else if (http_reply_has_begun(call->request)) {
-        json_t *body = api_error_body(api_status(err->kind), err->message);
-        send_line(call->request, json_pack("{so}", "error", body));
-    } else {
-        return -1;
-    }
-    http_end(call->request, NULL, 0);
-    return 0;
+    if (service_pull(call->service, &call->caller, &image, name, &pulled, err) < 0)
+        return api_end_lines(call->request, NULL, err);
+    json_t *result = json_pack("{ss ss? ss?}", "digest", pulled.digest, "templateID",
+                               filled(pulled.template.id), "name", name);
+    template_record_free(&pulled.template);
+    return api_end_lines(call->request, result, err);
 }

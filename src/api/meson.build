@@ -15,3 +15,4 @@ sources += files('remote_store.c')
 
 # Builds and tags.
 sources += files('builds.c', 'tags.c', 'upload.c')
+sources += files('audit.c')

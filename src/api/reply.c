@@ -99,6 +99,36 @@ int api_read_query(const struct http_request *request, const char *const *names,
     return 0;
 }
 
+void api_send_line(struct http_request *request, json_t *line)
+{
+    if (!http_reply_has_begun(request))
+        http_begin(request, 200, "application/x-ndjson", HTTP_CHUNKED);
+    AUTO_BUFFER struct buffer text = { 0 };
+    json_append(&text, line);
+    json_decref(line);
+    buffer_append_text(&text, "\n");
+    struct error ignored;
+    http_write(request, text.data, text.len, &ignored);
+}
+
+int api_end_lines(struct http_request *request, json_t *result, const struct error *err)
+{
+    if (!result && !http_reply_has_begun(request))
+        return -1;
+    api_send_line(request,
+                  json_pack("{so}", result ? "result" : "error",
+                            result ?: api_error_body(api_status(err->kind), err->message)));
+    http_end(request, NULL, 0);
+    return 0;
+}
+
+struct asked_mark api_read_mark(const struct http_request *request)
+{
+    const char *turn = http_header(request, "X-Ramet-Turn");
+    const char *role = http_header(request, "X-Ramet-Role");
+    return (struct asked_mark){ turn && *turn ? turn : NULL, role && *role ? role : NULL };
+}
+
 void api_defuse_guest_bytes(struct http_request *request)
 {
     http_add_header(request, "X-Content-Type-Options", "nosniff");

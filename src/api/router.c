@@ -131,7 +131,8 @@ void routes_handle(struct api *api, struct http_request *request)
         .api = api,
         .service = api->service,
         .request = request,
-        .caller = { http_header(request, "X-API-Key"), http_descriptor(request) },
+        .caller = { http_header(request, "X-API-Key"), http_descriptor(request),
+                    api_read_mark(request) },
     };
     AUTO_BUFFER struct buffer allowed = { 0 };
     const struct route *route = find_route(request, &allowed);

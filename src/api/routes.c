@@ -78,6 +78,11 @@ const struct route api_routes[] = {
       rollback_fields, .unrepeatable = true },
     { "POST", "/ramet/v1/sandboxes/{sandboxID}/recover", MAY_OPERATE, control_recover,
       recover_fields },
+    { "GET", "/ramet/v1/audit", MAY_VIEW, control_list_audit, .query = audit_query },
+    { "GET", "/ramet/v1/audit/verify", MAY_OPERATE, control_verify_audit, .query = verify_query },
+    { "POST", "/ramet/v1/sandboxes/{sandboxID}/end-turn", MAY_ACT, control_end_turn },
+    { "POST", "/ramet/v1/sandboxes/{sandboxID}/replay", MAY_ACT, control_replay, replay_fields,
+      .unrepeatable = true },
     { "GET", "/ramet/v1/store", MAY_OPERATE, control_store_status },
     { 0 },
 };

@@ -140,7 +140,10 @@ static int open_audit(struct node *node, const struct config *config, struct err
         .output_limit = config->audit.output_limit,
         .input_limit = config->audit.input_limit,
     };
-    return !config->audit.enabled || (node->audit = audit_open(&audit, err)) ? 0 : -1;
+    if (config->audit.enabled && !(node->audit = audit_open(&audit, err)))
+        return -1;
+    node->recorder = recorder_new(node->audit);
+    return 0;
 }
 
 /* Before the fleet, whose links must never be without their walls. */
@@ -260,6 +263,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         .memory = config->node.memory,
         .load = config->node.load,
         .queue_wait = config->node.queue_wait,
+        .witness = recorder_witness(node->recorder),
     };
     if (!(node->fleet = fleet_open(&fleet, err)) ||
         !(node->templates = templates_open(node->catalog, node->snapshots, node->fleet, err)) ||
@@ -269,7 +273,8 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
     if (purpose != NODE_TO_SERVE)
         return 0;
     fleet_observe(node->fleet, warden_observe, node->approvals);
-    if (open_telemetry(node, config, err) < 0)
+    if (open_telemetry(node, config, err) < 0 ||
+        recorder_start(node->recorder, node->fleet, node->templates, err) < 0)
         return -1;
     return open_images(node, config, err) < 0 ? -1 : open_builds(node, config, err);
 }
@@ -292,6 +297,7 @@ static void close_parts(struct node *node)
     snapshots_close(take_pointer(&node->snapshots));
     if (node->store)
         store_detach(take_pointer(&node->store));
+    recorder_free(take_pointer(&node->recorder));
     audit_close(take_pointer(&node->audit));
     catalog_close(take_pointer(&node->catalog));
     runtime_close(take_pointer(&node->runtime));

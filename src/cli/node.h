@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/config.h"
-#include "govern/audit.h"
+#include "service/recorder.h"
 #include "template/builds/builds.h"
 #include "template/images.h"
 #include "template/products.h"
@@ -23,6 +23,7 @@ struct node {
     struct network *network; /* NULL unless it is opened to serve */
     struct catalog *catalog;
     struct audit *audit;       /* NULL unless it serves, and audit.enabled is set */
+    struct recorder *recorder; /* likewise */
     struct policies *policies; /* both NULL unless it serves */
     struct approvals *approvals;
     struct runtime *runtime;

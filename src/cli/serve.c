@@ -93,6 +93,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         .policies = node->policies,
         .approvals = node->approvals,
         .audit = node->audit,
+        .recorder = node->recorder,
         .api_key = key,
     });
     struct api *api = warden_start(service, err) < 0 ? NULL : api_start(service, &options, err);

@@ -1,4 +1,5 @@
 sources += files('webhook_wire.c', 'webhooks.c')
 sources += files('principal.c')
+sources += files('redaction.c')
 subdir('audit')
 sources += files('action.c', 'approval_view.c', 'approvals.c', 'policies.c', 'rulebook.c')

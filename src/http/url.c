@@ -58,6 +58,12 @@ void url_encode(struct buffer *out, const char *text)
     }
 }
 
+void url_add_parameter(struct buffer *target, const char *name, const char *value)
+{
+    buffer_printf(target, "&%s=", name);
+    url_encode(target, value);
+}
+
 int url_query_parse(const char *text, struct url_query *out, struct error *err)
 {
     for (text += strspn(text, "&"); *text; text += strspn(text, "&")) {

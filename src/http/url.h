@@ -13,6 +13,9 @@ char *url_decode(const char *text, size_t len, struct error *err);
 /* Appends text with all but letters, digits and "-._~" escaped. */
 void url_encode(struct buffer *out, const char *text);
 
+/* Appends "&name=value" to a target that has a query already. */
+void url_add_parameter(struct buffer *target, const char *name, const char *value);
+
 /* Decoded names and values, in step. Zeroed means empty. */
 struct url_query {
     struct strings names;

@@ -67,6 +67,7 @@ struct output_reader *commands_start(const struct visit *visit, const struct com
         .tag = launch->spec.tag,
         .idempotency_key = launch->idempotency_key,
         .digest = crc32_z(0, spawn.data, spawn.len),
+        .record = launch->record,
     };
 
     /* These differ between a request and its repetition: a retry has less time, a fork a new id. */

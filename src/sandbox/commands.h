@@ -28,6 +28,7 @@ struct command_launch {
     bool has_stdin;
     int64_t lifetime;            /* 0 for no limit */
     const char *idempotency_key; /* may be NULL */
+    uint64_t record;             /* of its start, in the audit trail; 0 for none */
 };
 
 /* The reader's first event says whether it started. */

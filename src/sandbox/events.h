@@ -4,9 +4,9 @@
 #include "sandbox/fleet.h"
 
 enum happening {
-    HAPPENED_CREATE, /* the record of a fork's child names its parent */
-    HAPPENED_PAUSE,
-    HAPPENED_RESUME,
+    HAPPENED_CREATE,  /* the record of a fork's child names its parent */
+    HAPPENED_PAUSE,   /* the value is 1 if its deadline did it */
+    HAPPENED_RESUME,  /* the value is 1 if traffic did it */
     HAPPENED_TIMEOUT, /* the value is the new one, in seconds */
     HAPPENED_SNAPSHOT,
     HAPPENED_FORK, /* it was captured for one */

@@ -8,6 +8,18 @@
 #include "sandbox/snapshot.h"
 
 struct fleet;
+struct sandbox;
+struct spool;
+
+/* What the audit trail needs to be told beside sandbox/events.h. Zeroed for nobody. */
+struct fleet_witness {
+    void *context;
+    /* As command_end_fn in sandbox/outputs.h. */
+    void (*command_ended)(void *context, struct sandbox *sandbox, const struct spool *spool,
+                          const struct error *refusal);
+    /* Its deadline is about to end it. Called without its turn, so it may still be captured. */
+    void (*expiring)(void *context, struct sandbox *sandbox);
+};
 
 struct fleet_config {
     const char *data_dir;
@@ -32,6 +44,7 @@ struct fleet_config {
     uint64_t memory; /* for all guests; 0 for most of what the host or its cgroup has */
     unsigned load;   /* runnable threads for each CPU, past which creates wait */
     int64_t queue_wait;
+    struct fleet_witness witness;
 };
 
 /* Takes over what the last server left: sandboxes go on, and whatever belongs to none is removed.

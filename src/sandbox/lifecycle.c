@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "sandbox/internal.h"
+#include "sandbox/outputs.h"
 #include "sandbox/pool.h"
 #include "wire/channel.h"
 
@@ -98,16 +99,28 @@ static void set_residency(struct sandbox *sandbox, enum residency residency, str
         vm_destroy(old);
 }
 
+static void command_ended(void *context, const struct spool *spool, const struct error *refusal)
+{
+    struct sandbox *sandbox = context;
+    const struct fleet_witness *witness = &sandbox->fleet->config.witness;
+    if (witness->command_ended)
+        witness->command_ended(witness->context, sandbox, spool, refusal);
+}
+
 /* With saved NULL, keeps the guest that it has or takes up its folder; see guest_open(). */
 static int open_guest(struct sandbox *sandbox, const struct buffer *saved, struct error *err)
 {
     struct guest *old = sandbox->guest;
     if (old && !saved)
         return 0;
-    if (old)
+    if (old) {
+        outputs_interrupt(guest_outputs(old));
         guest_end(old);
+    }
     AUTO_FREE char *folder = sandbox_folder(sandbox);
     struct guest *guest = guest_open(folder, saved, err);
+    if (guest)
+        outputs_on_end(guest_outputs(guest), command_ended, sandbox);
     {
         LOCK(&sandbox->lock);
         sandbox->guest = guest;
@@ -462,7 +475,9 @@ int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
         return -1;
     }
     FAILPOINT("pause.recorded");
-    history_note(sandbox, HAPPENED_PAUSE, 0);
+    history_note(sandbox, HAPPENED_PAUSE,
+                 sandbox->record.options.pause_on_timeout &&
+                     sandbox->record.end_at <= clock_wall());
     /* The next server finds a parked sandbox without its VM to be stored, so this needs no save. */
     if (disk_only || sandbox->fleet->config.store_after == 0)
         evict(sandbox, err);
@@ -486,12 +501,21 @@ void lifecycle_end_lost(struct sandbox *sandbox)
         lifecycle_end(sandbox, reason, buffer_text(&detail));
 }
 
+/* While it still has its variables. A stored sandbox has its commands in its folder. */
+static void interrupt_commands(struct sandbox *sandbox)
+{
+    if (sandbox->enrolled && sandbox->fleet->config.witness.command_ended &&
+        !sandbox->record.output_stale && open_guest(sandbox, NULL, &(struct error){ 0 }) == 0)
+        outputs_interrupt(guest_outputs(sandbox->guest));
+}
+
 void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *detail)
 {
     struct sandbox_record *record = &sandbox->record;
     enum residency from = record->residency;
     if (from == RESIDENCY_ENDED)
         return;
+    interrupt_commands(sandbox);
 
     struct vm *vm = sandbox->vm;
     struct guest *guest = sandbox->guest;

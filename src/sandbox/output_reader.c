@@ -158,6 +158,12 @@ int output_reader_next(struct output_reader *reader, int client_fd, int64_t dead
     }
 }
 
+uint64_t output_reader_record(struct output_reader *reader)
+{
+    LOCK(&reader->command->outputs->lock);
+    return reader->command->spool.header.status.record;
+}
+
 static void finish_sending(struct output_reader *reader)
 {
     reader->sending_since = 0;

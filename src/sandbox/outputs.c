@@ -148,6 +148,13 @@ static int make_room_for_command(struct outputs *outputs, struct error *err)
 
 /* The sink */
 
+static void tell_end(const struct command *command)
+{
+    const struct outputs *outputs = command->outputs;
+    if (outputs->tell_end && command->spool.header.status.record)
+        outputs->tell_end(outputs->tell_context, &command->spool, command->refusal);
+}
+
 static void mark_ended(struct command_status *status, enum command_state state)
 {
     status->state = state;
@@ -222,6 +229,8 @@ static size_t sink_take(void *context, const uint8_t *data, size_t len)
     batch.header.stream_offset += used;
     command->held_up = used > 0 && !store_batch(command, &batch);
     buffer_free(&batch.records);
+    if (!command_is_running(command))
+        tell_end(command);
     return command->held_up ? 0 : used;
 }
 
@@ -233,6 +242,7 @@ static struct channel_stream *retire(struct command *command)
     if (command_is_running(command) && !command->outputs->ended) {
         mark_ended(&command->spool.header.status, COMMAND_LOST);
         command_commit(command);
+        tell_end(command);
     }
     output_readers_wake(command);
     command_forget_if_refused(command);
@@ -366,6 +376,23 @@ int outputs_save(struct outputs *outputs, struct buffer *out, struct error *err)
     return 0;
 }
 
+void outputs_on_end(struct outputs *outputs, command_end_fn *tell, void *context)
+{
+    LOCK(&outputs->lock);
+    outputs->tell_end = tell;
+    outputs->tell_context = context;
+}
+
+void outputs_interrupt(struct outputs *outputs)
+{
+    LOCK(&outputs->lock);
+    const struct command *command;
+    TAILQ_FOREACH (command, &outputs->commands, link)
+        if (command_is_running(command))
+            tell_end(command);
+    outputs->tell_end = NULL;
+}
+
 void outputs_end(struct outputs *outputs)
 {
     LOCK(&outputs->lock);
@@ -422,7 +449,9 @@ static struct output_reader *enlist(struct outputs *outputs, const struct output
     struct spool_header header = {
         .stream_id = channel_stream_id(*stream),
         .request_digest = request->digest,
-        .status = { .has_terminal = request->has_terminal, .started_at = clock_wall() },
+        .status = { .has_terminal = request->has_terminal,
+                    .started_at = clock_wall(),
+                    .record = request->record },
     };
     TEXT_COPY(header.idempotency_key, key ? key : "");
     TEXT_COPY(header.status.tag, request->tag ? request->tag : "");

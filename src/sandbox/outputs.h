@@ -35,6 +35,17 @@ void outputs_free(struct outputs *outputs);
 
 int outputs_save(struct outputs *outputs, struct buffer *out, struct error *err);
 
+/*
+ * Is told once of each command that has a record, when it ends, and before any reader is. It runs
+ * under a lock, and may read the spool. refusal is NULL unless the command did not start.
+ */
+typedef void command_end_fn(void *context, const struct spool *spool, const struct error *refusal);
+void outputs_on_end(struct outputs *outputs, command_end_fn *tell, void *context);
+
+/* Tells it of those that still run, as their guest is about to be discarded, and then of no more.
+ */
+void outputs_interrupt(struct outputs *outputs);
+
 /* From now on nothing touches the folder, and calls fail with ERROR_SANDBOX_GONE. */
 void outputs_end(struct outputs *outputs);
 
@@ -47,6 +58,7 @@ struct output_request {
     const char *tag;             /* may be NULL */
     const char *idempotency_key; /* may be NULL */
     uint32_t digest;             /* of what a repetition must repeat */
+    uint64_t record;             /* for its status */
 };
 
 /*
@@ -98,6 +110,9 @@ struct output_event {
  */
 int output_reader_next(struct output_reader *reader, int client_fd, int64_t deadline,
                        struct output_event *out, struct error *err);
+
+/* That of the request which started the command; another than its own if it is a repetition. */
+uint64_t output_reader_record(struct output_reader *reader);
 
 /* The client has been sent all of that event. Due before the next one is asked for. */
 void output_reader_delivered(struct output_reader *reader);

@@ -26,6 +26,8 @@ struct outputs {
     pthread_cond_t sent;            /* a reader is no longer in the middle of an event */
     TAILQ_HEAD(, command) commands; /* the oldest first */
     size_t count;
+    command_end_fn *tell_end; /* or NULL */
+    void *tell_context;
     bool ended;
 };
 

@@ -222,12 +222,13 @@ int sandbox_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
     return flush_if_asked(sandbox, err);
 }
 
-static int unpause(struct sandbox *sandbox, int64_t timeout, bool reboot, struct error *err)
+static int unpause(struct sandbox *sandbox, int64_t timeout, bool reboot, bool by_traffic,
+                   struct error *err)
 {
     grant(sandbox, timeout);
     if (wake(sandbox, reboot, err) < 0)
         return -1;
-    history_note(sandbox, HAPPENED_RESUME, 0);
+    history_note(sandbox, HAPPENED_RESUME, by_traffic);
     return 0;
 }
 
@@ -237,7 +238,7 @@ int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct
     if (!turn)
         return -1;
     if (sandbox->record.paused)
-        return unpause(sandbox, timeout, reboot, err) < 0 ? -1 : 1;
+        return unpause(sandbox, timeout, reboot, false, err) < 0 ? -1 : 1;
     /* One that was not paused is not rebooted, unless this host cannot restore its memory. */
     if (reboot && wake(sandbox, false, err) < 0 &&
         (err->kind != ERROR_CONFLICT || wake(sandbox, true, err) < 0))
@@ -312,7 +313,7 @@ int sandbox_receive(struct sandbox *sandbox, struct error *err)
         return wake(sandbox, false, err);
     if (!record->options.auto_resume || record->disk_only)
         return 0;
-    return unpause(sandbox, MAX(record->timeout, LEAST_AUTO_RESUME_TIMEOUT), false, err);
+    return unpause(sandbox, MAX(record->timeout, LEAST_AUTO_RESUME_TIMEOUT), false, true, err);
 }
 
 int sandbox_wake(struct sandbox *sandbox, struct error *err)

@@ -21,10 +21,14 @@ static inline void sandbox_release_scoped(struct sandbox **sandbox)
 void sandbox_describe(struct sandbox *sandbox, struct sandbox_record *out);
 
 /* These never change. */
+const char *sandbox_id(const struct sandbox *sandbox);
 const char *sandbox_tenant(const struct sandbox *sandbox);
 const char *sandbox_id(const struct sandbox *sandbox);
 const json_t *sandbox_defaults(const struct sandbox *sandbox);
 const char *sandbox_token(const struct sandbox *sandbox);
+
+/* A new object: the variables that its commands start with. */
+json_t *sandbox_variables(struct sandbox *sandbox);
 
 /* In E2B's sense, at any residency. */
 bool sandbox_is_running(struct sandbox *sandbox);

@@ -23,10 +23,13 @@
 #include "base/text.h"
 
 #define SPOOL_MAGIC "RMTSPOOL"
-#define SPOOL_VERSION 1
+#define SPOOL_VERSION 2
 #define RING_OFFSET (4 * KiB)
 
-static_assert(sizeof(struct spool_header) == 616, "the header is stored, and has no padding");
+static_assert(sizeof(struct spool_header) == 632, "the header is stored, and has no padding");
+
+/* Version 1's is the same as far as it goes. */
+#define FIRST_HEADER_SIZE offsetof(struct spool_header, status.record)
 
 struct record {
     uint32_t checksum;
@@ -57,10 +60,15 @@ static uint64_t place_within(uint64_t start, uint64_t end, uint64_t limit)
     return end - start <= limit ? start : MIN(end, block_start(end - limit + SPOOL_BLOCK - 1));
 }
 
+static size_t header_size(const struct spool_header *header)
+{
+    return header->version == 1 ? FIRST_HEADER_SIZE : sizeof(*header);
+}
+
 static uint32_t header_checksum(struct spool_header header)
 {
     header.checksum = 0;
-    return crc32_z(0, (const uint8_t *)&header, sizeof(header));
+    return crc32_z(0, (const uint8_t *)&header, header_size(&header));
 }
 
 static struct spool_header sealed(struct spool_header header)
@@ -81,11 +89,14 @@ static bool header_is_sound(const struct spool_header *header)
            memchr(header->idempotency_key, '\0', COMMAND_LABEL_SIZE);
 }
 
-static int header_check(const struct spool_header *header, struct error *err)
+static int read_header(struct spool_header *header, const void *data, size_t len, struct error *err)
 {
+    *header = (struct spool_header){ 0 };
+    memcpy(header, data, MIN(len, FIRST_HEADER_SIZE));
+    memcpy(header, data, MIN(len, header_size(header)));
     if (memcmp(header->magic, SPOOL_MAGIC, sizeof(header->magic)) != 0)
         return error_set(err, ERROR_INTERNAL, "not a command's output");
-    if (header->version != SPOOL_VERSION)
+    if (header->version == 0 || header->version > SPOOL_VERSION)
         return error_set(err, ERROR_INTERNAL, "a command's output has the unknown version %u",
                          header->version);
     if (header->checksum != header_checksum(*header) || !header_is_sound(header))
@@ -154,22 +165,24 @@ int spool_load(struct spool *out, const char *folder, const char *name, struct e
 {
     out->path = xasprintf("%s/%s", folder, name);
     AUTO_CLOSE int fd = open(out->path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || pread_all(fd, &out->header, sizeof(out->header), 0) < 0)
+    uint8_t stored[sizeof(out->header)];
+    ssize_t len = fd < 0 ? -1 : TEMP_FAILURE_RETRY(read(fd, stored, sizeof(stored)));
+    if (len < 0)
         return error_system(err, errno, "read %s", out->path);
-    return header_check(&out->header, err) < 0 ? error_wrap(err, "%s", out->path) : 0;
+    return read_header(&out->header, stored, len, err) < 0 ? error_wrap(err, "%s", out->path) : 0;
 }
 
 ssize_t spool_import(struct spool *out, const char *folder, const uint8_t *data, size_t len,
                      struct error *err)
 {
-    struct spool_header header = { 0 };
-    memcpy(&header, data, MIN(len, sizeof(header)));
-    if (header_check(&header, err) < 0)
+    struct spool_header header;
+    if (read_header(&header, data, len, err) < 0)
         return -1;
-    size_t size = sizeof(header) + (header.end - header.start);
+    size_t size = header_size(&header) + (header.end - header.start);
     if (len < size)
         return error_set(err, ERROR_INTERNAL, "a command's saved output is cut short");
-    return create_file(out, folder, &header, data + sizeof(header), err) < 0 ? -1 : (ssize_t)size;
+    return create_file(out, folder, &header, data + header_size(&header), err) < 0 ? -1
+                                                                                   : (ssize_t)size;
 }
 
 int spool_export(const struct spool *spool, uint64_t limit, struct buffer *out, struct error *err)
@@ -210,6 +223,8 @@ void spool_batch_add(struct spool_batch *batch, enum output_lane lane, const uin
                      size_t len)
 {
     struct spool_header *header = &batch->header;
+    if (len > 0)
+        header->status.checksums[lane] = crc32_z(header->status.checksums[lane], data, len);
     while (len > 0) {
         size_t room = left_in_block(header->end) - sizeof(struct record);
         struct record record = { .len = MIN(len, room), .lane = lane };

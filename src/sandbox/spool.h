@@ -41,6 +41,8 @@ struct command_status {
     int64_t ended_at;
     uint64_t written[LANE_COUNT]; /* all that it has written, kept or not */
     char tag[COMMAND_LABEL_SIZE];
+    uint64_t record;                /* of its start, in the audit trail; 0 for none */
+    uint32_t checksums[LANE_COUNT]; /* the CRC-32 of all that it has written */
 };
 
 /* A place is a count of the bytes of records since the command began, and is between two records.

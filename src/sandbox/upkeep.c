@@ -81,12 +81,25 @@ static void trim_heap(void *fleet, const char *key)
     malloc_trim(0);
 }
 
+static void announce_expiry(struct sandbox *sandbox)
+{
+    const struct fleet_witness *witness = &sandbox->fleet->config.witness;
+    {
+        LOCK(&sandbox->lock);
+        if (!witness->expiring || sandbox->busy || sandbox->record.options.pause_on_timeout ||
+            sandbox->record.residency == RESIDENCY_ENDED || deadline_due(sandbox) > clock_now())
+            return;
+    }
+    witness->expiring(witness->context, sandbox);
+}
+
 static void tend(void *fleet, const char *id)
 {
     struct error err;
     AUTO_SANDBOX struct sandbox *sandbox = fleet_find(fleet, id);
     if (!sandbox)
         return;
+    announce_expiry(sandbox);
     bool died, evict;
     {
         LOCK(&sandbox->lock);

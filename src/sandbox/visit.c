@@ -17,6 +17,12 @@ static json_t *environment(const struct sandbox *sandbox)
     return env;
 }
 
+json_t *sandbox_variables(struct sandbox *sandbox)
+{
+    LOCK(&sandbox->lock);
+    return environment(sandbox);
+}
+
 /* Needs the lock. */
 static void enter(struct sandbox *sandbox, enum visit_kind kind, struct visit *out)
 {

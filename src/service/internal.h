@@ -20,3 +20,9 @@ struct sandbox *service_find_host(struct service *service, const struct visitor 
 /* Takes a snapshot and lists it, with the name and tag of this record. */
 int service_capture(struct service *service, struct sandbox *sandbox, struct template_record record,
                     bool disk_only, struct template_record *out, struct error *err);
+
+/* Makes a snapshot of a capture of a sandbox. The record has its name and tag, and gets the rest.
+ */
+int service_keep_snapshot(struct templates *templates, struct template_record *record,
+                          const struct sandbox_record *source, struct snapshot *snapshot,
+                          struct error *err);

@@ -11,3 +11,7 @@ sources += files('templates.c')
 
 # Policy and approvals.
 sources += files('gate.c', 'policy.c', 'warden.c')
+
+# The audit trail.
+sources += files('births.c', 'deed.c', 'launch.c', 'recorder.c', 'trail.c', 'turns.c')
+sources += files('replay.c', 'replay_steps.c')

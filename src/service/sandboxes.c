@@ -6,24 +6,26 @@
 #include "base/memory.h"
 #include "base/thread.h"
 #include "sandbox/idle.h"
+#include "service/births.h"
 #include "service/origin.h"
+#include "service/turns.h"
 
 /* A restore is mostly CPU, with short waits for the store between. */
 #define RESTORES_PER_CPU 2
 
-int service_create(struct service *service, const struct caller *caller, const char *template,
-                   const struct sandbox_options *options, int64_t timeout, bool disk_only,
-                   struct sandbox_record *out, struct error *err)
+/* Adds to the input of its record what the template's name stood for. */
+static struct sandbox *create(const struct deed *deed, const char *template,
+                              const struct sandbox_options *options, int64_t timeout,
+                              bool disk_only, json_t *input, struct error *err)
 {
-    struct principal who;
-    if (service_authorize(service, caller, MAY_ACT, &who, err) < 0 ||
-        idle_check_metadata(options->metadata, err) < 0)
-        return -1;
+    struct service *service = deed->service;
     AUTO_TEMPLATE struct template_record from = { 0 };
     AUTO_SNAPSHOT struct snapshot *snapshot =
         service_find_origin(service, template, options->metadata, &from, err);
     if (!snapshot)
-        return -1;
+        return NULL;
+    /* An image may be booted anew, and is the same for as long as its digest is. */
+    json_object_set_new(input, "origin", json_string(*from.snapshot ? from.snapshot : from.id));
 
     AUTO_JSON json_t *env = json_object();
     json_object_update(env, from.env);
@@ -33,7 +35,7 @@ int service_create(struct service *service, const struct caller *caller, const c
     merged.defaults = from.defaults;
 
     struct sandbox_origin origin = {
-        .tenant = who.tenant,
+        .tenant = deed->who.tenant,
         .template_id = from.id,
         .alias = from.name,
         .parent_id = "",
@@ -43,9 +45,38 @@ int service_create(struct service *service, const struct caller *caller, const c
         .built = !*from.sandbox_id,
         .disk_only = disk_only,
     };
-    AUTO_SANDBOX struct sandbox *sandbox = sandbox_create(service->fleet, snapshot, &origin, err);
+    struct sandbox *sandbox = sandbox_create(service->fleet, snapshot, &origin, err);
     if (!sandbox)
-        return error_wrap(err, "create a sandbox from '%s'", template);
+        error_prefix(err, "create a sandbox from '%s'", template);
+    return sandbox;
+}
+
+int service_create(struct service *service, const struct caller *caller, const char *template,
+                   const struct sandbox_options *options, int64_t timeout, bool disk_only,
+                   struct sandbox_record *out, struct error *err)
+{
+    AUTO_DEED struct deed deed = { 0 };
+    if (deed_for_caller(&deed, service, caller, NULL, err) < 0 ||
+        idle_check_metadata(options->metadata, err) < 0 ||
+        turns_check_metadata(service, options->metadata, err) < 0)
+        return -1;
+    AUTO_FREE char *subject = gate_template(service, &deed.who, template, options->metadata);
+    AUTO_JSON json_t *input =
+        json_pack("{ss+ ss sI sb}", "text", "create from ", subject, "templateID", template,
+                  "timeout", (json_int_t)(timeout / SECOND), "memory", !disk_only);
+    json_object_update_new(input, birth_describe_options(options));
+    AUTO_JSON json_t *whole = json_pack("{sO sO*}", "input", input, "envVars", options->env);
+    struct intent intent = { BIRTH_ACTION, json_incref(input), .quiet = true,
+                             .gate = { ACTION_CREATE, .subject = subject, .input = whole } };
+    if (deed_begin(&deed, intent, err) < 0 || audit_check_room(service->audit, err) < 0)
+        return -1;
+
+    AUTO_SANDBOX struct sandbox *sandbox =
+        create(&deed, template, options, timeout, disk_only, input, err);
+    if (!sandbox)
+        return birth_record_failure(&deed, input, err);
+    if (birth_record(&deed, sandbox, input, options->env, err) < 0)
+        return -1;
     sandbox_describe(sandbox, out);
     return 0;
 }
@@ -53,11 +84,21 @@ int service_create(struct service *service, const struct caller *caller, const c
 int service_connect(struct service *service, const struct caller *caller, const char *id,
                     int64_t timeout, bool reboot, struct sandbox_record *out, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
-    int resumed = sandbox ? sandbox_resume(sandbox, timeout, reboot, err) : -1;
+    AUTO_DEED struct deed deed = { 0 };
+    if (deed_for_caller(&deed, service, caller, id, err) < 0)
+        return -1;
+    bool is_running = sandbox_is_running(deed.sandbox);
+    struct intent intent = {
+        .action = is_running ? "sandbox.connect" : "sandbox.resume",
+        .input = json_pack("{ss sI sb}", "text", is_running ? "connect" : "resume", "timeout",
+                           (json_int_t)(timeout / SECOND), "memory", !reboot),
+    };
+    if (deed_begin(&deed, intent, err) < 0)
+        return -1;
+    int resumed = sandbox_resume(deed.sandbox, timeout, reboot, err);
     if (resumed >= 0)
-        sandbox_describe(sandbox, out);
-    return resumed;
+        sandbox_describe(deed.sandbox, out);
+    return deed_check(&deed, resumed, err);
 }
 
 int service_get(struct service *service, const struct caller *caller, const char *id,
@@ -73,32 +114,61 @@ int service_get(struct service *service, const struct caller *caller, const char
                      end_reason_name(out->end_reason));
 }
 
+/* For an action whose record needs nothing but the request. */
+static int begin(struct deed *deed, struct service *service, const struct caller *caller,
+                 const char *id, struct intent intent, struct error *err)
+{
+    if (deed_for_caller(deed, service, caller, id, err) == 0)
+        return deed_begin(deed, intent, err);
+    json_decref(intent.input);
+    return -1;
+}
+
 int service_set_timeout(struct service *service, const struct caller *caller, const char *id,
                         int64_t timeout, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
-    return sandbox ? sandbox_set_timeout(sandbox, timeout, err) : -1;
+    AUTO_DEED struct deed deed = { 0 };
+    json_int_t seconds = timeout / SECOND;
+    struct intent intent = { "sandbox.timeout",
+                             json_pack("{so sI}", "text", json_sprintf("end in %lld s", seconds),
+                                       "timeout", seconds) };
+    if (begin(&deed, service, caller, id, intent, err) < 0)
+        return -1;
+    return deed_check(&deed, sandbox_set_timeout(deed.sandbox, timeout, err), err);
 }
 
 int service_set_egress(struct service *service, const struct caller *caller, const char *id,
                        const struct sandbox_options *rules, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
-    return sandbox ? sandbox_set_egress(sandbox, rules, err) : -1;
+    AUTO_DEED struct deed deed = { 0 };
+    struct intent intent = { "sandbox.network", birth_describe_egress(rules) };
+    json_object_set_new(intent.input, "text", json_string("replace the network's rules"));
+    if (begin(&deed, service, caller, id, intent, err) < 0)
+        return -1;
+    return deed_check(&deed, sandbox_set_egress(deed.sandbox, rules, err), err);
 }
 
 int service_pause(struct service *service, const struct caller *caller, const char *id,
                   bool disk_only, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
-    return sandbox ? sandbox_pause(sandbox, disk_only, err) : -1;
+    AUTO_DEED struct deed deed = { 0 };
+    struct intent intent = { "sandbox.pause",
+                             json_pack("{ss sb}", "text", "pause", "memory", !disk_only) };
+    if (begin(&deed, service, caller, id, intent, err) < 0)
+        return -1;
+    return deed_check(&deed, sandbox_pause(deed.sandbox, disk_only, err), err);
 }
 
 int service_kill(struct service *service, const struct caller *caller, const char *id,
                  struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
-    return sandbox ? sandbox_kill(sandbox, err) : -1;
+    AUTO_DEED struct deed deed = { 0 };
+    struct intent intent = { "sandbox.kill", json_pack("{ss}", "text", "kill"),
+                             .unrefusable = true };
+    if (begin(&deed, service, caller, id, intent, err) < 0)
+        return -1;
+    turns_close(service->recorder, &deed.who, deed.sandbox);
+    return deed_check(&deed, sandbox_kill(deed.sandbox, err), err);
 }
 
 struct brood {
@@ -106,6 +176,8 @@ struct brood {
     struct snapshot *snapshot;
     struct sandbox_origin origin;
     struct fork_result *results;
+    const struct deed *deed;
+    json_t *input; /* of each child's record */
 };
 
 static void start_fork(void *context, size_t index)
@@ -114,21 +186,44 @@ static void start_fork(void *context, size_t index)
     struct fork_result *result = &brood->results[index];
     AUTO_SANDBOX struct sandbox *child =
         sandbox_create(brood->fleet, brood->snapshot, &brood->origin, &result->error);
-    result->started = child;
-    if (child)
+    result->started =
+        child && birth_record(brood->deed, child, brood->input, NULL, &result->error) == 0;
+    if (!child)
+        birth_record_failure(brood->deed, brood->input, &result->error);
+    if (result->started)
         sandbox_describe(child, &result->record);
+}
+
+/* A sandbox that keeps its turns keeps what its forks start from too, if it can, for replay. */
+static json_t *describe_child(const struct deed *deed, const struct sandbox_record *parent,
+                              struct snapshot *snapshot)
+{
+    json_t *input = json_pack("{ss+ ss sI}", "text", "fork from ", parent->id, "parentID",
+                              parent->id, "of", (json_int_t)deed->record);
+    json_object_update_new(input, birth_describe_options(&parent->options));
+    json_t *kept;
+    if (deed->record && turns_have_snapshots(parent->options.metadata) &&
+        turns_keep(deed->service->recorder, parent, snapshot, &kept, &(struct error){ 0 }) == 0)
+        json_object_update_new(input,
+                               json_pack("{so ss}", "templateID", kept, "origin", snapshot->id));
+    return input;
 }
 
 int service_fork(struct service *service, const struct caller *caller, const char *id, size_t count,
                  int64_t timeout, struct fork_result *results, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
-    if (!sandbox || fleet_check_space(service->fleet, err) < 0)
+    AUTO_DEED struct deed deed = { 0 };
+    struct intent intent = { "sandbox.fork",
+                             json_pack("{so sI}", "text", json_sprintf("fork into %zu", count),
+                                       "count", (json_int_t)count) };
+    if (begin(&deed, service, caller, id, intent, err) < 0 ||
+        deed_check(&deed, fleet_check_space(service->fleet, err), err) < 0)
         return -1;
     AUTO_RECORD struct sandbox_record parent = { 0 };
-    AUTO_SNAPSHOT struct snapshot *snapshot = sandbox_capture(sandbox, 0, &parent, err);
+    AUTO_SNAPSHOT struct snapshot *snapshot = sandbox_capture(deed.sandbox, 0, &parent, err);
     if (!snapshot)
-        return -1;
+        return deed_check(&deed, -1, err);
+    AUTO_JSON json_t *input = describe_child(&deed, &parent, snapshot);
 
     struct brood brood = {
         .fleet = service->fleet,
@@ -136,9 +231,21 @@ int service_fork(struct service *service, const struct caller *caller, const cha
         .origin = { parent.template_id, parent.alias, parent.id, &parent.options, timeout,
                     clock_now(), .tenant = parent.tenant },
         .results = results,
+        .deed = &deed,
+        .input = input,
     };
     thread_for_each(count, (size_t)RESTORES_PER_CPU * get_nprocs(), start_fork, &brood);
     return 0;
+}
+
+int service_keep_snapshot(struct templates *templates, struct template_record *record,
+                          const struct sandbox_record *source, struct snapshot *snapshot,
+                          struct error *err)
+{
+    TEXT_COPY(record->sandbox_id, source->id);
+    record->env = source->options.env;
+    record->defaults = source->options.defaults;
+    return templates_put(templates, record, snapshot, err);
 }
 
 int service_capture(struct service *service, struct sandbox *sandbox, struct template_record record,
@@ -147,10 +254,7 @@ int service_capture(struct service *service, struct sandbox *sandbox, struct tem
     AUTO_RECORD struct sandbox_record source = { 0 };
     AUTO_SNAPSHOT struct snapshot *snapshot = sandbox_capture(
         sandbox, CAPTURE_LASTING | (disk_only ? CAPTURE_DISK_ONLY : 0), &source, err);
-    TEXT_COPY(record.sandbox_id, source.id);
-    record.env = source.options.env;
-    record.defaults = source.options.defaults;
-    if (!snapshot || templates_put(service->templates, &record, snapshot, err) < 0)
+    if (!snapshot || service_keep_snapshot(service->templates, &record, &source, snapshot, err) < 0)
         return -1;
     template_record_copy(out, &record);
     return 0;
@@ -160,22 +264,38 @@ int service_snapshot(struct service *service, const struct caller *caller, const
                      const char *name, bool disk_only, struct template_record *out,
                      struct error *err)
 {
-    struct template_record record = { .tag = DEFAULT_TAG };
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
-    if (!sandbox || (name && templates_parse_name(service->templates, name, &record, err) < 0))
+    AUTO_DEED struct deed deed = { 0 };
+    struct intent intent = { "sandbox.snapshot", json_pack("{ss ss* sb}", "text", "take a snapshot",
+                                                           "name", name, "memory", !disk_only) };
+    if (begin(&deed, service, caller, id, intent, err) < 0)
         return -1;
-    return service_capture(service, sandbox, record, disk_only, out, err);
+    struct template_record record = { .tag = DEFAULT_TAG };
+    if ((name && templates_parse_name(service->templates, name, &record, err) < 0) ||
+        service_capture(service, deed.sandbox, record, disk_only, out, err) < 0)
+        return deed_check(&deed, -1, err);
+    deed_conclude(
+        &deed, "ok",
+        json_pack("{ss++}", "snapshotID", *out->name ? out->name : out->id, ":", out->tag), NULL);
+    return 0;
 }
 
 int service_rollback(struct service *service, const struct caller *caller, const char *id,
                      const char *snapshot, bool disk_only, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_ACT, id, NULL, err);
-    if (!sandbox)
+    AUTO_DEED struct deed deed = { 0 };
+    if (deed_for_caller(&deed, service, caller, id, err) < 0)
         return -1;
     AUTO_TEMPLATE struct template_record record = { 0 };
     AUTO_SNAPSHOT struct snapshot *to = templates_find(service->templates, snapshot, &record, err);
-    return to ? sandbox_rollback(sandbox, to, disk_only, err) : -1;
+    if (!to)
+        return -1;
+    struct intent intent = { "sandbox.rollback",
+                             json_pack("{ss+ ss ss sb}", "text", "roll back to ", snapshot,
+                                       "snapshotID", snapshot, "origin", record.snapshot, "memory",
+                                       !disk_only) };
+    if (deed_begin(&deed, intent, err) < 0)
+        return -1;
+    return deed_check(&deed, sandbox_rollback(deed.sandbox, to, disk_only, err), err);
 }
 
 int service_find_template(struct service *service, const struct caller *caller,

@@ -56,13 +56,6 @@ struct sandbox *service_find_host(struct service *service, const struct visitor 
     return NULL;
 }
 
-int service_enter(struct service *service, const struct visitor *visitor, struct visit *out,
-                  struct error *err)
-{
-    AUTO_SANDBOX struct sandbox *sandbox = service_find_host(service, visitor, NULL, err);
-    return sandbox ? sandbox_visit(sandbox, out, err) : -1;
-}
-
 bool service_sandbox_is_running(struct service *service, const char *sandbox_id)
 {
     AUTO_SANDBOX struct sandbox *sandbox = fleet_find(service->fleet, sandbox_id);

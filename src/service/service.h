@@ -17,17 +17,25 @@ struct service {
     struct network *network;
     struct policies *policies;
     struct approvals *approvals;
-    struct audit *audit; /* NULL if it is off */
+    struct audit *audit;       /* NULL if it is off */
+    struct recorder *recorder; /* likewise */
     const char *api_key;
 };
 
 struct service *service_new(const struct service *parts);
 void service_free(struct service *service);
 
+/* The agent's turn and role, as a request names them. Each is NULL if it names none. */
+struct asked_mark {
+    const char *turn;
+    const char *role;
+};
+
 /* Who asks, on the control plane. */
 struct caller {
     const char *api_key; /* NULL if none was sent */
     int client_fd;       /* the connection that the request came on; -1 for none */
+    struct asked_mark mark;
 };
 
 /* Who asks, and about which sandbox, in traffic to a sandbox. */
@@ -36,6 +44,7 @@ struct visitor {
     const char *token; /* NULL if none was sent */
     const char *user;  /* the acting user; NULL for the sandbox's default */
     int client_fd;     /* the connection that the request came on; -1 for none */
+    struct asked_mark mark;
 };
 
 /*
@@ -44,13 +53,6 @@ struct visitor {
  */
 int service_authorize(struct service *service, const struct caller *caller,
                       enum permission permission, struct principal *who, struct error *err);
-
-/*
- * For the actions in this folder: checks the token, then wakes the sandbox if it sleeps. Fails with
- * ERROR_UNAUTHENTICATED, or with ERROR_SANDBOX_GONE if it is unknown, ended or paused.
- */
-int service_enter(struct service *service, const struct visitor *visitor, struct visit *out,
-                  struct error *err);
 
 /* envd's health check, which E2B's contract leaves open. Wakes nothing. */
 bool service_sandbox_is_running(struct service *service, const char *sandbox_id);

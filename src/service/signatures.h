@@ -21,7 +21,7 @@ struct pass {
 
 /*
  * With sandbox_id NULL it finds the sandbox that made the signature, at the cost of one hash for
- * each. Wakes nothing. Fails as service_enter() does.
+ * each. Wakes nothing. Fails as service_visit() does.
  */
 int service_redeem(struct service *service, const char *sandbox_id,
                    const struct file_signature *signature, struct pass *out, struct error *err);

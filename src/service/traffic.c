@@ -1,6 +1,7 @@
 #include "service/traffic.h"
 
 #include "sandbox/history.h"
+#include "service/deed.h"
 #include "service/internal.h"
 
 int service_admit(struct service *service, const struct visitor *visitor, struct error *err)
@@ -16,12 +17,10 @@ int service_admit(struct service *service, const struct visitor *visitor, struct
 int service_visit(struct service *service, const struct visitor *visitor, struct visit *out,
                   struct error *err)
 {
-    if (service_enter(service, visitor, out, err) < 0)
-        return -1;
-    if (visitor->user)
-        out->user = visitor->user;
-    out->client_fd = visitor->client_fd;
-    return 0;
+    AUTO_DEED struct deed deed = { 0 };
+    return deed_for_visitor(&deed, service, visitor, err) < 0
+               ? -1
+               : deed_visit(&deed, visitor, out, err);
 }
 
 json_t *service_variables(struct service *service, const struct visitor *visitor, struct error *err)

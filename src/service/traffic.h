@@ -7,7 +7,10 @@
 /* Every action does this itself; a route does it first, before it reads a body. */
 int service_admit(struct service *service, const struct visitor *visitor, struct error *err);
 
-/* For the actions in this folder: service_enter(), as the visitor's user and for its connection. */
+/*
+ * For the actions in this folder that are not recorded: checks the token, then wakes the sandbox.
+ * Fails with ERROR_UNAUTHENTICATED, or with ERROR_SANDBOX_GONE if it is unknown, ended or paused.
+ */
 int service_visit(struct service *service, const struct visitor *visitor, struct visit *out,
                   struct error *err);
 

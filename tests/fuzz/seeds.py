@@ -92,8 +92,8 @@ def spool(start, *pieces, end=None, delivered=0, tag=b"tag"):
         records += struct.pack("<IHBBQQ", 0, len(data), lane, 0, *before or written) + data
         written[lane] += len(data)
     places = start, delivered, (start + len(records)) % 2**64 if end is None else end
-    header = struct.pack("<8sIIQQ3QII256s", b"RMTSPOOL", 1, 0, 1, 0, *places, 0, 0, b"key")
-    return header + struct.pack("<I4BqqQQ256s", 7, 1, 0, 0, 0, 1, 2, *written, tag) + records
+    header = struct.pack("<8sIIQQ3QII256s", b"RMTSPOOL", 2, 0, 1, 0, *places, 0, 0, b"key")
+    return header + struct.pack("<I4BqqQQ256s16x", 7, 1, 0, 0, 0, 1, 2, *written, tag) + records
 
 
 def leading_on(document):

@@ -9,6 +9,8 @@ foreach room : ['base', 'wire', 'http', 'store', 'net', 'image', 'govern', 'sand
   subdir(room)
 endforeach
 
+subdir('audit')
+
 foreach name, test_sources : unit_tests
   test(name, executable('test_' + name, test_sources, dependencies: [core, cmocka],
     include_directories: include_directories('.'), build_by_default: false), timeout: 120,

@@ -27,10 +27,10 @@ static int act(const struct client_action *action, const struct arguments *argum
 {
     __attribute__((cleanup(endpoint_free))) struct endpoint endpoint = { 0 };
     AUTO_REMOTE struct remote remote = { .endpoint = &endpoint, .interrupt_fd = -1 };
-    if (!(arguments->given & action->serverless_with) &&
-        endpoint_find(&endpoint, arguments->data, err) < 0)
+    bool alone = action->needs_no_server && action->needs_no_server(arguments);
+    if (!alone && endpoint_find(&endpoint, arguments->data, err) < 0)
         return -1;
-    int status = action->act(&remote, arguments, err);
+    int status = action->act(alone ? NULL : &remote, arguments, err);
     if (status < 0 || (fflush(stdout) == 0 && !ferror(stdout)))
         return status;
     return errno == EPIPE ? 128 + SIGPIPE : error_system(err, errno, "write the output");

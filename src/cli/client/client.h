@@ -16,7 +16,8 @@ struct client_action {
     /* Gives the exit status, or -1 with err filled. */
     int (*act)(struct remote *remote, const struct arguments *arguments, struct error *err);
     bool passes_status_on;
-    uint64_t serverless_with; /* flags, with any of which it is given no server */
+    /* May be NULL. If it says so, act() is given no remote. */
+    bool (*needs_no_server)(const struct arguments *arguments);
 };
 
 /* Reads the arguments, finds the server, acts, tells of a failure, and gives the exit status. */
@@ -34,6 +35,7 @@ int remove_templates(struct remote *remote, const struct arguments *arguments, s
 #define ENV_HELP "  -e, --env NAME[=VALUE]   set a variable, or pass one on; may be repeated\n"
 #define DATA_HELP "  --data DIR               use this data folder's server, not E2B_API_URL's\n"
 
+extern const struct command audit_command, replay_command;
 extern const struct command start_command, shell_command, exec_command, cp_command, ls_command,
     pause_command, resume_command, timeout_command, rm_command, fork_command, snapshot_command,
     rollback_command, logs_command, env_command, pull_command, recover_command, build_command,

@@ -5,12 +5,6 @@
 static const char *const headings[] = { "ID",   "TEMPLATE", "STATE",  "AGE",
                                         "LEFT", "CPUS",     "MEMORY", "METADATA" };
 
-static void add_parameter(struct buffer *target, const char *name, const char *value)
-{
-    buffer_printf(target, "&%s=", name);
-    url_encode(target, value);
-}
-
 /* The server decodes the filter three times: as a parameter, as a whole, and piece by piece. */
 static void add_metadata_filter(struct buffer *target, json_t *metadata)
 {
@@ -25,7 +19,7 @@ static void add_metadata_filter(struct buffer *target, json_t *metadata)
     }
     AUTO_BUFFER struct buffer whole = { 0 };
     url_encode(&whole, buffer_text(&pairs));
-    add_parameter(target, "metadata", buffer_text(&whole));
+    url_add_parameter(target, "metadata", buffer_text(&whole));
 }
 
 static json_t *list_sandboxes(struct remote *remote, const struct arguments *arguments,
@@ -33,8 +27,8 @@ static json_t *list_sandboxes(struct remote *remote, const struct arguments *arg
 {
     AUTO_BUFFER struct buffer target = { 0 };
     buffer_append_text(&target, "/v2/sandboxes?limit=100");
-    add_parameter(&target, "state", arguments->state ?: "");
-    add_parameter(&target, "template", arguments->template ?: "");
+    url_add_parameter(&target, "state", arguments->state ?: "");
+    url_add_parameter(&target, "template", arguments->template ?: "");
     add_metadata_filter(&target, arguments->metadata);
     return remote_list(remote, buffer_text(&target), err);
 }

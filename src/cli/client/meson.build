@@ -7,6 +7,7 @@ sources += files('capture.c', 'change.c', 'cp.c', 'env.c', 'exec.c', 'logs.c', '
 sources += files('approvals.c', 'policy.c')
 sources += files('pull.c')
 sources += files('recover.c')
+sources += files('audit.c', 'replay.c')
 
 sources += files('template.c')
 subdir('build')

@@ -129,6 +129,11 @@ static int act(struct remote *remote, const struct arguments *arguments, struct 
                      "with blanks needs quotes");
 }
 
+static bool tests_a_file(const struct arguments *arguments)
+{
+    return arguments->file;
+}
+
 const struct command policy_command = {
     .name = "policy",
     .summary = "show, set or try a tenant's policy",
@@ -144,5 +149,5 @@ const struct command policy_command = {
         "\nExample: ramet policy test command 'rm -rf /'\n",
     .client = &(const struct client_action){ { FLAG_TENANT | FLAG_FILE | FLAG_JSON, 1, ANY_NUMBER },
                                              act,
-                                             .serverless_with = FLAG_FILE },
+                                             .needs_no_server = tests_a_file },
 };

@@ -7,34 +7,7 @@
 #include "image/reference.h"
 #include "store/remote/credentials.h"
 
-/* The server is silent while it converts a layer, and while it waits for another's pull. */
-#define SILENCE_LIMIT (4 * 3600 * SECOND)
-
-struct listener {
-    bool quiet;
-    json_t *last; /* the line that is no progress */
-};
-
-static void hear(void *context, json_t *line)
-{
-    struct listener *listener = context;
-    const char *progress = json_get_text(line, "progress", NULL);
-    if (progress && !listener->quiet)
-        print_line(stderr, "%s", progress);
-    if (!progress && !listener->last)
-        listener->last = json_incref(line);
-}
-
-/* Gives the last line of the reply. */
-static json_t *ask(struct remote *remote, json_t *body, bool quiet, struct error *err)
-{
-    struct listener listener = { quiet };
-    int result = remote_stream(remote, "/ramet/v1/images", json_incref(body), SILENCE_LIMIT, hear,
-                               &listener, err);
-    if (!listener.last && result == 0)
-        error_set(err, ERROR_DISCONNECTED, "the server's reply ended early");
-    return listener.last;
-}
+#define ROUTE "/ramet/v1/images"
 
 /* The server's folder is not this one. */
 static char *make_absolute(const char *image, struct error *err)
@@ -76,18 +49,15 @@ static int pull(struct remote *remote, const struct arguments *arguments, struct
         return -1;
     AUTO_JSON json_t *body = json_pack("{ss ss*}", "image", image, "name", arguments->name);
     bool quiet = arguments->given & FLAG_QUIET;
-    AUTO_JSON json_t *first = ask(remote, body, quiet, err);
+    AUTO_JSON json_t *first = remote_work(remote, ROUTE, json_incref(body), quiet, err);
     int again = first ? add_login(body, first, err) : -1;
     if (again < 0)
         return -1;
-    AUTO_JSON json_t *last = again ? ask(remote, body, quiet, err) : json_incref(first);
-    if (!last)
-        return -1;
-
-    const json_t *result = json_object_get(last, "result");
+    AUTO_JSON json_t *last =
+        again ? remote_work(remote, ROUTE, json_incref(body), quiet, err) : json_incref(first);
+    const json_t *result = last ? remote_work_result(last, err) : NULL;
     if (!result)
-        return error_set(err, ERROR_INTERNAL, "%s",
-                         json_get_text(json_object_get(last, "error"), "message", "it failed"));
+        return -1;
     if (arguments->given & FLAG_JSON)
         print_json(result);
     else

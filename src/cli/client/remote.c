@@ -7,10 +7,14 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "cli/print.h"
 #include "http/url.h"
 
 #define REPLY_LIMIT (64 * MiB)
 #define ENVD_PORT "49983"
+
+/* The server is silent while it converts a layer, or a replay waits for a command. */
+#define SILENCE_LIMIT (24 * (3600 * SECOND))
 
 struct remote remote_twin(const struct remote *remote, int interrupt_fd)
 {
@@ -122,26 +126,44 @@ static int exchange(struct remote *remote, const char *method, const char *targe
     return read_body(remote->control, reply, err);
 }
 
-int remote_stream(struct remote *remote, const char *target, json_t *body, int64_t patience,
-                  void (*take)(void *context, json_t *line), void *context, struct error *err)
+json_t *remote_work(struct remote *remote, const char *target, json_t *body, bool quiet,
+                    struct error *err)
 {
     struct http_head head = { 0 };
     if (send_request(remote, "POST", target, body, &head, err) < 0)
-        return -1;
+        return NULL;
+    AUTO_JSON json_t *last = NULL;
     AUTO_BUFFER struct buffer text = { 0 };
     const uint8_t *data;
     ssize_t len;
-    while ((len = http_client_read(remote->control, &data, deadline_in(patience), err)) > 0) {
+    while ((len = http_client_read(remote->control, &data, deadline_in(SILENCE_LIMIT), err)) > 0) {
         buffer_append(&text, data, len);
         for (uint8_t *end; (end = memchr(text.data, '\n', text.len));) {
             AUTO_JSON json_t *line = json_parse_object(text.data, end - text.data, err);
-            if (!line)
-                return error_wrap(err, "the server's reply");
-            take(context, line);
+            if (!line) {
+                error_prefix(err, "the server's reply");
+                return NULL;
+            }
+            const char *progress = json_get_text(line, "progress", NULL);
+            if (progress && !quiet)
+                print_line(stderr, "%s", progress);
+            if (!progress && !last)
+                last = take_pointer(&line);
             buffer_consume(&text, end + 1 - text.data);
         }
     }
-    return (int)len;
+    if (!last && len == 0)
+        error_set(err, ERROR_DISCONNECTED, "the server's reply ended early");
+    return take_pointer(&last);
+}
+
+const json_t *remote_work_result(const json_t *last, struct error *err)
+{
+    const json_t *result = json_object_get(last, "result");
+    if (!result)
+        error_set(err, ERROR_INTERNAL, "%s",
+                  json_get_text(json_object_get(last, "error"), "message", "it failed"));
+    return result;
 }
 
 json_t *remote_call(struct remote *remote, const char *method, const char *target, json_t *body,
@@ -186,9 +208,9 @@ int remote_put_file(struct remote *remote, const char *target, int fd, struct er
     return await_success(http, &head, err) < 0 ? -1 : read_body(http, &reply, err);
 }
 
-json_t *remote_list(struct remote *remote, const char *target, struct error *err)
+int remote_each(struct remote *remote, const char *target, void (*take)(void *context, json_t *row),
+                void *context, struct error *err)
 {
-    AUTO_JSON json_t *rows = json_array();
     AUTO_BUFFER struct buffer next = { 0 };
     buffer_append_text(&next, target);
     for (;;) {
@@ -197,14 +219,26 @@ json_t *remote_list(struct remote *remote, const char *target, struct error *err
             remote_fetch(remote, buffer_text(&next), "X-Next-Token", &text, err);
         AUTO_JSON json_t *page = token ? parse_reply(&text, err) : NULL;
         if (!page)
-            return NULL;
-        json_array_extend(rows, page);
+            return -1;
+        for (size_t i = 0; i < json_array_size(page); i++)
+            take(context, json_array_get(page, i));
         if (!*token)
-            return take_pointer(&rows);
+            return 0;
         buffer_clear(&next);
-        buffer_printf(&next, "%s&nextToken=", target);
-        url_encode(&next, token);
+        buffer_append_text(&next, target);
+        url_add_parameter(&next, "nextToken", token);
     }
+}
+
+static void add_row(void *rows, json_t *row)
+{
+    json_array_append(rows, row);
+}
+
+json_t *remote_list(struct remote *remote, const char *target, struct error *err)
+{
+    AUTO_JSON json_t *rows = json_array();
+    return remote_each(remote, target, add_row, rows, err) < 0 ? NULL : take_pointer(&rows);
 }
 
 static int choose_among(struct remote *remote, const json_t *sandboxes, const char *prefix,

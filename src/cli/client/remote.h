@@ -40,15 +40,25 @@ json_t *remote_call(struct remote *remote, const char *method, const char *targe
 char *remote_fetch(struct remote *remote, const char *target, const char *header,
                    struct buffer *out, struct error *err);
 
-/* A POST whose reply is lines of JSON, each within patience of the last. take() borrows them. */
-int remote_stream(struct remote *remote, const char *target, json_t *body, int64_t patience,
-                  void (*take)(void *context, json_t *line), void *context, struct error *err);
+/*
+ * A POST whose reply is lines of JSON. Its progress goes to standard error unless it is quiet.
+ * Gives the last line, which has the "result" or the "error".
+ */
+json_t *remote_work(struct remote *remote, const char *target, json_t *body, bool quiet,
+                    struct error *err);
+
+/* Borrows the result from such a line, or fails with its error. */
+const json_t *remote_work_result(const json_t *last, struct error *err);
 
 /* Sends a whole file as the body of a PUT that needs no key. */
 int remote_put_file(struct remote *remote, const char *target, int fd, struct error *err);
 
 /* All the pages of a list, as one array. The target has a query already. */
 json_t *remote_list(struct remote *remote, const char *target, struct error *err);
+
+/* The same, a row at a time. take() borrows them. */
+int remote_each(struct remote *remote, const char *target, void (*take)(void *context, json_t *row),
+                void *context, struct error *err);
 
 /* Chooses the sandbox that has this id, or the only one whose id begins so. */
 int remote_choose(struct remote *remote, const char *prefix, struct error *err);

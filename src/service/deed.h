@@ -1,0 +1,66 @@
+/*
+ * The way of every action on a sandbox: who asks, in which turn, may they, record it. Only then is
+ * it done, and if there is more to say, a second record gives its result.
+ */
+#pragma once
+
+#include "govern/audit.h"
+#include "service/gate.h"
+#include "service/service.h"
+
+/* Starts zeroed, and is ended even after a failure. */
+struct deed {
+    struct service *service;
+    struct principal who;
+    struct sandbox *sandbox; /* a hold; NULL for a create */
+    struct asked_mark asked;
+    int client_fd;
+
+    const char *action;
+    struct audit_mark mark;
+    struct gate_verdict verdict;
+    uint64_t record; /* its number; 0 if it has none */
+    bool concluded;
+};
+
+void deed_end(struct deed *deed);
+
+#define AUTO_DEED __attribute__((cleanup(deed_end)))
+
+/* Checks that the caller may act, and finds the sandbox unless the id is NULL. */
+int deed_for_caller(struct deed *deed, struct service *service, const struct caller *caller,
+                    const char *id, struct error *err);
+
+/* Checks the visitor's token, and finds the sandbox. Wakes nothing. */
+int deed_for_visitor(struct deed *deed, struct service *service, const struct visitor *visitor,
+                     struct error *err);
+
+struct intent {
+    const char *action;
+    json_t *input;               /* as in struct audit_entry; the reference is taken */
+    const struct buffer *secret; /* likewise, but borrowed */
+    struct gate_request gate; /* with no subject, policy has no say; the deed fills in who asks */
+    bool quiet;               /* nothing is recorded now, unless policy denies or asks */
+    bool unrefusable;
+};
+
+/* Moves to the turn that was asked for, asks policy, and records. After a failure, do nothing. */
+int deed_begin(struct deed *deed, struct intent intent, struct error *err);
+
+/* Wakes the sandbox, for the visitor's user and connection. */
+int deed_visit(struct deed *deed, const struct visitor *visitor, struct visit *out,
+               struct error *err);
+
+/* Records its result, once, if it has a record. Takes the reference to result, which may be NULL.
+ */
+void deed_conclude(struct deed *deed, const char *outcome, json_t *result,
+                   const struct buffer *secret);
+
+/* Gives the result back, and if that is negative, concludes the deed as failed. */
+int deed_check(struct deed *deed, int result, const struct error *err);
+
+/* A new object: what a record says of the deed's verdict. */
+json_t *deed_describe_verdict(const struct deed *deed);
+
+/* The one name for a result's action: that of its cause, and ".end". Returns out. */
+const char *deed_result_name(const char *action, char out[AUDIT_ACTION_SIZE]);

@@ -1,0 +1,1 @@
+unit_tests += {'audit': files('test_audit.c')}

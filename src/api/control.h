@@ -28,6 +28,10 @@ int control_pause(struct call *call, struct error *err);
 int control_fork(struct call *call, struct error *err);
 int control_kill(struct call *call, struct error *err);
 
+/* diagnostics.c */
+int control_diagnose(struct call *call, struct error *err);
+int control_force_kill(struct call *call, struct error *err);
+
 /* snapshots.c */
 extern const struct field snapshot_fields[], rollback_fields[];
 int control_snapshot(struct call *call, struct error *err);

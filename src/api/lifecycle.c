@@ -149,7 +149,7 @@ int control_fork(struct call *call, struct error *err)
 
 int control_kill(struct call *call, struct error *err)
 {
-    if (service_kill(call->service, &call->caller, call->parameters[0], err) < 0)
+    if (service_kill(call->service, &call->caller, call->parameters[0], false, err) < 0)
         return -1;
     return call_reply(call, 204, NULL);
 }

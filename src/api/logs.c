@@ -52,7 +52,7 @@ static enum log_level level_of(const struct history_event *event,
     if (event->kind == HAPPENED_END && record->end_reason == END_HOST_FAULT)
         return LOG_LEVEL_ERROR;
     if (event->kind == HAPPENED_END)
-        return record->end_reason == END_GUEST_EXIT ? LOG_LEVEL_WARN : LOG_LEVEL_INFO;
+        return record->end_detail ? LOG_LEVEL_WARN : LOG_LEVEL_INFO;
     return event->kind == HAPPENED_PROCESS_LOSS ? LOG_LEVEL_WARN : LOG_LEVEL_INFO;
 }
 

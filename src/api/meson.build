@@ -16,3 +16,4 @@ sources += files('remote_store.c')
 # Builds and tags.
 sources += files('builds.c', 'tags.c', 'upload.c')
 sources += files('audit.c')
+sources += files('diagnostics.c')

@@ -71,6 +71,8 @@ const struct route api_routes[] = {
 
     { "POST", "/ramet/v1/images", MAY_ACT, control_pull, pull_fields },
     { "GET", "/ramet/v1/sandboxes/{sandboxID}", MAY_VIEW, control_inspect },
+    { "DELETE", "/ramet/v1/sandboxes/{sandboxID}", MAY_ACT, control_force_kill },
+    { "GET", "/ramet/v1/sandboxes/{sandboxID}/diagnostics", MAY_VIEW, control_diagnose },
     { "GET", "/ramet/v1/sandboxes/{sandboxID}/processes/{pid}", MAY_VIEW, control_get_process },
     { "GET", "/ramet/v1/sandboxes/{sandboxID}/processes/{pid}/output", MAY_VIEW, control_get_output,
       .query = output_query },

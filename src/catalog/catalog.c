@@ -73,6 +73,10 @@ static const char *const migrations[] = {
     "CREATE INDEX due_deliveries ON deliveries (webhook_id, due_at);"
     "CREATE TRIGGER webhook_deleted AFTER DELETE ON webhooks"
     " BEGIN DELETE FROM deliveries WHERE webhook_id = old.id; END;",
+
+    "CREATE TABLE machine_logs (sandbox_id TEXT PRIMARY KEY, console TEXT, vmm TEXT) STRICT;"
+    "CREATE TRIGGER forget_logs AFTER DELETE ON sandboxes"
+    " BEGIN DELETE FROM machine_logs WHERE sandbox_id = old.id; END;",
 };
 
 struct prepared {

@@ -25,6 +25,12 @@ int catalog_get_sandbox(struct catalog *catalog, const char *id, struct sandbox_
 int catalog_each_live_sandbox(struct catalog *catalog, catalog_sandbox_fn *visit, void *context,
                               struct error *err);
 
+/* A sandbox's logs, in UTF-8, last as long as its record. With none kept, out stays zeroed. */
+int catalog_put_logs(struct catalog *catalog, const char *sandbox_id,
+                     const struct machine_logs *logs, struct error *err);
+int catalog_get_logs(struct catalog *catalog, const char *sandbox_id, struct machine_logs *out,
+                     struct error *err);
+
 /* Forgets the sandboxes that ended before a time. */
 int catalog_prune(struct catalog *catalog, int64_t before, struct error *err);
 

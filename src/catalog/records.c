@@ -32,6 +32,8 @@ const char *end_reason_name(enum end_reason reason)
         [END_KILLED] = "killed",
         [END_TIMEOUT] = "timeout",
         [END_GUEST_EXIT] = "guest_exit",
+        [END_GUEST_PANIC] = "guest_panic",
+        [END_OUT_OF_MEMORY] = "out_of_memory",
         [END_HOST_FAULT] = "host_fault",
     };
     return names[reason];
@@ -90,6 +92,12 @@ enum durability sandbox_record_durability(const struct sandbox_record *record)
     if (text_equal(record->snapshot, record->published))
         return DURABILITY_PUBLISHED;
     return text_equal(record->snapshot, record->flushed) ? DURABILITY_FLUSHED : DURABILITY_CAPTURED;
+}
+
+void machine_logs_free(struct machine_logs *logs)
+{
+    free(take_pointer(&logs->console));
+    free(take_pointer(&logs->vmm));
 }
 
 void template_record_copy(struct template_record *to, const struct template_record *from)

@@ -35,6 +35,8 @@ enum end_reason {
     END_KILLED,
     END_TIMEOUT,
     END_GUEST_EXIT,
+    END_GUEST_PANIC,
+    END_OUT_OF_MEMORY,
     END_HOST_FAULT,
 };
 
@@ -119,6 +121,16 @@ void sandbox_record_free(struct sandbox_record *record);
 enum durability sandbox_record_durability(const struct sandbox_record *record);
 
 #define AUTO_RECORD __attribute__((cleanup(sandbox_record_free)))
+
+/* The ends of what a sandbox's guest has written to its console, and its VMM by itself. */
+struct machine_logs {
+    char *console;
+    char *vmm;
+};
+
+void machine_logs_free(struct machine_logs *logs);
+
+#define AUTO_LOGS __attribute__((cleanup(machine_logs_free)))
 
 /* One tag of a template: a named snapshot. All tags of one name share its id. */
 struct template_record {

@@ -222,6 +222,25 @@ bool cgroup_holds(const struct cgroups *cgroups, const char *name, int pid)
     return strings_contain(&pids, wanted);
 }
 
+static uint64_t memory_figure(const struct cgroups *cgroups, const char *name, const char *file,
+                              const char *label)
+{
+    AUTO_BUFFER struct buffer text = { 0 };
+    AUTO_FREE char *path = group_path(cgroups, MEMORY, name, file);
+    file_read(AT_FDCWD, path, 4 * KiB, &text, &(struct error){ 0 });
+    return text_figure(buffer_text(&text), label);
+}
+
+bool cgroup_outgrew_memory(const struct cgroups *cgroups, const char *name)
+{
+    if (cgroups->unified)
+        return memory_figure(cgroups, name, "memory.events", "\noom ") &&
+               memory_figure(cgroups, name, "memory.events", "\noom_kill ");
+    return memory_figure(cgroups, name, "memory.oom_control", "\noom_kill ") &&
+           memory_figure(cgroups, name, "memory.max_usage_in_bytes", "") >=
+               memory_figure(cgroups, name, "memory.limit_in_bytes", "");
+}
+
 static void kill_members(const struct cgroups *cgroups, enum controller controller,
                          const char *name)
 {

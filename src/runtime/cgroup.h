@@ -30,5 +30,8 @@ int cgroup_create(const struct cgroups *cgroups, const char *name,
 void cgroup_set_background(const struct cgroups *cgroups, const char *name, bool background);
 bool cgroup_holds(const struct cgroups *cgroups, const char *name, int pid);
 
+/* Whether the group has reached its limit on memory, and had a process killed for memory. */
+bool cgroup_outgrew_memory(const struct cgroups *cgroups, const char *name);
+
 /* Kills whatever is in it first. A missing group is fine. */
 int cgroup_remove(const struct cgroups *cgroups, const char *name, struct error *err);

@@ -22,6 +22,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "runtime/autopsy.h"
 #include "runtime/firecracker_boot.h"
 #include "runtime/ram.h"
 #include "runtime/vmm.h"
@@ -38,7 +39,11 @@
 #define DIFF_FILE "diff"
 
 #define SNAPSHOT_PATIENCE (120 * SECOND)
-#define EXIT_PATIENCE (5 * SECOND)
+
+/* Its handlers turn signals into statuses. These three are nothing that a guest can bring about. */
+#define EXIT_ON_SIGBUS 149
+#define EXIT_ON_SIGXCPU 154
+#define EXIT_ON_SIGHUP 156
 
 struct firecracker {
     struct platform platform;
@@ -56,6 +61,7 @@ struct microvm {
     struct vmm vmm;
     struct firecracker_api api;
     enum phase phase;
+    bool disobeyed; /* the last pause or resume failed, so its vCPUs may be in either state */
 };
 
 static struct firecracker *firecracker_of(struct runtime *runtime)
@@ -262,8 +268,9 @@ static int write_snapshot(struct microvm *microvm, struct error *err)
 static int set_state(struct microvm *microvm, const char *state, enum phase phase,
                      struct error *err)
 {
-    return advance(microvm, phase, "PATCH", "/vm", json_pack("{ss}", "state", state), VMM_PATIENCE,
-                   err);
+    json_t *body = json_pack("{ss}", "state", state);
+    microvm->disobeyed = advance(microvm, phase, "PATCH", "/vm", body, VMM_PATIENCE, err) < 0;
+    return microvm->disobeyed ? -1 : 0;
 }
 
 static int firecracker_stop(struct machine *machine, struct error *err)
@@ -305,6 +312,8 @@ static int firecracker_connect(struct machine *machine, int64_t deadline, struct
     struct microvm *microvm = microvm_of(machine);
     close_fd(&microvm->vmm.channel);
     microvm->vmm.channel = firecracker_dial_guest(&microvm->api, AGENT_VSOCK_PORT, deadline, err);
+    if (microvm->vmm.channel >= 0)
+        microvm->disobeyed = false;
     return microvm->vmm.channel;
 }
 
@@ -361,25 +370,33 @@ static int firecracker_touched(struct machine *machine, struct buffer *ranges, s
     return ram_find_touched_in(&microvm_of(machine)->vmm.jail, RAM_FILE, ranges, err);
 }
 
-/* Only its parent learns its status. A later server has the guest kernel's word for it. */
-static bool was_ended_by_guest(const struct vmm *vmm)
+static bool ended_on_hosts_signal(const siginfo_t *end)
 {
+    return end->si_code == CLD_EXITED &&
+           (end->si_status == EXIT_ON_SIGBUS || end->si_status == EXIT_ON_SIGXCPU ||
+            end->si_status == EXIT_ON_SIGHUP);
+}
+
+static enum vmm_fate find_fate(struct microvm *microvm)
+{
+    struct vmm *vmm = &microvm->vmm;
+    struct error ignored;
+    int64_t deadline = deadline_in(VMM_AUTOPSY_PATIENCE);
+    if (firecracker_call(&microvm->api, "GET", "/", NULL, deadline, &ignored) == 0)
+        return microvm->disobeyed ? FATE_STUCK : FATE_ANSWERS;
     siginfo_t end;
-    if (jail_find_end(&vmm->jail, 0, &end))
-        return end.si_code == CLD_EXITED && end.si_status == 0;
-    return vmm_has_said(vmm, "reboot: Restarting") || vmm_has_said(vmm, "sysrq: Resetting") ||
-           vmm_has_said(vmm, "Kernel panic");
+    if (jail_find_end(&vmm->jail, deadline, &end))
+        return ended_on_hosts_signal(&end) ? FATE_KILLED : autopsy_read_end(&end);
+    if (!jail_ended(&vmm->jail, 0))
+        return FATE_STUCK;
+    /* With no status to be had, there is only the guest kernel's word for it. */
+    return autopsy_console_bids_farewell(vmm) ? FATE_DISMISSED : FATE_KILLED;
 }
 
 static enum end_reason firecracker_autopsy(struct machine *machine, struct buffer *detail)
 {
     struct microvm *microvm = microvm_of(machine);
-    const struct vmm *vmm = &microvm->vmm;
-    struct error ignored;
-    bool alive =
-        firecracker_call(&microvm->api, "GET", "/", NULL, deadline_in(SECOND), &ignored) == 0 ||
-        !jail_ended(&vmm->jail, deadline_in(EXIT_PATIENCE));
-    return vmm_explain_end(vmm, alive, !alive && was_ended_by_guest(vmm), detail);
+    return autopsy_conclude(&microvm->vmm, find_fate(microvm), detail);
 }
 
 const struct runtime_ops firecracker_ops = {
@@ -400,6 +417,8 @@ const struct runtime_ops firecracker_ops = {
     .capture = firecracker_capture,
     .touched = firecracker_touched,
     .set_background = vmm_set_background,
+    .read_logs = vmm_read_logs,
+    .check_up = vmm_check_up,
     .autopsy = firecracker_autopsy,
     .kill = vmm_kill,
     .destroy = vmm_destroy,

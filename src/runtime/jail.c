@@ -10,6 +10,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
@@ -31,6 +32,16 @@
 #define DEVICE(major, minor) ((major) << 8 | (minor))
 
 #define IN_CHILD __attribute__((no_sanitize("address", "undefined", "thread")))
+
+/* The kernel's interface, which Debian's headers predate. */
+#define PROCESS_FACTS_IOCTL _IOWR(0xff, 11, struct process_facts)
+#define FACTS_OF_EXIT (1 << 3)
+
+struct process_facts {
+    uint64_t wanted; /* and afterwards, given */
+    uint32_t identities[13];
+    int32_t status;
+};
 
 struct jails {
     struct cgroups *cgroups;
@@ -270,10 +281,30 @@ bool jail_ended(const struct jail *jail, int64_t deadline)
     return fd_wait(jail->pidfd, POLLIN, deadline) != 0;
 }
 
+/* Of another's child, the kernel tells once that has been reaped. */
+static bool find_orphans_end(const struct jail *jail, int64_t deadline, siginfo_t *out)
+{
+    struct process_facts facts = { .wanted = FACTS_OF_EXIT };
+    fd_wait(jail->pidfd, POLLHUP, MIN(deadline, deadline_in(SECOND)));
+    if (ioctl(jail->pidfd, PROCESS_FACTS_IOCTL, &facts) < 0 || !(facts.wanted & FACTS_OF_EXIT))
+        return false;
+    out->si_code = WIFEXITED(facts.status) ? CLD_EXITED : CLD_KILLED;
+    out->si_status = WIFEXITED(facts.status) ? WEXITSTATUS(facts.status) : WTERMSIG(facts.status);
+    return true;
+}
+
 bool jail_find_end(const struct jail *jail, int64_t deadline, siginfo_t *out)
 {
-    return jail_ended(jail, deadline) &&
-           waitid(P_PIDFD, jail->pidfd, out, WEXITED | WNOHANG | WNOWAIT) == 0 && out->si_pid != 0;
+    if (!jail_ended(jail, deadline))
+        return false;
+    if (waitid(P_PIDFD, jail->pidfd, out, WEXITED | WNOHANG | WNOWAIT) == 0)
+        return out->si_pid != 0;
+    return find_orphans_end(jail, deadline, out);
+}
+
+bool jail_outgrew_memory(const struct jail *jail)
+{
+    return cgroup_outgrew_memory(jail->jails->cgroups, jail->name);
 }
 
 void jail_kill(const struct jail *jail)

@@ -74,8 +74,11 @@ void jail_set_background(const struct jail *jail, bool background);
 /* Whether the process has ended, waiting for that until the deadline. */
 bool jail_ended(const struct jail *jail, int64_t deadline);
 
-/* The same, and how. It is false too for a process that an earlier server started. */
+/* The same, and how. Before Linux 6.15 it is false for a process that an earlier server started. */
 bool jail_find_end(const struct jail *jail, int64_t deadline, siginfo_t *out);
+
+/* Whether the kernel killed it for passing its own limit, and not for a shortage on the host. */
+bool jail_outgrew_memory(const struct jail *jail);
 
 void jail_kill(const struct jail *jail);
 

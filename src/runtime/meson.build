@@ -2,3 +2,4 @@ sources += files('cgroup.c', 'cpu.c', 'firecracker.c', 'firecracker_api.c', 'fir
   'initramfs.c', 'inject.c', 'jail.c', 'platform.c', 'qemu.c', 'qemu_command.c', 'qmp.c', 'ram.c',
   'runtime.c', 'vmm.c')
 sources += files('gauge.c')
+sources += files('autopsy.c', 'tail.c')

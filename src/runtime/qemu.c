@@ -17,6 +17,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "runtime/autopsy.h"
 #include "runtime/qemu_command.h"
 #include "runtime/qmp.h"
 #include "runtime/ram.h"
@@ -394,15 +395,39 @@ static int qemu_touched(struct machine *base, struct buffer *ranges, struct erro
     return ram_find_touched(&machine_of(base)->ram, ranges, err);
 }
 
+/* QEMU exits with 0 when it is sent SIGTERM too, but then it says so. */
+static bool was_told_to_quit(struct vmm *vmm)
+{
+    AUTO_BUFFER struct buffer messages = { 0 };
+    tail_read(&vmm->messages, TAIL_SIZE, &messages);
+    return strstr(buffer_text(&messages), "terminating on signal");
+}
+
+static enum vmm_fate find_fate(struct qemu_machine *machine)
+{
+    struct vmm *vmm = &machine->vmm;
+    /* This reads what QEMU left unread, and fails at once if QEMU has ended. */
+    struct error err;
+    int64_t deadline = deadline_in(VMM_AUTOPSY_PATIENCE);
+    bool answers = qmp_run(&machine->qmp, "query-status", NULL, -1, deadline, &err) == 0;
+    qmp_await_event(&machine->qmp, "SHUTDOWN", answers ? 0 : deadline, &err);
+    if (machine->qmp.guest_shut_down)
+        return FATE_DISMISSED;
+    if (was_told_to_quit(vmm))
+        return FATE_KILLED;
+    if (answers)
+        return FATE_ANSWERS;
+    /* A guest can fill the monitor with events, so that the one of its own end is lost. */
+    siginfo_t end;
+    if (jail_find_end(&vmm->jail, deadline, &end))
+        return autopsy_read_end(&end);
+    return jail_ended(&vmm->jail, 0) ? FATE_KILLED : FATE_STUCK;
+}
+
 static enum end_reason qemu_autopsy(struct machine *base, struct buffer *detail)
 {
     struct qemu_machine *machine = machine_of(base);
-    /* This reads what QEMU left unread, and fails at once if QEMU has ended. */
-    struct error err;
-    bool alive = qmp_run(&machine->qmp, "query-status", NULL, -1, deadline_in(SECOND), &err) == 0;
-    qmp_await_event(&machine->qmp, "SHUTDOWN", deadline_in(alive ? 0 : SECOND), &err);
-
-    return vmm_explain_end(&machine->vmm, alive, machine->qmp.guest_shut_down, detail);
+    return autopsy_conclude(&machine->vmm, find_fate(machine), detail);
 }
 
 const struct runtime_ops qemu_ops = {
@@ -422,6 +447,8 @@ const struct runtime_ops qemu_ops = {
     .precopy = qemu_precopy,
     .touched = qemu_touched,
     .set_background = vmm_set_background,
+    .read_logs = vmm_read_logs,
+    .check_up = vmm_check_up,
     .autopsy = qemu_autopsy,
     .kill = vmm_kill,
     .destroy = vmm_destroy,

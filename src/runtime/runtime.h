@@ -1,6 +1,6 @@
 /*
  * Isolation behind one table. A runtime makes machines; nothing above this folder knows which
- * runtime it has. One thread at a time may use a machine, except for kill().
+ * runtime it has. One thread at a time may use a machine, except for the calls that say otherwise.
  */
 #pragma once
 
@@ -106,7 +106,17 @@ struct runtime_ops {
     /* A machine in the background yields the CPU to the others. */
     void (*set_background)(struct machine *machine, bool background);
 
-    /* Why a machine whose channel has failed is over; appends its last words to detail. */
+    /* New strings, which need not be UTF-8. Safe from any thread. */
+    struct machine_logs (*read_logs)(struct machine *machine);
+    /*
+     * Due every second while it runs. Says whether its logs claim that the guest has halted for
+     * good, which only the agent's silence can confirm. Safe from any thread, and never waits.
+     */
+    bool (*check_up)(struct machine *machine);
+    /*
+     * Why a machine is over, with the cause and its last words appended to detail. It is END_NONE
+     * if the VMM is well and the guest has not halted. Nothing may be using the channel.
+     */
     enum end_reason (*autopsy)(struct machine *machine, struct buffer *detail);
     /* Makes every call on the machine fail soon. Safe from any thread. */
     void (*kill)(struct machine *machine);

@@ -2,13 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "runtime/autopsy.h"
 
-#define LOG_SIZE (64 * KiB)
 #define LAST_WORDS 600
 
 /* What a VMM needs beside the guest's RAM: itself, translated code and buffers. */
@@ -20,66 +19,62 @@ static struct vmm *vmm_of(struct machine *machine)
     return CONTAINER_OF(machine, struct vmm, machine);
 }
 
-/* A file in memory that cannot grow, so that a guest which floods its console costs nothing. */
-static int open_log(struct error *err)
-{
-    AUTO_CLOSE int log = memfd_create("log", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (log < 0 || ftruncate(log, LOG_SIZE) < 0 || fcntl(log, F_ADD_SEALS, F_SEAL_GROW) < 0)
-        return error_system(err, errno, "create the VMM's log");
-    return take_fd(&log);
-}
-
-static void read_log_tail(int log, off_t limit, struct buffer *out)
-{
-    AUTO_FREE char *tail = xmalloc(limit);
-    off_t end = lseek(log, 0, SEEK_CUR);
-    ssize_t len = pread(log, tail, MIN(MAX(end, 0), limit), MAX(end - limit, 0));
-    while (len > 0 && (tail[len - 1] == '\n' || tail[len - 1] == '\r'))
-        len--;
-    text_append_utf8(out, tail, strnlen(tail, MAX(len, 0)));
-}
-
-static void append_last_words(const struct vmm *vmm, struct buffer *out)
+/* The console's, and then the VMM's own, which say more if there are any. */
+static void read_last_words(struct vmm *vmm, struct buffer *out)
 {
     AUTO_BUFFER struct buffer words = { 0 };
-    read_log_tail(vmm->log, LAST_WORDS, &words);
+    tail_read(&vmm->console, LAST_WORDS, &words);
+    tail_read(&vmm->messages, LAST_WORDS, &words);
+    buffer_consume(&words, words.len - MIN(words.len, LAST_WORDS));
+    size_t len = words.len;
+    while (len > 0 && words.data[len - 1] == '\n')
+        len--;
+    text_append_utf8(out, words.data, len);
+}
+
+void vmm_append_last_words(struct vmm *vmm, struct buffer *out)
+{
+    AUTO_BUFFER struct buffer words = { 0 };
+    read_last_words(vmm, &words);
     if (words.len > 0)
         buffer_printf(out, "; it last said: %s", buffer_text(&words));
 }
 
-int vmm_add_last_words(const struct vmm *vmm, struct error *err)
+int vmm_add_last_words(struct vmm *vmm, struct error *err)
 {
     AUTO_BUFFER struct buffer message = { 0 };
     buffer_append_text(&message, err->message);
-    append_last_words(vmm, &message);
+    vmm_append_last_words(vmm, &message);
     TEXT_COPY(err->message, buffer_text(&message));
     return -1;
 }
 
-bool vmm_has_said(const struct vmm *vmm, const char *words)
+static char *read_log(struct tail *log)
 {
-    AUTO_BUFFER struct buffer all = { 0 };
-    read_log_tail(vmm->log, LOG_SIZE, &all);
-    return strstr(buffer_text(&all), words);
+    AUTO_BUFFER struct buffer text = { 0 };
+    tail_read(log, TAIL_SIZE, &text);
+    return xstrdup(buffer_text(&text));
 }
 
-enum end_reason vmm_explain_end(const struct vmm *vmm, bool alive, bool by_guest,
-                                struct buffer *detail)
+struct machine_logs vmm_read_logs(struct machine *machine)
 {
-    buffer_append_text(detail, by_guest ? "the guest shut down, rebooted or panicked"
-                               : alive  ? "the guest's agent stopped keeping to its protocol"
-                                        : "its VMM died");
-    siginfo_t end;
-    if (!by_guest && !alive && jail_find_end(&vmm->jail, deadline_in(SECOND), &end))
-        buffer_printf(detail, end.si_code == CLD_EXITED ? " with status %d" : " of signal %d",
-                      end.si_status);
-    append_last_words(vmm, detail);
-    return by_guest || alive ? END_GUEST_EXIT : END_HOST_FAULT;
+    struct vmm *vmm = vmm_of(machine);
+    return (struct machine_logs){ read_log(&vmm->console), read_log(&vmm->messages) };
+}
+
+bool vmm_check_up(struct machine *machine)
+{
+    struct vmm *vmm = vmm_of(machine);
+    tail_trim(&vmm->console);
+    tail_trim(&vmm->messages);
+    return autopsy_looks_halted(vmm);
 }
 
 struct vmm vmm_new(const struct runtime_ops *ops)
 {
-    return (struct vmm){ .machine.ops = ops, .jail.pidfd = -1, .log = -1, .channel = -1 };
+    return (struct vmm){
+        .machine.ops = ops, .jail.pidfd = -1, .console.fd = -1, .messages.fd = -1, .channel = -1
+    };
 }
 
 static int launch(struct vmm *vmm, struct jails *jails, struct jail_spec spec, struct error *err)
@@ -87,10 +82,11 @@ static int launch(struct vmm *vmm, struct jails *jails, struct jail_spec spec, s
     AUTO_CLOSE int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
     if (null < 0)
         return error_system(err, errno, "open /dev/null");
-    if ((vmm->log = open_log(err)) < 0)
+    if (tail_open(&vmm->console, err) < 0 || tail_open(&vmm->messages, err) < 0)
         return -1;
     spec.fds[STDIN_FILENO] = null;
-    spec.fds[STDOUT_FILENO] = spec.fds[STDERR_FILENO] = vmm->log;
+    spec.fds[STDOUT_FILENO] = vmm->console.fd;
+    spec.fds[STDERR_FILENO] = vmm->messages.fd;
     spec.fd_count = MAX(spec.fd_count, VMM_STANDARD_FDS);
     spec.limits.cpus += 1;
     spec.limits.memory += MEMORY_OVERHEAD;
@@ -124,7 +120,7 @@ int vmm_ask(struct jails *jails, struct jail_spec jail, struct buffer *answer, s
     if (result == 0) {
         jail_ended(&vmm.jail, deadline_in(VMM_PATIENCE));
         jail_destroy(&vmm.jail);
-        read_log_tail(vmm.log, LAST_WORDS, answer);
+        read_last_words(&vmm, answer);
     }
     vmm_detach(&vmm);
     return result;
@@ -147,7 +143,8 @@ int vmm_attach(struct vmm *vmm, struct jails *jails, const json_t *description, 
         return error_set(err, ERROR_INTERNAL, "the catalog's description of its VMM is damaged");
     vmm->needs = json_incref(needs);
     if (jail_attach(jails, name, pid, &vmm->jail, err) < 0 ||
-        (vmm->log = jail_borrow_fd(&vmm->jail, STDERR_FILENO, err)) < 0)
+        (vmm->console.fd = jail_borrow_fd(&vmm->jail, STDOUT_FILENO, err)) < 0 ||
+        (vmm->messages.fd = jail_borrow_fd(&vmm->jail, STDERR_FILENO, err)) < 0)
         return -1;
     return 0;
 }
@@ -166,7 +163,8 @@ void vmm_detach(struct vmm *vmm)
 {
     jail_detach(&vmm->jail);
     close_fd(&vmm->channel);
-    close_fd(&vmm->log);
+    close_fd(&vmm->console.fd);
+    close_fd(&vmm->messages.fd);
     json_decref(vmm->needs);
 }
 

@@ -4,19 +4,22 @@
 #include "base/clock.h"
 #include "runtime/jail.h"
 #include "runtime/platform.h"
+#include "runtime/tail.h"
 
 #define VMM_PATIENCE (30 * SECOND)
+#define VMM_AUTOPSY_PATIENCE (10 * SECOND)
 #define VMM_DEVICE_STATE_LIMIT (16 * MiB)
 
-/* Standard input is empty, and the other two are the log. */
+/* Standard input is empty, standard output is the console, and standard error the messages. */
 #define VMM_STANDARD_FDS 3
 
 struct vmm {
     struct machine machine;
     json_t *needs;
     struct jail jail;
-    int log;     /* the guest's console, and the VMM's own messages */
-    int channel; /* to the agent, or -1 */
+    struct tail console;
+    struct tail messages; /* the VMM's own */
+    int channel;          /* to the agent, or -1 */
 };
 
 /* One with no process yet. Whatever fails later, vmm_destroy() ends what there is. */
@@ -35,13 +38,9 @@ int vmm_attach(struct vmm *vmm, struct jails *jails, const json_t *description, 
 /* Runs the program of `jail` to its end, and appends what it said. */
 int vmm_ask(struct jails *jails, struct jail_spec jail, struct buffer *answer, struct error *err);
 
-/* Adds the end of the log to an error, and gives -1. */
-int vmm_add_last_words(const struct vmm *vmm, struct error *err);
-bool vmm_has_said(const struct vmm *vmm, const char *words);
-
-/* The verdict of an autopsy, from what the runtime has found out. */
-enum end_reason vmm_explain_end(const struct vmm *vmm, bool alive, bool by_guest,
-                                struct buffer *detail);
+/* Adds the ends of its logs to a text; or to an error, and gives -1. */
+void vmm_append_last_words(struct vmm *vmm, struct buffer *out);
+int vmm_add_last_words(struct vmm *vmm, struct error *err);
 
 /* Lets go of the process. The caller frees what holds the struct. */
 void vmm_detach(struct vmm *vmm);
@@ -49,5 +48,7 @@ void vmm_detach(struct vmm *vmm);
 /* For the table. */
 json_t *vmm_describe(struct machine *machine);
 void vmm_set_background(struct machine *machine, bool background);
+struct machine_logs vmm_read_logs(struct machine *machine);
+bool vmm_check_up(struct machine *machine);
 void vmm_kill(struct machine *machine);
 void vmm_destroy(struct machine *machine);

@@ -67,7 +67,7 @@ void events_tell_move(struct sandbox *sandbox, enum residency from)
 void events_enroll(struct sandbox *sandbox, enum happening kind)
 {
     /* With the turn, so that nothing can happen to it before it is known. */
-    sandbox->busy = true;
+    turn_seize(sandbox, "create");
     AUTO_TURN struct sandbox *turn = sandbox;
     fleet_add(sandbox->fleet, sandbox);
     tell(&sandbox->fleet->audience,

@@ -62,6 +62,11 @@ int guest_save(struct guest *guest, struct buffer *out, struct error *err)
 void guest_end(struct guest *guest)
 {
     channel_suspend(guest->channel);
+    guest_abandon(guest);
+}
+
+void guest_abandon(struct guest *guest)
+{
     outputs_end(guest->outputs);
     channel_end(guest->channel);
 }

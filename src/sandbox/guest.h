@@ -44,6 +44,9 @@ int guest_save(struct guest *guest, struct buffer *out, struct error *err);
 /* Suspends it for good. Calls, waiting or later, fail with ERROR_SANDBOX_GONE. */
 void guest_end(struct guest *guest);
 
+/* The same, without waiting for a greeting in progress. Output may be acknowledged and not kept. */
+void guest_abandon(struct guest *guest);
+
 /* Both last as long as the guest. */
 struct channel *guest_channel(struct guest *guest);
 struct outputs *guest_outputs(struct guest *guest);

@@ -240,7 +240,7 @@ static bool end_look(struct sandbox *sandbox, const struct look *look)
     } else {
         idle->usage = look->usage;
         idle->connected = look->activity & ACTIVITY_CONNECTION;
-        sandbox->busy = true;
+        turn_seize(sandbox, "sleep");
         return true;
     }
     idle_plan(sandbox);

@@ -5,8 +5,8 @@
  * mutex: it is held across I/O, and waiting for it has a deadline. Its holder reads the sandbox
  * freely and takes the lock to write; everyone else takes the lock to read.
  *
- * Order of locks: sandbox, then agenda, snapshots, pool or pressure. The fleet's lock is taken
- * alone.
+ * Order of locks: a sandbox's `saving`, then its lock, then agenda, snapshots, pool or pressure.
+ * The fleet's lock is taken alone.
  */
 #pragma once
 
@@ -20,6 +20,7 @@
 #include "runtime/gauge.h"
 #include "sandbox/admission.h"
 #include "sandbox/bequest.h"
+#include "sandbox/diagnosis.h"
 #include "sandbox/fleet.h"
 #include "sandbox/guest.h"
 #include "sandbox/history.h"
@@ -97,12 +98,16 @@ struct sandbox {
     bool enrolled; /* in the fleet and the catalog; until then only its maker knows it */
     bool background;
     bool warm; /* it is parked in a pool */
+    pthread_mutex_t
+        saving; /* held while its record is written, so that none follows a forced end */
 
     pthread_mutex_t lock; /* all below */
     pthread_cond_t turn_ended;
-    bool busy;          /* someone has the turn */
-    atomic_bool doomed; /* a kill is waiting for the turn */
-    bool lost;          /* the channel to the agent has failed */
+    bool busy;           /* someone has the turn */
+    atomic_bool doomed;  /* a kill is waiting for the turn */
+    int64_t forsaken_at; /* when it was ended by force; the record says so once the turn is free */
+    struct operation operation;
+    bool lost; /* the channel to the agent has failed */
     unsigned visits;
     int64_t moved_at; /* to its residency */
     struct tenancy tenancy;
@@ -192,13 +197,31 @@ void publish_plan(struct fleet *fleet, const struct sandbox_record *record);
 
 int recover_fleet(struct fleet *fleet, struct error *err);
 
-/* lifecycle.c. Everything but taking the turn needs the turn, or a sandbox not yet enrolled. */
+/* turn.c. Operations and steps are named by literals, which `ramet inspect` shows. */
 
 /* Gives the sandbox, or NULL if it has ended or stays busy for too long. */
+struct sandbox *turn_take_for(struct sandbox *sandbox, const char *operation, struct error *err);
+
+/* The same, for work that no client has asked for. */
 struct sandbox *turn_take(struct sandbox *sandbox, struct error *err);
+
+/* With the lock, or for a sandbox that nobody else knows: takes a turn that is free. */
+void turn_seize(struct sandbox *sandbox, const char *operation);
+
+void turn_step(struct sandbox *sandbox, const char *step);
 void turn_end(struct sandbox **turn);
 
 #define AUTO_TURN __attribute__((cleanup(turn_end)))
+
+/* checkup.c. With the sandbox's lock. */
+
+void checkup_plan(struct sandbox *sandbox);
+
+/* diagnosis.c. With the turn, before the sandbox lets go of its VM. */
+
+void diagnosis_keep_logs(struct sandbox *sandbox);
+
+/* lifecycle.c. Everything needs the turn, or a sandbox not yet enrolled. */
 
 /* Writes the record to the catalog. */
 int lifecycle_save(struct sandbox *sandbox, struct error *err);
@@ -230,9 +253,16 @@ int lifecycle_open_guest(struct sandbox *sandbox, struct error *err);
 /* Takes up the guest of a VM that an earlier server left running. */
 void lifecycle_reattach(struct sandbox *sandbox);
 
-/* Ends a sandbox whose channel has failed, with the reason that its machine gives. */
-void lifecycle_end_lost(struct sandbox *sandbox);
 void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *detail);
+
+/* verdict.c. With the turn, these end a sandbox for whatever reason its machine and the store give.
+ */
+
+/* One whose channel has failed. */
+void lifecycle_end_lost(struct sandbox *sandbox);
+
+/* One whose deadline has passed, which is the reason unless something else kept it from working. */
+void lifecycle_end_overdue(struct sandbox *sandbox);
 
 /* upkeep.c */
 

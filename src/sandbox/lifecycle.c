@@ -16,47 +16,16 @@
 #include "sandbox/pool.h"
 #include "wire/channel.h"
 
-/* Both under the 60 s that an SDK waits for an answer. */
-#define TURN_PATIENCE (50 * SECOND)
-#define AGENT_PATIENCE (45 * SECOND)
+#define AGENT_PATIENCE (45 * SECOND) /* under the 60 s that an SDK waits for an answer */
 #define BOOT_PATIENCE (180 * SECOND)
-
-struct sandbox *turn_take(struct sandbox *sandbox, struct error *err)
-{
-    int64_t deadline = deadline_in(TURN_PATIENCE);
-    LOCK(&sandbox->lock);
-    while (sandbox->busy && condition_wait(&sandbox->turn_ended, &sandbox->lock, deadline))
-        continue;
-
-    const char *id = sandbox->record.id;
-    if (sandbox->record.residency == RESIDENCY_ENDED) {
-        error_set(err, ERROR_NOT_FOUND, "sandbox \"%s\" was not found", id);
-    } else if (sandbox->busy) {
-        error_set(err, ERROR_CONFLICT, "sandbox \"%s\" is still changing state", id);
-    } else if (sandbox->fleet->halted) {
-        error_set(err, ERROR_CONFLICT, "the server is stopping");
-    } else {
-        sandbox->busy = true;
-        return sandbox;
-    }
-    return NULL;
-}
-
-void turn_end(struct sandbox **turn)
-{
-    struct sandbox *sandbox = take_pointer(turn);
-    if (!sandbox)
-        return;
-    LOCK(&sandbox->lock);
-    sandbox->busy = false;
-    upkeep_plan(sandbox);
-    pthread_cond_broadcast(&sandbox->turn_ended);
-}
 
 static int save(struct sandbox *sandbox, const struct sandbox_record *record, struct error *err)
 {
     if (!sandbox->enrolled)
         return 0;
+    LOCK(&sandbox->saving);
+    if (sandbox->forsaken_at && record->residency != RESIDENCY_ENDED)
+        return error_set(err, ERROR_NOT_FOUND, "sandbox \"%s\" was killed", record->id);
     fleet_catalog_changed(sandbox->fleet);
     publish_plan(sandbox->fleet, record);
     if (catalog_put_sandbox(sandbox->fleet->config.catalog, record, err) < 0)
@@ -79,6 +48,8 @@ static void set_residency(struct sandbox *sandbox, enum residency residency, str
     struct vm *old = sandbox->vm;
     if (old != vm && sandbox->guest)
         guest_suspend(sandbox->guest);
+    if (old != vm)
+        diagnosis_keep_logs(sandbox);
     {
         LOCK(&sandbox->lock);
         sandbox->record.residency = residency;
@@ -152,6 +123,7 @@ static void channel_lost(void *context)
 /* A warm guest has answered in this very process, so its client may be told while it does again. */
 static int greet(struct sandbox *sandbox, int64_t patience, struct error *err)
 {
+    turn_step(sandbox, "greet");
     FAILPOINT("guest.running");
     struct machine *machine = sandbox->vm->machine;
     int64_t deadline = deadline_in(patience);
@@ -168,6 +140,7 @@ static int greet(struct sandbox *sandbox, int64_t patience, struct error *err)
 static int run_and_greet(struct sandbox *sandbox, struct error *err)
 {
     struct machine *machine = sandbox->vm->machine;
+    turn_step(sandbox, "run");
     if (open_guest(sandbox, NULL, err) < 0 || machine->ops->run(machine, err) < 0)
         return -1;
     return greet(sandbox, AGENT_PATIENCE, err);
@@ -190,7 +163,7 @@ void lifecycle_reattach(struct sandbox *sandbox)
     }
     if (!sandbox->doomed)
         log_warn("sandbox %s: %s", sandbox->record.id, err.message);
-    if (host_is_short(&err))
+    if (host_is_short(&err) || !sandbox->guest)
         bequest_end(sandbox, err.message);
     else
         lifecycle_end_lost(sandbox);
@@ -209,17 +182,21 @@ static void own_up(const struct sandbox *sandbox, struct error *err)
 static struct snapshot *freeze(struct sandbox *sandbox, bool disk_only, struct draft *draft,
                                struct error *err)
 {
+    turn_step(sandbox, "sync");
     if (disk_only && guest_sync(sandbox->guest, deadline_in(AGENT_PATIENCE), err) < 0)
         return NULL;
 
     struct machine *machine = sandbox->vm->machine;
     struct snapshot *snapshot = NULL;
     AUTO_BUFFER struct buffer streams = { 0 };
+    turn_step(sandbox, "stop");
     guest_suspend(sandbox->guest);
     if (machine->ops->stop(machine, err) == 0 &&
-        (disk_only || guest_save(sandbox->guest, &streams, err) == 0))
+        (disk_only || guest_save(sandbox->guest, &streams, err) == 0)) {
+        turn_step(sandbox, "capture");
         snapshot = vm_capture(sandbox->vm, sandbox->enrolled ? sandbox->record.id : NULL, disk_only,
                               draft, &streams, err);
+    }
     if (!snapshot) {
         error_wrap(err, "capture the sandbox");
         own_up(sandbox, err);
@@ -230,6 +207,7 @@ static struct snapshot *freeze(struct sandbox *sandbox, bool disk_only, struct d
 
 struct snapshot *lifecycle_capture(struct sandbox *sandbox, bool disk_only, struct error *err)
 {
+    turn_step(sandbox, "copy");
     AUTO_DRAFT struct draft *draft = disk_only ? NULL : vm_precopy(sandbox->vm);
     struct snapshot *snapshot = freeze(sandbox, disk_only, draft, err);
     if (snapshot)
@@ -264,6 +242,7 @@ static int park(struct sandbox *sandbox, struct error *err)
 
 static int evict(struct sandbox *sandbox, struct error *err)
 {
+    turn_step(sandbox, "release");
     set_residency(sandbox, RESIDENCY_STORED, NULL);
     return 0;
 }
@@ -342,6 +321,7 @@ static int boot(struct sandbox *sandbox, const struct shape *shape, struct error
 static int try_to_restore(struct sandbox *sandbox, struct error *err)
 {
     struct fleet *fleet = sandbox->fleet;
+    turn_step(sandbox, "restore");
     if (!sandbox->latest)
         return error_set(err, ERROR_INTERNAL, "a guest of the pool has died, and has no capture");
     AUTO_CONTENTS struct snapshot_contents contents = { 0 };
@@ -484,23 +464,6 @@ int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
     return 0;
 }
 
-void lifecycle_end_lost(struct sandbox *sandbox)
-{
-    if (vm_orphaned(sandbox->vm)) {
-        bequest_end(sandbox, "the store died while it was running");
-        return;
-    }
-    if (sandbox->guest)
-        guest_suspend(sandbox->guest);
-    struct machine *machine = sandbox->vm->machine;
-    AUTO_BUFFER struct buffer detail = { 0 };
-    enum end_reason reason = machine->ops->autopsy(machine, &detail);
-    if (reason == END_HOST_FAULT)
-        bequest_end(sandbox, buffer_text(&detail));
-    else
-        lifecycle_end(sandbox, reason, buffer_text(&detail));
-}
-
 /* While it still has its variables. A stored sandbox has its commands in its folder. */
 static void interrupt_commands(struct sandbox *sandbox)
 {
@@ -517,6 +480,8 @@ void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *
         return;
     interrupt_commands(sandbox);
 
+    turn_step(sandbox, "release");
+    diagnosis_keep_logs(sandbox);
     struct vm *vm = sandbox->vm;
     struct guest *guest = sandbox->guest;
     struct snapshot *latest = sandbox->latest, *flushed = sandbox->flushed;
@@ -526,7 +491,7 @@ void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *
         sandbox->guest = NULL;
         sandbox->latest = sandbox->flushed = NULL;
         record->residency = RESIDENCY_ENDED;
-        record->end_at = clock_wall();
+        record->end_at = sandbox->forsaken_at ?: clock_wall();
         record->end_reason = sandbox->doomed ? END_KILLED : reason;
         record->end_detail = detail && !sandbox->doomed ? xstrdup(detail) : NULL;
         *record->snapshot = *record->flushed = '\0';

@@ -10,3 +10,4 @@ sources += files('commands.c', 'errand.c', 'files.c', 'guest.c', 'output_reader.
   'ports.c', 'spool.c', 'usage.c')
 libraries += dependency('zlib')
 sources += files('bequest.c', 'publish.c', 'publisher.c')
+sources += files('checkup.c', 'diagnosis.c', 'turn.c', 'verdict.c')

@@ -57,7 +57,7 @@ int sandbox_set_egress(struct sandbox *sandbox, const struct sandbox_options *ru
 {
     if (networking_check(sandbox->fleet, rules, err) < 0)
         return -1;
-    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "network", err);
     if (!turn || networking_enforce(sandbox->vm, &sandbox->record, rules, err) < 0)
         return -1;
 

@@ -18,7 +18,7 @@ static void load(void *context, const struct sandbox_record *record)
 {
     struct fleet *fleet = context;
     AUTO_SANDBOX struct sandbox *sandbox = sandbox_new(fleet, record);
-    sandbox->busy = true; /* its turn is ours until it has been looked at */
+    turn_seize(sandbox, "recover"); /* its turn is ours until it has been looked at */
     sandbox->latest = snapshot_find(fleet->config.snapshots, record->snapshot);
     sandbox->flushed = snapshot_find(fleet->config.snapshots, record->flushed);
     if (!sandbox->latest)

@@ -1,6 +1,7 @@
 #include "sandbox/sandbox.h"
 
 #include "base/failpoint.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "sandbox/internal.h"
 #include "sandbox/pool.h"
@@ -11,6 +12,14 @@ void sandbox_describe(struct sandbox *sandbox, struct sandbox_record *out)
 {
     LOCK(&sandbox->lock);
     sandbox_record_copy(out, &sandbox->record);
+    if (sandbox->forsaken_at && out->residency != RESIDENCY_ENDED) {
+        out->residency = RESIDENCY_ENDED;
+        out->end_at = sandbox->forsaken_at;
+        out->end_reason = END_KILLED;
+        *out->snapshot = *out->flushed = '\0';
+        json_decref(take_pointer(&out->machine));
+        json_decref(take_pointer(&out->options.env));
+    }
 }
 
 const char *sandbox_id(const struct sandbox *sandbox)
@@ -36,7 +45,8 @@ const char *sandbox_token(const struct sandbox *sandbox)
 bool sandbox_is_running(struct sandbox *sandbox)
 {
     LOCK(&sandbox->lock);
-    return sandbox->record.residency != RESIDENCY_ENDED && !sandbox->record.paused;
+    return sandbox->record.residency != RESIDENCY_ENDED && !sandbox->record.paused &&
+           !sandbox->forsaken_at;
 }
 
 /* When the time that it is granted begins to run. */
@@ -161,7 +171,8 @@ static int wake(struct sandbox *sandbox, bool reboot, struct error *err)
 static struct snapshot *capture(struct sandbox *sandbox, enum capture_flags flags,
                                 struct sandbox_record *record, struct error *err)
 {
-    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    AUTO_TURN struct sandbox *turn =
+        turn_take_for(sandbox, flags & CAPTURE_LASTING ? "snapshot" : "fork", err);
     if (!turn)
         return NULL;
     sandbox_describe(sandbox, record);
@@ -210,7 +221,7 @@ struct snapshot *sandbox_capture(struct sandbox *sandbox, enum capture_flags fla
 
 int sandbox_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
 {
-    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "pause", err);
     if (!turn)
         return -1;
     if (sandbox->record.paused)
@@ -234,7 +245,7 @@ static int unpause(struct sandbox *sandbox, int64_t timeout, bool reboot, bool b
 
 int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct error *err)
 {
-    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "resume", err);
     if (!turn)
         return -1;
     if (sandbox->record.paused)
@@ -251,7 +262,7 @@ int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct
 
 int sandbox_set_timeout(struct sandbox *sandbox, int64_t timeout, struct error *err)
 {
-    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "timeout", err);
     if (!turn)
         return -1;
     if (sandbox->record.paused)
@@ -279,7 +290,7 @@ int sandbox_hold_deadline(struct sandbox *sandbox, int64_t until, struct error *
 int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, bool disk_only,
                      struct error *err)
 {
-    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "rollback", err);
     if (!turn || lifecycle_assign(sandbox, snapshot, disk_only, err) < 0)
         return -1;
     FAILPOINT("rollback.assigned");
@@ -287,7 +298,7 @@ int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, bool di
     return sandbox->record.paused ? 0 : wake(sandbox, false, err);
 }
 
-int sandbox_kill(struct sandbox *sandbox, struct error *err)
+static int kill_in_turn(struct sandbox *sandbox, struct error *err)
 {
     bool first;
     {
@@ -297,13 +308,52 @@ int sandbox_kill(struct sandbox *sandbox, struct error *err)
         if (sandbox->busy && sandbox->vm)
             sandbox->vm->machine->ops->kill(sandbox->vm->machine);
     }
-    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "kill", err);
     if (turn) {
         lifecycle_end(sandbox, END_KILLED, NULL);
         return 0;
     }
     /* What was cut short has ended it already, on our behalf. */
     return first && err->kind == ERROR_NOT_FOUND ? 0 : -1;
+}
+
+/* Gives a hold on its guest, if it has one. */
+static struct guest *forsake(struct sandbox *sandbox)
+{
+    LOCK(&sandbox->lock);
+    sandbox->doomed = true;
+    sandbox->forsaken_at = sandbox->forsaken_at ?: clock_wall();
+    if (sandbox->vm)
+        sandbox->vm->machine->ops->kill(sandbox->vm->machine);
+    pthread_cond_broadcast(&sandbox->turn_ended);
+    upkeep_plan(sandbox);
+    return sandbox->guest ? guest_hold(sandbox->guest) : NULL;
+}
+
+static void kill_by_force(struct sandbox *sandbox)
+{
+    struct guest *guest;
+    {
+        LOCK(&sandbox->saving);
+        guest = forsake(sandbox);
+        AUTO_RECORD struct sandbox_record record;
+        sandbox_describe(sandbox, &record);
+        struct error err;
+        if (catalog_put_sandbox(sandbox->fleet->config.catalog, &record, &err) < 0)
+            log_warn("the end of sandbox %s is not yet recorded: %s", record.id, err.message);
+        fleet_catalog_changed(sandbox->fleet);
+    }
+    if (guest)
+        guest_abandon(guest);
+    guest_release(guest);
+}
+
+int sandbox_kill(struct sandbox *sandbox, bool force, struct error *err)
+{
+    if (!force)
+        return kill_in_turn(sandbox, err);
+    kill_by_force(sandbox);
+    return 0;
 }
 
 int sandbox_receive(struct sandbox *sandbox, struct error *err)
@@ -318,7 +368,7 @@ int sandbox_receive(struct sandbox *sandbox, struct error *err)
 
 int sandbox_wake(struct sandbox *sandbox, struct error *err)
 {
-    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "wake", err);
     if (!turn)
         return -1;
     return sandbox->record.paused ? 0 : wake(sandbox, false, err);

@@ -82,8 +82,12 @@ int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, bool di
 int sandbox_set_egress(struct sandbox *sandbox, const struct sandbox_options *rules,
                        struct error *err);
 
-/* Works in any state, and cuts short whatever else is being done to it. */
-int sandbox_kill(struct sandbox *sandbox, struct error *err);
+/*
+ * Works in any state, and cuts short whatever else is being done to it. With force it waits for
+ * neither the turn, the VMM nor the store: the end is recorded at once, and what the sandbox held
+ * is released in the background. Observers hear of the end only then.
+ */
+int sandbox_kill(struct sandbox *sandbox, bool force, struct error *err);
 
 /* Wakes it if it sleeps. Paused with no auto-resume, or ended, it is ERROR_SANDBOX_GONE. */
 int sandbox_visit(struct sandbox *sandbox, struct visit *out, struct error *err);

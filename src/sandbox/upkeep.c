@@ -65,7 +65,7 @@ static void expire(struct sandbox *sandbox)
     if (sandbox->record.paused) {
         lifecycle_end(sandbox, END_TIMEOUT, "it was paused for longer than pause.keep_for");
     } else if (!options->pause_on_timeout) {
-        lifecycle_end(sandbox, END_TIMEOUT, NULL);
+        lifecycle_end_overdue(sandbox);
     } else if ((!options->pause_disk_only || lifecycle_pause(sandbox, true, &err) < 0) &&
                lifecycle_pause(sandbox, false, &err) < 0) {
         /* Its owner asked for its work to be kept, so it runs on until that can be done. */
@@ -105,7 +105,7 @@ static void tend(void *fleet, const char *id)
         LOCK(&sandbox->lock);
         if (sandbox->busy || sandbox->record.residency == RESIDENCY_ENDED)
             return; /* the end of the turn plans again */
-        sandbox->busy = true;
+        turn_seize(sandbox, "upkeep");
         died = has_died(sandbox);
         evict = eviction_due(sandbox) <= clock_now();
     }

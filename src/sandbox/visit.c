@@ -55,7 +55,7 @@ int sandbox_visit(struct sandbox *sandbox, struct visit *out, struct error *err)
     pool_note_call(sandbox->fleet->pool);
     if (enter_if_awake(sandbox, VISIT_CALLING, false, out))
         return 0;
-    AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "wake", err);
     int result = turn ? sandbox_receive(sandbox, err) : -1;
     if (result < 0 && err->kind != ERROR_NOT_FOUND)
         return -1;

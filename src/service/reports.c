@@ -16,6 +16,15 @@ int service_inspect(struct service *service, const struct caller *caller, const 
     return 0;
 }
 
+int service_diagnose(struct service *service, const struct caller *caller, const char *id,
+                     struct diagnosis *out, struct error *err)
+{
+    AUTO_RECORD struct sandbox_record record = { 0 };
+    if (service_get(service, caller, id, true, &record, err) < 0)
+        return -1;
+    return fleet_diagnose(service->fleet, id, out, err);
+}
+
 int service_metrics(struct service *service, const struct caller *caller, const char *id,
                     struct buffer *samples, struct error *err)
 {

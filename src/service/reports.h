@@ -1,6 +1,7 @@
 /* The control plane's read-only reports. None of them wakes a sandbox. */
 #pragma once
 
+#include "sandbox/diagnosis.h"
 #include "sandbox/history.h"
 #include "sandbox/idle.h"
 #include "service/service.h"
@@ -30,3 +31,7 @@ struct template_summary {
 /* Fills summaries with struct template_summary, in the order of their names. */
 int service_list_templates(struct service *service, const struct caller *caller,
                            struct buffer *summaries, struct error *err);
+
+/* Of a sandbox that is live or has lately ended. */
+int service_diagnose(struct service *service, const struct caller *caller, const char *id,
+                     struct diagnosis *out, struct error *err);

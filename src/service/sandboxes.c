@@ -159,16 +159,17 @@ int service_pause(struct service *service, const struct caller *caller, const ch
     return deed_check(&deed, sandbox_pause(deed.sandbox, disk_only, err), err);
 }
 
-int service_kill(struct service *service, const struct caller *caller, const char *id,
+int service_kill(struct service *service, const struct caller *caller, const char *id, bool force,
                  struct error *err)
 {
     AUTO_DEED struct deed deed = { 0 };
-    struct intent intent = { "sandbox.kill", json_pack("{ss}", "text", "kill"),
+    struct intent intent = { "sandbox.kill",
+                             json_pack("{ss}", "text", force ? "kill by force" : "kill"),
                              .unrefusable = true };
     if (begin(&deed, service, caller, id, intent, err) < 0)
         return -1;
     turns_close(service->recorder, &deed.who, deed.sandbox);
-    return deed_check(&deed, sandbox_kill(deed.sandbox, err), err);
+    return deed_check(&deed, sandbox_kill(deed.sandbox, force, err), err);
 }
 
 struct brood {

@@ -64,7 +64,7 @@ int service_set_egress(struct service *service, const struct caller *caller, con
 int service_pause(struct service *service, const struct caller *caller, const char *id,
                   bool disk_only, struct error *err);
 
-int service_kill(struct service *service, const struct caller *caller, const char *id,
+int service_kill(struct service *service, const struct caller *caller, const char *id, bool force,
                  struct error *err);
 
 struct fork_result {

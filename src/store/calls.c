@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "store/parts.h"
+#include "store/pending.h"
 #include "store/protocol.h"
 #include "store/unshared.h"
 
@@ -234,6 +235,16 @@ static int capture_slot(struct call *call, struct error *err)
     return 0;
 }
 
+static int report_health(struct call *call, struct error *err)
+{
+    AUTO_SLOT struct slot *slot = slot_get(call->state->slots, call->request.slot, err);
+    if (!slot)
+        return -1;
+    struct slot_health health = pending_report(slot_serial(slot), slot_memory_serial(slot));
+    buffer_append(&call->answer, &health, sizeof(health));
+    return 0;
+}
+
 static int close_slot(struct call *call, struct error *err)
 {
     if (*call->leaving)
@@ -265,6 +276,7 @@ static const struct handler {
     [OPERATION_SLOT_BIND] = { bind_slot, .names_slot = true, .names_snapshot = true },
     [OPERATION_SLOT_CAPTURE] = { capture_slot, .names_slot = true, .names_snapshot = true },
     [OPERATION_SLOT_CLOSE] = { close_slot, .names_slot = true },
+    [OPERATION_SLOT_HEALTH] = { report_health, .names_slot = true },
     [OPERATION_LIST_SLOTS] = { list },
     [OPERATION_DERIVE] = { derive, .names_snapshot = true },
     [OPERATION_DEVICE_ATTACH] = { attach_device, .names_slot = true },

@@ -455,6 +455,20 @@ int store_slot_capture(struct store *store, const char *slot, const char *snapsh
     return draft ? commit_draft(store, draft, &request, parts, err) : -1;
 }
 
+int store_slot_health(struct store *store, const char *slot, int64_t deadline,
+                      struct slot_health *out, struct error *err)
+{
+    struct request request = { .operation = OPERATION_SLOT_HEALTH };
+    AUTO_BUFFER struct buffer answer = { 0 };
+    AUTO_CLOSE int connection = begin(store, &request, slot, NULL, err);
+    if (connection < 0 || protocol_call(connection, &request, NULL, &answer, deadline, err) < 0)
+        return -1;
+    if (answer.len != sizeof(*out))
+        return error_set(err, ERROR_INVALID, "the store sent a malformed report of %s", slot);
+    memcpy(out, answer.data, sizeof(*out));
+    return 0;
+}
+
 int store_slot_close(struct store *store, const char *slot, struct error *err)
 {
     struct request request = { 0 };

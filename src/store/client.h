@@ -185,6 +185,18 @@ static inline void store_draft_end_scoped(struct draft **draft)
 
 #define AUTO_DRAFT __attribute__((cleanup(store_draft_end_scoped)))
 
+/* How the store is serving a slot's guest. */
+struct slot_health {
+    int32_t failure;          /* the errno of a read or write that the host has failed, or 0 */
+    uint32_t memory_requests; /* in progress; its siblings' count too, as they share the pages */
+    uint64_t disk_requests;
+    int64_t longest_wait;
+};
+
+/* A store that is too old to say gives ERROR_INVALID. */
+int store_slot_health(struct store *store, const char *slot, int64_t deadline,
+                      struct slot_health *out, struct error *err);
+
 /* Discards the slot and what was written since its last capture. A missing slot is fine. */
 int store_slot_close(struct store *store, const char *slot, struct error *err);
 

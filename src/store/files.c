@@ -13,6 +13,7 @@
 #include <errno.h>
 
 #include "base/memory.h"
+#include "store/pending.h"
 #include "store/slot.h"
 
 #define FOREVER_SECONDS 1e9
@@ -245,6 +246,7 @@ static void read_disk(fuse_req_t request, fuse_ino_t inode, size_t len, uint64_t
 static void on_read(fuse_req_t request, fuse_ino_t inode, size_t len, off_t offset,
                     struct fuse_file_info *file)
 {
+    PENDING(serial_of(inode));
     if (len > FILES_REQUEST_LIMIT)
         fuse_reply_err(request, EINVAL);
     else if (kind_of(inode) == ROLE_MEMORY)
@@ -262,6 +264,7 @@ static int write_disk(fuse_req_t request, fuse_ino_t inode, uint64_t offset, uin
     AUTO_SLOT struct slot *slot = get_slot(request, inode);
     if (!slot)
         return ESTALE;
+    PENDING(serial_of(inode));
     struct error err;
     for (int64_t deadline = 0; slot_write(slot, offset, len, data, &err) < 0;)
         if (!await_retry(request, &err, &deadline))

@@ -42,6 +42,7 @@ enum operation {
     OPERATION_IMPORT_FOREIGN, /* snapshot, size; the body is a description, a NUL, and the parts */
     OPERATION_REMOTE,         /* the body and the answer are documents; see remote/client.h */
     OPERATION_FIND_UNSHARED,  /* the body and the answer are lists */
+    OPERATION_SLOT_HEALTH,    /* slot; replies with a struct slot_health */
     OPERATION_COUNT,
 };
 

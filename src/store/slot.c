@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "store/disk.h"
+#include "store/pending.h"
 
 #define OUTAGE_PATIENCE (600 * SECOND)
 #define RETRY_INTERVAL (250 * MILLISECOND)
@@ -468,7 +469,10 @@ int slot_errno(const struct error *err)
     case ERROR_INVALID:
         return EFBIG;
     default:
-        log_failure(err);
-        return err->kind == ERROR_NO_SPACE ? ENOSPC : EIO;
+        break;
     }
+    int errnum = err->kind == ERROR_NO_SPACE ? ENOSPC : EIO;
+    log_failure(err);
+    pending_fail(errnum);
+    return errnum;
 }

@@ -26,6 +26,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "store/crew.h"
+#include "store/pending.h"
 #include "store/ublk_control.h"
 
 #define SUBMISSIONS 256
@@ -137,6 +138,7 @@ static int serve(const struct tag *tag, void *scratch)
     uint64_t offset = request->start_sector * UBLK_SECTOR;
     uint64_t len = (uint64_t)request->nr_sectors * UBLK_SECTOR;
     AUTO_SLOT struct slot *slot = slot_get_by_serial(tag->device->ring->slots, tag->slot);
+    PENDING(tag->slot);
     switch (ublksrv_get_op(request)) {
     case UBLK_IO_OP_READ:
         return len > UBLK_REQUEST_LIMIT ? -EINVAL : serve_read(tag, slot, offset, len, scratch);

@@ -30,6 +30,7 @@ static const struct flag_name {
     { FLAG_EXPECT, "expect", 0, true },
     { FLAG_FILE, "file", 'f', true },
     { FLAG_FOLLOW, "follow", 'f' },
+    { FLAG_FORCE, "force", 'f' },
     { FLAG_HELP, "help", 'h' },
     { FLAG_JSON, "json" },
     { FLAG_MEMORY, "memory", 0, true },

@@ -42,6 +42,7 @@ enum flag {
     FLAG_TENANT = UINT64_C(1) << 60,
     FLAG_TURN = UINT64_C(1) << 61,
     FLAG_UNTIL = UINT64_C(1) << 62,
+    FLAG_FORCE = UINT64_C(1) << 47,
 };
 
 #define ANY_NUMBER SIZE_MAX

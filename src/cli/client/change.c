@@ -144,8 +144,9 @@ static int remove_each(struct remote *remote, const struct arguments *arguments,
 {
     if (arguments->given & FLAG_SNAPSHOTS)
         return remove_templates(remote, arguments, 0);
+    const char *route = arguments->given & FLAG_FORCE ? "/ramet/v1/sandboxes/{}" : "/sandboxes/{}";
     return apply_to_each(remote, arguments, arguments->operands.count,
-                         (struct change){ "DELETE", "/sandboxes/{}" });
+                         (struct change){ "DELETE", route });
 }
 
 const struct command rm_command = {
@@ -153,8 +154,10 @@ const struct command rm_command = {
     .summary = "remove sandboxes, or snapshots",
     .help = "Usage: ramet rm [OPTION]... ID...\n\n"
             "Ends each sandbox, running or paused, and deletes its memory and disk.\n\n"
+            "  -f, --force              wait for nothing that is stuck; accept one that has ended\n"
             "  --snapshots              remove snapshots instead, by name or whole id\n" JSON_HELP
                 DATA_HELP "\nExample: ramet rm $(ramet ls --quiet --metadata job=nightly)\n",
     .client =
-        &(const struct client_action){ { FLAG_SNAPSHOTS | FLAG_JSON, 1, ANY_NUMBER }, remove_each },
+        &(const struct client_action){ { FLAG_FORCE | FLAG_SNAPSHOTS | FLAG_JSON, 1, ANY_NUMBER },
+                                       remove_each },
 };

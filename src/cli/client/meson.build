@@ -6,7 +6,7 @@ libraries += dependency('libarchive')
 sources += files('capture.c', 'change.c', 'cp.c', 'env.c', 'exec.c', 'logs.c', 'ls.c', 'start.c')
 sources += files('approvals.c', 'policy.c')
 sources += files('pull.c')
-sources += files('recover.c')
+sources += files('inspect.c', 'recover.c')
 sources += files('audit.c', 'replay.c')
 
 sources += files('template.c')

@@ -1,0 +1,72 @@
+/*
+ * Whose fault it is that a sandbox has to end. The runtime knows how its machine fared. But a guest
+ * also panics or falls silent when the host fails its memory or its disk, which only the store
+ * knows, so that is asked before the guest is blamed.
+ */
+#include "sandbox/internal.h"
+
+#define STORE_PATIENCE (10 * SECOND)
+
+/* A guest that has waited this long for one read is not silent by its own choice. */
+#define STALL (10 * SECOND)
+
+/* A store that is older than this server cannot say, and then there is nothing against it. */
+static bool store_is_to_blame(const struct vm *vm, bool for_silence, struct buffer *detail)
+{
+    struct slot_health health = { 0 };
+    struct error err;
+    int64_t deadline = deadline_in(STORE_PATIENCE);
+    if (store_slot_health(vm->fleet->config.store, vm->name, deadline, &health, &err) < 0 &&
+        err.kind != ERROR_INVALID)
+        buffer_printf(detail, "the store failed while it was running: %s", err.message);
+    else if (health.failure)
+        buffer_printf(detail, "the host failed a read or write of its memory or disk: %s",
+                      strerrordesc_np(health.failure));
+    else if (for_silence && health.longest_wait > STALL)
+        buffer_append_text(detail, "it was stalled, waiting for its memory or disk to be fetched");
+    return detail->len > 0;
+}
+
+/* END_NONE if the host is sound and the guest's machine runs. */
+static enum end_reason judge(struct sandbox *sandbox, struct buffer *detail)
+{
+    if (sandbox->doomed)
+        return END_KILLED;
+    if (vm_orphaned(sandbox->vm)) {
+        buffer_append_text(detail, "the store died while it was running");
+        return END_HOST_FAULT;
+    }
+    turn_step(sandbox, "autopsy");
+    if (sandbox->guest)
+        guest_suspend(sandbox->guest);
+    struct machine *machine = sandbox->vm->machine;
+    AUTO_BUFFER struct buffer finding = { 0 };
+    enum end_reason reason = machine->ops->autopsy(machine, &finding);
+    if (reason != END_HOST_FAULT && store_is_to_blame(sandbox->vm, reason == END_NONE, detail))
+        return END_HOST_FAULT;
+    buffer_append_text(detail, buffer_text(&finding));
+    return reason;
+}
+
+static void end_for(struct sandbox *sandbox, enum end_reason reason, const char *detail)
+{
+    if (reason == END_HOST_FAULT)
+        bequest_end(sandbox, detail);
+    else
+        lifecycle_end(sandbox, reason, detail);
+}
+
+void lifecycle_end_lost(struct sandbox *sandbox)
+{
+    AUTO_BUFFER struct buffer detail = { 0 };
+    enum end_reason reason = judge(sandbox, &detail) ?: END_GUEST_EXIT;
+    end_for(sandbox, reason, buffer_text(&detail));
+}
+
+void lifecycle_end_overdue(struct sandbox *sandbox)
+{
+    AUTO_BUFFER struct buffer detail = { 0 };
+    bool awake = sandbox->record.residency == RESIDENCY_RUNNING;
+    enum end_reason reason = awake ? judge(sandbox, &detail) : END_NONE;
+    end_for(sandbox, reason ?: END_TIMEOUT, reason ? buffer_text(&detail) : NULL);
+}

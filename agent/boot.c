@@ -20,7 +20,6 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "cache.h"
 #include "identity.h"
 #include "layout.h"
 #include "network.h"
@@ -212,7 +211,6 @@ static int furnish(struct error *err)
     struct error ignored;
     for (size_t i = 0; i < ARRAY_LEN(settings); i++)
         file_write_text(AT_FDCWD, settings[i].path, settings[i].value, &ignored);
-    cache_init();
 
     /* Some programs close every descriptor up to the soft limit, so it is not the hard one. */
     if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){ .rlim_cur = 65536, .rlim_max = 1048576 }) < 0)

@@ -11,7 +11,6 @@
 
 #include <fcntl.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
@@ -19,7 +18,6 @@
 #include "base/memory.h"
 #include "machine.h"
 
-#define CGROUPS "/sys/fs/cgroup"
 #define PERIOD (15 * SECOND)
 #define QUIET_CPU (PERIOD / 50)
 #define MICROSECOND (MILLISECOND / 1000)
@@ -32,27 +30,21 @@
 static void look(struct timer *timer);
 
 static struct timer next_look = { .fire = look, .incidental = true };
+static int family = -1; /* the cgroup that holds the generations */
 static int group = -1;
 static unsigned generation;
 static bool inherited;
 static bool requested;
 static uint64_t cpu_before;
 
-static uint64_t figure_in(int dir, const char *file, const char *label)
-{
-    struct error ignored;
-    AUTO_BUFFER struct buffer text = { 0 };
-    file_read(dir, file, PROC_FILE_LIMIT, &text, &ignored);
-    return text_figure(buffer_text(&text), label);
-}
-
 /* Processes that users have put in cgroups of their own stay there. */
 static void begin_generation(void)
 {
     struct error ignored;
     inherited = false;
-    AUTO_FREE char *path = xasprintf(CGROUPS "/ramet.%u", generation++);
-    AUTO_CLOSE int fresh = open_folder(path, 0755, &ignored);
+    AUTO_FREE char *name = xasprintf("%u", generation++);
+    mkdirat(family, name, 0755);
+    AUTO_CLOSE int fresh = openat(family, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (fresh < 0 || file_write_text(fresh, "cgroup.procs", "0", &ignored) < 0)
         return;
     AUTO_CLOSE int old = group;
@@ -68,7 +60,7 @@ static void begin_generation(void)
 /* Whether the period that has just ended was. */
 static bool was_quiet(void)
 {
-    uint64_t cpu = figure_in(AT_FDCWD, CGROUPS "/cpu.stat", "usage_usec ") * MICROSECOND;
+    uint64_t cpu = machine_figure(CGROUPS "/cpu.stat", "usage_usec ") * MICROSECOND;
     bool quiet = !requested && cpu - cpu_before < QUIET_CPU;
     cpu_before = cpu;
     requested = false;
@@ -101,15 +93,15 @@ static void look(struct timer *timer)
         timer_set(timer, 0);
 }
 
-void cache_init(void)
+bool cache_move_under(int parent)
 {
     struct error ignored;
-    if (file_write_text(AT_FDCWD, CGROUPS "/cgroup.subtree_control", "+memory", &ignored) < 0)
-        return;
-    /* Otherwise moving a process waits for a grace period of RCU, which takes several ticks. */
-    mount(NULL, CGROUPS, NULL, MS_REMOUNT | MS_NOSUID | MS_NODEV | MS_NOEXEC,
-          "nsdelegate,favordynmods");
+    close_fd(&family);
+    close_fd(&group);
+    family = parent;
+    file_write_text(family, "cgroup.subtree_control", "+memory", &ignored);
     begin_generation();
+    return group >= 0;
 }
 
 void cache_inherit(void)

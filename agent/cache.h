@@ -3,8 +3,11 @@
 
 #include <stdbool.h>
 
-/* At boot. On a kernel with no memory controller nothing here does anything. */
-void cache_init(void);
+/*
+ * Moves the agent alone to a cgroup beneath this one, whose descriptor it takes, and says whether
+ * that worked. Only what is cached there is given back, and only with a memory controller.
+ */
+bool cache_move_under(int parent);
 
 /* The guest has a new identity, so what it has cached until now is shared with its siblings. */
 void cache_inherit(void);

@@ -52,6 +52,14 @@ int machine_sync(struct request *request, const struct message *message, struct 
     return request_continue(request, &job, NULL);
 }
 
+uint64_t machine_figure(const char *path, const char *label)
+{
+    struct error ignored;
+    AUTO_BUFFER struct buffer text = { 0 };
+    file_read(AT_FDCWD, path, PROC_FILE_LIMIT, &text, &ignored);
+    return text_figure(buffer_text(&text), label);
+}
+
 bool machine_is_busy(void)
 {
     struct error ignored;

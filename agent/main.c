@@ -19,12 +19,14 @@
 #include "base/text.h"
 #include "boot.h"
 #include "cache.h"
+#include "crowd.h"
 #include "dial.h"
 #include "files.h"
 #include "identity.h"
 #include "link.h"
 #include "machine.h"
 #include "network.h"
+#include "oom.h"
 #include "process.h"
 #include "transfer.h"
 #include "unpack.h"
@@ -100,6 +102,10 @@ static int serve(int fd, bool listens, struct error *err)
     if (loop_init(err) < 0 || processes_init(err) < 0 ||
         link_open(&link, fd, listens, owns_machine ? identity_take : NULL, err) < 0)
         return -1;
+    if (owns_machine) {
+        crowd_init();
+        oom_listen(processes_note_oom_kill);
+    }
     while (owns_machine || !link.host_away) {
         loop_turn();
         for (struct wire_stream *stream; (stream = session_next_changed(link.session));)

@@ -5,7 +5,7 @@ agent_sources = files('accounts.c', 'boot.c', 'dial.c', 'entry.c', 'files.c', 'i
   'transfer.c', 'walk.c', 'watch.c', 'watcher.c')
 agent_sources += files('activity.c', 'waits.c')
 agent_sources += files('unpack.c')
-agent_sources += files('cache.c')
+agent_sources += files('cache.c', 'crowd.c', 'oom.c')
 agent_sources += files('add_user.c', 'layout.c', 'tools.c')
 agent = executable('ramet-agent', agent_sources, agent_shared_sources,
   include_directories: includes,

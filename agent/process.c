@@ -13,10 +13,14 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "oom.h"
 #include "spawn.h"
 
 /* Enough to empty the largest pipe that an ordinary user can make. */
 #define DRAIN_CHUNK_LIMIT (1 * MiB / OUTPUT_CHUNK_LIMIT)
+
+/* How a shell exits when what it ran last was sent SIGKILL. */
+#define EXIT_AFTER_KILL (128 + SIGKILL)
 
 struct output {
     struct source source;
@@ -43,6 +47,8 @@ struct process {
     struct timer lifetime;
     bool signalled;
     bool reaped;
+    bool oom_victim;
+    bool oom_witness; /* some process was killed for memory while it ran */
     int status;
 };
 
@@ -90,22 +96,44 @@ static void drain(struct output *output)
     source_close(&output->source);
 }
 
-static void send_exit(struct request *reader, int status)
+void processes_note_oom_kill(pid_t victim)
 {
+    struct process *process;
+    TAILQ_FOREACH (process, &processes, link) {
+        process->oom_victim |= process->pid == victim;
+        process->oom_witness = true;
+    }
+}
+
+static bool ran_out_of_memory(const struct process *process)
+{
+    int status = process->status;
+    bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+    if (!killed && !(WIFEXITED(status) && WEXITSTATUS(status) == EXIT_AFTER_KILL))
+        return false;
+    oom_catch_up();
+    return killed ? process->oom_victim : process->oom_witness;
+}
+
+static void send_exit(const struct process *process)
+{
+    int status = process->status;
     struct message_writer reply = reply_begin(REPLY_EXIT);
+    if (ran_out_of_memory(process))
+        message_add_number(reply, FIELD_OUT_OF_MEMORY, true);
     if (WIFSIGNALED(status)) {
         message_add_number(reply, FIELD_SIGNAL, WTERMSIG(status));
         message_add_number(reply, FIELD_CORE_DUMPED, WCOREDUMP(status) != 0);
     } else {
         message_add_number(reply, FIELD_EXIT_CODE, WEXITSTATUS(status));
     }
-    reply_send(reader, reply);
+    reply_send(process->reader, reply);
 }
 
 static void retire(struct process *process)
 {
     if (process->reader) {
-        send_exit(process->reader, process->status);
+        send_exit(process);
         process->reader->state = NULL;
         request_wake(process->reader);
     }

@@ -15,3 +15,6 @@ request_handler process_input;
 request_handler process_close_stdin;
 request_handler process_signal;
 request_handler process_resize;
+
+/* The kernel has killed a process for want of memory: a command's, or any other. */
+void processes_note_oom_kill(pid_t victim);

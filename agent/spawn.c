@@ -17,6 +17,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "crowd.h"
 #include "layout.h"
 #include "place.h"
 #include "tools.h"
@@ -285,9 +286,14 @@ static int prepare(struct launch *launch, const struct message *message, struct 
     return open_pipes(launch, message_flag(message, FIELD_STDIN), err);
 }
 
-int spawn(const struct message *message, struct child *out, struct error *err)
+static pid_t start_child(struct launch *launch)
 {
     static _Alignas(16) char stack[16 * KiB];
+    return clone(child_main, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD, launch);
+}
+
+int spawn(const struct message *message, struct child *out, struct error *err)
+{
     __attribute__((cleanup(launch_free))) struct launch launch = {
         .search_path = "",
         .child_ends = { -1, -1, -1 },
@@ -296,7 +302,9 @@ int spawn(const struct message *message, struct child *out, struct error *err)
     if (prepare(&launch, message, err) < 0)
         return -1;
 
-    pid_t pid = clone(child_main, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD, &launch);
+    pid_t pid = start_child(&launch);
+    if (pid < 0 && errno == EAGAIN && crowd_leave())
+        pid = start_child(&launch);
     if (pid < 0)
         return error_system(err, errno, "create a process");
     if (launch.errnum)

@@ -190,6 +190,32 @@ paths:
               schema: { $ref: "#/components/schemas/Inspection" }
         "401": { $ref: "#/components/responses/Error" }
         "404": { $ref: "#/components/responses/Error" }
+    delete:
+      operationId: forceKillSandbox
+      summary: Ends a sandbox without waiting for its turn, its VMM or the store.
+      responses:
+        "204": { description: "It has ended, now or earlier." }
+        "401": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/sandboxes/{sandboxID}/diagnostics:
+    parameters:
+      - $ref: "#/components/parameters/sandboxID"
+    get:
+      operationId: diagnoseSandbox
+      summary: What a sandbox is waiting for, and the ends of its logs.
+      description: Needs neither its agent nor its turn. An ended sandbox is found for a day.
+      responses:
+        "200":
+          description: The sandbox.
+          content:
+            application/json:
+              schema:
+                allOf:
+                  - $ref: "#/components/schemas/Inspection"
+                  - $ref: "#/components/schemas/Diagnostics"
+        "401": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
 
   /ramet/v1/sandboxes/{sandboxID}/processes/{pid}:
     parameters:
@@ -550,8 +576,30 @@ components:
           description: >
             What the newest capture would survive: `captured`, the death of any process; `flushed`,
             power loss too; `published`, the loss of the node. Null if there is none.
-        endReason: { enum: [killed, timeout, guest_exit, host_fault, null] }
+        endReason:
+          enum: [killed, timeout, guest_exit, guest_panic, out_of_memory, host_fault, null]
         endDetail: { type: [string, "null"], description: More about why it ended. }
+    Diagnostics:
+      type: object
+      properties:
+        operation:
+          type: [object, "null"]
+          description: What has its turn. The names are for people, and more may be added.
+          properties:
+            name: { type: string }
+            step: { type: [string, "null"] }
+            ageMs: { type: integer }
+        calls: { type: integer, description: Those of clients that wait for the guest. }
+        pendingFetches:
+          type: [object, "null"]
+          description: The reads and writes in progress. Null with no VMM, or no answer from the store.
+          properties:
+            memory: { type: integer }
+            disk: { type: integer }
+            longestWaitMs: { type: integer }
+        storeError: { type: [string, "null"] }
+        console: { type: string, description: The last 64 KiB. The guest has written it. }
+        vmmLog: { type: string, description: The last 64 KiB. }
     ProcessState:
       enum: [running, exited, killed, lost]
       description: "`killed` is by a signal. `lost` means that the guest's agent broke off its report."
@@ -565,6 +613,7 @@ components:
         state: { $ref: "#/components/schemas/ProcessState" }
         exitCode: { type: [integer, "null"] }
         signal: { type: [integer, "null"], description: The number of the one that killed it. }
+        outOfMemory: { type: boolean, description: "It, or a shell's child, was killed for memory." }
         startedAt: { type: string, format: date-time }
         endedAt: { type: [string, "null"], format: date-time }
         stdoutBytes: { type: integer, description: "All that it has written, kept or not." }

@@ -7,6 +7,9 @@
 #include "base/memory.h"
 #include "service/traffic.h"
 
+/* The guest chooses the names in a list, and JSON can make one twelve times as long. */
+#define LIST_SIZE_LIMIT (64 * MiB)
+
 enum style {
     STYLE_REST,
     STYLE_UNARY,
@@ -31,14 +34,21 @@ int envd_reply(struct envd_call *call, json_t *body)
 
 void envd_list_add(struct buffer *list, json_t *item)
 {
+    AUTO_JSON json_t *owned = item;
+    if (list->len > LIST_SIZE_LIMIT)
+        return;
     if (list->len)
         buffer_append_text(list, ",");
-    json_append(list, item);
-    json_decref(item);
+    json_append(list, owned);
 }
 
-int envd_reply_list(struct envd_call *call, const char *name, const struct buffer *list)
+int envd_reply_list(struct envd_call *call, const char *name, const struct buffer *list,
+                    struct error *err)
 {
+    if (list->len > LIST_SIZE_LIMIT)
+        return error_set(err, ERROR_INVALID,
+                         "the list takes more than %d MiB of JSON: ask for less",
+                         (int)(LIST_SIZE_LIMIT / MiB));
     /* In three writes, because the guest decides how long the list is and a copy would double it.
      */
     AUTO_FREE char *opening = xasprintf("{\"%s\":[", name);

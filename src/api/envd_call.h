@@ -27,7 +27,8 @@ int envd_reply(struct envd_call *call, json_t *body);
 
 /* A reply that holds one list, kept as text because a tree would take ten times the memory. */
 void envd_list_add(struct buffer *list, json_t *item);
-int envd_reply_list(struct envd_call *call, const char *name, const struct buffer *list);
+int envd_reply_list(struct envd_call *call, const char *name, const struct buffer *list,
+                    struct error *err);
 
 /* A new object from texts of the form name=value. */
 json_t *envd_pairs(const struct strings *pairs);

@@ -132,7 +132,7 @@ int envd_list_dir(struct envd_call *call, struct error *err)
                             field_integer(call->message, "depth", 0),
                             (struct entry_receiver){ add_entry, &list }, err) < 0)
         return -1;
-    return envd_reply_list(call, "entries", &list);
+    return envd_reply_list(call, "entries", &list, err);
 }
 
 /* Watches */
@@ -203,7 +203,7 @@ int envd_get_watcher_events(struct envd_call *call, struct error *err)
     if (service_poll_watcher(call->service, &call->visitor, text_of(call, "watcherId"),
                              (struct change_receiver){ list_change, &list }, err) < 0)
         return -1;
-    return envd_reply_list(call, "events", &list);
+    return envd_reply_list(call, "events", &list, err);
 }
 
 int envd_remove_watcher(struct envd_call *call, struct error *err)

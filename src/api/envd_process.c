@@ -116,8 +116,9 @@ static json_t *end_event(const struct command_status *status)
     bool exited = status->state == COMMAND_EXITED;
     int code = exited ? status->result : -1;
     AUTO_FREE char *words = describe_end(status);
-    return json_pack("{si sb ss ss*}", "exitCode", code, "exited", exited, "status", words, "error",
-                     code ? words : NULL);
+    const char *cause = status->out_of_memory ? " (out of memory)" : "";
+    return json_pack("{si sb ss so*}", "exitCode", code, "exited", exited, "status", words, "error",
+                     code ? json_sprintf("%s%s", words, cause) : NULL);
 }
 
 static int send_end(struct connect_stream *stream, struct output_reader *reader,
@@ -228,7 +229,7 @@ int envd_list_processes(struct envd_call *call, struct error *err)
     struct command_receiver receiver = { add_process, &list };
     if (service_list_commands(call->service, &call->visitor, receiver, err) < 0)
         return -1;
-    return envd_reply_list(call, "processes", &list);
+    return envd_reply_list(call, "processes", &list, err);
 }
 
 /* Input */

@@ -23,12 +23,12 @@ static json_t *process_view(const struct command_status *status)
     char started[RFC3339_SIZE];
     char ended[RFC3339_SIZE];
     return json_pack(
-        "{sI so? sb ss so? so? ss ss? sI sI}", "pid", (json_int_t)status->pid, "tag",
+        "{sI so? sb ss so? so? sb ss ss? sI sI}", "pid", (json_int_t)status->pid, "tag",
         *status->tag ? json_text(status->tag) : NULL, "pty", status->has_terminal, "state",
         state_name(status), "exitCode",
         status->state == COMMAND_EXITED ? json_integer(status->result) : NULL, "signal",
-        status->state == COMMAND_KILLED ? json_integer(status->result) : NULL, "startedAt",
-        clock_format(status->started_at, started), "endedAt",
+        status->state == COMMAND_KILLED ? json_integer(status->result) : NULL, "outOfMemory",
+        status->out_of_memory, "startedAt", clock_format(status->started_at, started), "endedAt",
         status->state == COMMAND_RUNNING ? NULL : clock_format(status->ended_at, ended),
         "stdoutBytes", (json_int_t)status->written[LANE_STDOUT], "stderrBytes",
         (json_int_t)status->written[LANE_STDERR]);

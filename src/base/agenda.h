@@ -11,6 +11,12 @@ typedef void agenda_fn(void *context, const char *key);
 struct agenda *agenda_new(void *context);
 int agenda_start(struct agenda *agenda, const char *name, size_t threads, struct error *err);
 
+/*
+ * After agenda_start(), for work that a guest can hold up. While all the threads have been at their
+ * jobs for seconds, each job that falls due gets a thread of its own, up to some hundreds.
+ */
+int agenda_add_relief(struct agenda *agenda, struct error *err);
+
 /* Has run() called no later than a deadline. A key that is on the agenda only ever moves earlier.
  */
 void agenda_add(struct agenda *agenda, const char *key, agenda_fn *run, int64_t deadline);

@@ -96,10 +96,15 @@ struct config {
         char *allow_private; /* NULL, or as net/network.h takes them */
         char *dns;
         unsigned mtu;
+        uint64_t rate; /* this and the next two are 0 for no limit */
+        unsigned flows;
+        unsigned flow_rate;
     } net;
     struct {
-        char *env;       /* NULL, or NAME=value words */
-        char *ca_bundle; /* NULL, or a path */
+        char *env;          /* NULL, or NAME=value words */
+        char *ca_bundle;    /* NULL, or a path */
+        uint64_t disk_rate; /* this and the next are 0 for no limit */
+        unsigned disk_iops;
     } guest;
     struct {
         char *assets; /* NULL for those that came with the program */

@@ -37,6 +37,7 @@ struct runtime_config node_runtime_config(const struct config *config, const cha
         .assets = assets,
         .choice = config->runtime.name,
         .cpu = config->runtime.cpu,
+        .disk_limits = { config->guest.disk_rate, config->guest.disk_iops },
         .firecracker = config->runtime.firecracker,
         .qemu = config->runtime.qemu,
         .kernel = config->runtime.kernel,
@@ -109,6 +110,7 @@ static int open_network(struct node *node, const struct config *config, struct e
         .allow_private = config->net.allow_private,
         .dns = config->net.dns,
         .mtu = config->net.mtu,
+        .limits = { config->net.rate, config->net.flows, config->net.flow_rate },
     };
     return (node->network = network_open(&options, err)) ? 0 : -1;
 }

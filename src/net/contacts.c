@@ -16,6 +16,8 @@
  */
 #define REPEAT_SPAN (1 * SECOND)
 
+#define SCARCE_SHARE 16
+
 /* Each contact has a thread. */
 static const struct {
     unsigned for_link;
@@ -50,6 +52,14 @@ struct contacts {
     unsigned counts[CONTACT_KIND_COUNT];
     struct line lines[LINK_LIMIT];
 };
+
+/* The second half of the server's is given out in small shares, so that a few cannot take it all.
+ */
+static unsigned link_limit(const struct contacts *contacts, enum contact_kind kind)
+{
+    bool plenty = contacts->counts[kind] < limits[kind].for_all / 2;
+    return plenty ? limits[kind].for_link : limits[kind].for_link / SCARCE_SHARE;
+}
 
 struct contacts *contacts_new(void)
 {
@@ -99,7 +109,7 @@ bool contact_begin(struct contacts *contacts, struct contact *contact)
         return false;
     LOCK(&contacts->lock);
     struct line *line = &contacts->lines[contact->link];
-    if (line->counts[contact->kind] == limits[contact->kind].for_link ||
+    if (line->counts[contact->kind] >= link_limit(contacts, contact->kind) ||
         contacts->counts[contact->kind] == limits[contact->kind].for_all)
         return false;
     line->counts[contact->kind]++;

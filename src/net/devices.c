@@ -5,6 +5,7 @@
 #include <net/if.h>
 #include <netinet/ether.h>
 
+#include <linux/pkt_sched.h>
 #include <linux/rtnetlink.h>
 #include <linux/veth.h>
 
@@ -13,6 +14,11 @@
 
 #define CREATE_OR_REPLACE (NLM_F_CREATE | NLM_F_REPLACE)
 #define LIST_ATTEMPTS 20
+
+/* Under a limit on bytes a packet counts as at least this many, which limits packets too. */
+#define LEAST_PACKET_SIZE 256
+#define LEAST_BURST (256 * KiB)
+#define BURSTS_PER_SECOND 20
 
 struct ether_addr mac_parse(const char *text)
 {
@@ -118,6 +124,28 @@ void devices_set_route(struct batch *batch, int index, uint32_t destination, uns
     mnl_attr_put_u32(request, RTA_OIF, index);
     if (gateway)
         mnl_attr_put_u32(request, RTA_GATEWAY, htonl(gateway));
+}
+
+void devices_limit_rate(struct batch *batch, int index, uint64_t rate)
+{
+    if (rate == 0)
+        return;
+    uint32_t burst = MIN(MAX(rate / BURSTS_PER_SECOND, LEAST_BURST), UINT32_MAX);
+    struct tc_tbf_qopt bucket = {
+        .rate = { .linklayer = TC_LINKLAYER_ETHERNET,
+                  .mpu = LEAST_PACKET_SIZE,
+                  .rate = MIN(rate, UINT32_MAX) },
+        .limit = burst,
+    };
+    struct tcmsg header = { .tcm_ifindex = index, .tcm_parent = TC_H_ROOT };
+    struct nlmsghdr *request =
+        batch_add(batch, RTM_NEWQDISC, CREATE_OR_REPLACE, &header, sizeof(header));
+    mnl_attr_put_strz(request, TCA_KIND, "tbf");
+    struct nlattr *options = mnl_attr_nest_start(request, TCA_OPTIONS);
+    mnl_attr_put(request, TCA_TBF_PARMS, sizeof(bucket), &bucket);
+    mnl_attr_put_u64(request, TCA_TBF_RATE64, rate);
+    mnl_attr_put_u32(request, TCA_TBF_BURST, burst);
+    mnl_attr_nest_end(request, options);
 }
 
 static int run(struct batch *batch, mnl_cb_t on_reply, void *context, struct error *err)

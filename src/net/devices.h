@@ -32,6 +32,9 @@ void devices_set_neighbour(struct batch *batch, int index, uint32_t address, str
 void devices_set_route(struct batch *batch, int index, uint32_t destination, unsigned prefix,
                        uint32_t gateway);
 
+/* Queues what the device sends beyond some bytes a second. With 0 it adds no request. */
+void devices_limit_rate(struct batch *batch, int index, uint64_t rate);
+
 /* Carries a batch out in the namespace that this thread is in, or in another. */
 int devices_apply(struct batch *batch, struct error *err);
 int devices_apply_in(int namespace, struct batch *batch, struct error *err);

@@ -37,21 +37,24 @@ static bool read_hello(struct cursor hello, char name[NAME_SIZE])
     return names == 1 && !extensions.overrun && hello.len == 0;
 }
 
-int hello_server_name(const void *data, size_t len, char name[NAME_SIZE], struct error *err)
+int hello_server_name(struct hello *progress, const void *data, size_t len, char name[NAME_SIZE],
+                      struct error *err)
 {
     /* The message may be cut into any number of records. */
-    uint8_t joined[HELLO_LIMIT];
-    size_t joined_len = 0;
     struct cursor in = { .data = data, .len = MIN(len, HELLO_LIMIT) };
+    cursor_take(&in, progress->read);
     while (in.len > 0) {
         if (cursor_number(&in, 1) != RECORD_HANDSHAKE)
             return error_set(err, ERROR_INVALID, "it does not speak TLS");
         cursor_take(&in, 2); /* version */
         struct cursor record = cursor_vector(&in, 2);
-        memcpy(joined + joined_len, record.data, record.len);
-        joined_len += record.len;
+        if (record.overrun)
+            break;
+        memcpy(progress->joined + progress->joined_len, record.data, record.len);
+        progress->joined_len += record.len;
+        progress->read = in.data - (const uint8_t *)data;
 
-        struct cursor message = { .data = joined, .len = joined_len };
+        struct cursor message = { .data = progress->joined, .len = progress->joined_len };
         uint32_t type = cursor_number(&message, 1);
         struct cursor hello = cursor_vector(&message, 3);
         if (hello.overrun)

@@ -17,7 +17,6 @@
 #include "net/namespace.h"
 #include "net/plan.h"
 #include "net/rules.h"
-#include "net/tap.h"
 #include "net/tripwire.h"
 
 enum standing {
@@ -31,6 +30,7 @@ struct network {
     char *hub_path;
     bool allow_by_default;
     unsigned mtu;
+    struct link_limits limits;
     int hub;
     struct resolver *resolver;
     struct filter *filter;
@@ -89,7 +89,8 @@ struct link *link_create(struct network *network, struct error *err)
     struct link *link = take_free_number(network, err);
     if (!link)
         return NULL;
-    if (tap_create(network->hub, link->number, network->mtu, &link->tap, err) == 0 &&
+    if (tap_create(network->hub, link->number, network->mtu, &network->limits, &link->tap, err) ==
+            0 &&
         link_set_rules(link, &(struct egress){ .internet = true }, err) == 0)
         return link;
     error_prefix(err, "make a network link");
@@ -284,6 +285,7 @@ struct network *network_open(const struct network_options *options, struct error
     network->hub_path = hub_path(options->run_dir);
     network->allow_by_default = options->allow_by_default;
     network->mtu = options->mtu;
+    network->limits = options->limits;
     network->hub = -1;
     network->contacts = contacts_new();
     if (open_parts(network, options, err) == 0)

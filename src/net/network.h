@@ -16,6 +16,7 @@
 #include <sys/types.h>
 
 #include "net/refusal.h"
+#include "net/tap.h"
 
 struct network;
 struct link;
@@ -26,6 +27,7 @@ struct network_options {
     const char *allow_private; /* see guard_write() */
     const char *dns;           /* see resolver_new() */
     unsigned mtu;
+    struct link_limits limits; /* a link keeps those that it was made with */
 };
 
 /* Call it while few descriptors are open. It finds the links that an earlier server left. */

@@ -1,12 +1,14 @@
 #include "net/nftables.h"
 
 #include <arpa/inet.h>
+#include <endian.h>
 #include <errno.h>
 
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nfnetlink.h>
 
+#define DESTINATION_NAT_PRIORITY (-100)
 #define SOURCE_NAT_PRIORITY 100
 
 struct nlmsghdr *nftables_request(struct batch *batch, uint16_t type, uint8_t family,
@@ -125,33 +127,97 @@ int nftables_list_elements(int fd, const char *set, element_visitor *visit, void
     return 0;
 }
 
-int nftables_masquerade_all(int fd, struct error *err)
+/* Such a chain sees only the first packet of each flow, and before the flow is kept. */
+static void add_nat_chain(struct batch *batch, const char *name, uint32_t hook, int32_t priority)
+{
+    struct nlmsghdr *chain = nftables_request(batch, NFT_MSG_NEWCHAIN, NFPROTO_IPV4, NLM_F_CREATE);
+    mnl_attr_put_strz(chain, NFTA_CHAIN_TABLE, OWN_TABLE);
+    mnl_attr_put_strz(chain, NFTA_CHAIN_NAME, name);
+    mnl_attr_put_strz(chain, NFTA_CHAIN_TYPE, "nat");
+    struct nlattr *nest = mnl_attr_nest_start(chain, NFTA_CHAIN_HOOK);
+    mnl_attr_put_u32(chain, NFTA_HOOK_HOOKNUM, htonl(hook));
+    mnl_attr_put_u32(chain, NFTA_HOOK_PRIORITY, htonl(priority));
+    mnl_attr_nest_end(chain, nest);
+}
+
+/* A rule that is being written. The attributes of its last expression go into the request. */
+struct rule {
+    struct nlmsghdr *request;
+    struct nlattr *expressions, *expression, *data;
+};
+
+static void begin_expression(struct rule *rule, const char *name)
+{
+    rule->expression = mnl_attr_nest_start(rule->request, NFTA_LIST_ELEM);
+    mnl_attr_put_strz(rule->request, NFTA_EXPR_NAME, name);
+    rule->data = mnl_attr_nest_start(rule->request, NFTA_EXPR_DATA);
+}
+
+static void end_expression(const struct rule *rule)
+{
+    mnl_attr_nest_end(rule->request, rule->data);
+    mnl_attr_nest_end(rule->request, rule->expression);
+    mnl_attr_nest_end(rule->request, rule->expressions);
+}
+
+static struct rule begin_rule(struct batch *batch, const char *chain, const char *expression)
+{
+    struct rule rule = { nftables_request(batch, NFT_MSG_NEWRULE, NFPROTO_IPV4,
+                                          NLM_F_CREATE | NLM_F_APPEND) };
+    mnl_attr_put_strz(rule.request, NFTA_RULE_TABLE, OWN_TABLE);
+    mnl_attr_put_strz(rule.request, NFTA_RULE_CHAIN, chain);
+    rule.expressions = mnl_attr_nest_start(rule.request, NFTA_RULE_EXPRESSIONS);
+    begin_expression(&rule, expression);
+    return rule;
+}
+
+static void end_with_drop(struct rule *rule)
+{
+    end_expression(rule);
+    begin_expression(rule, "immediate");
+    mnl_attr_put_u32(rule->request, NFTA_IMMEDIATE_DREG, htonl(NFT_REG_VERDICT));
+    struct nlattr *data = mnl_attr_nest_start(rule->request, NFTA_IMMEDIATE_DATA);
+    struct nlattr *verdict = mnl_attr_nest_start(rule->request, NFTA_DATA_VERDICT);
+    mnl_attr_put_u32(rule->request, NFTA_VERDICT_CODE, htonl(NF_DROP));
+    mnl_attr_nest_end(rule->request, verdict);
+    mnl_attr_nest_end(rule->request, data);
+    end_expression(rule);
+}
+
+/* The rate comes first, since counting the flows takes longer the more there are. */
+static void add_flow_limits(struct batch *batch, unsigned flows, unsigned flow_rate)
+{
+    add_nat_chain(batch, "arrive", NF_INET_PRE_ROUTING, DESTINATION_NAT_PRIORITY);
+    if (flow_rate) {
+        struct rule rule = begin_rule(batch, "arrive", "limit");
+        mnl_attr_put_u64(rule.request, NFTA_LIMIT_RATE, htobe64(flow_rate));
+        mnl_attr_put_u64(rule.request, NFTA_LIMIT_UNIT, htobe64(1));
+        mnl_attr_put_u32(rule.request, NFTA_LIMIT_BURST, htonl(flow_rate));
+        mnl_attr_put_u32(rule.request, NFTA_LIMIT_FLAGS, htonl(NFT_LIMIT_F_INV));
+        end_with_drop(&rule);
+    }
+    if (flows) {
+        struct rule rule = begin_rule(batch, "arrive", "connlimit");
+        mnl_attr_put_u32(rule.request, NFTA_CONNLIMIT_COUNT, htonl(flows));
+        mnl_attr_put_u32(rule.request, NFTA_CONNLIMIT_FLAGS, htonl(NFT_CONNLIMIT_F_INV));
+        end_with_drop(&rule);
+    }
+}
+
+int nftables_make_link_table(int fd, unsigned flows, unsigned flow_rate, struct error *err)
 {
     AUTO_BATCH struct batch batch = { 0 };
     nftables_begin(&batch);
     struct nlmsghdr *table = nftables_request(&batch, NFT_MSG_NEWTABLE, NFPROTO_IPV4, NLM_F_CREATE);
     mnl_attr_put_strz(table, NFTA_TABLE_NAME, OWN_TABLE);
-
-    struct nlmsghdr *chain = nftables_request(&batch, NFT_MSG_NEWCHAIN, NFPROTO_IPV4, NLM_F_CREATE);
-    mnl_attr_put_strz(chain, NFTA_CHAIN_TABLE, OWN_TABLE);
-    mnl_attr_put_strz(chain, NFTA_CHAIN_NAME, "leave");
-    mnl_attr_put_strz(chain, NFTA_CHAIN_TYPE, "nat");
-    struct nlattr *hook = mnl_attr_nest_start(chain, NFTA_CHAIN_HOOK);
-    mnl_attr_put_u32(chain, NFTA_HOOK_HOOKNUM, htonl(NF_INET_POST_ROUTING));
-    mnl_attr_put_u32(chain, NFTA_HOOK_PRIORITY, htonl(SOURCE_NAT_PRIORITY));
-    mnl_attr_nest_end(chain, hook);
-
-    struct nlmsghdr *rule = nftables_request(&batch, NFT_MSG_NEWRULE, NFPROTO_IPV4, NLM_F_CREATE);
-    mnl_attr_put_strz(rule, NFTA_RULE_TABLE, OWN_TABLE);
-    mnl_attr_put_strz(rule, NFTA_RULE_CHAIN, "leave");
-    struct nlattr *expressions = mnl_attr_nest_start(rule, NFTA_RULE_EXPRESSIONS);
-    struct nlattr *expression = mnl_attr_nest_start(rule, NFTA_LIST_ELEM);
-    mnl_attr_put_strz(rule, NFTA_EXPR_NAME, "masq");
-    mnl_attr_nest_end(rule, mnl_attr_nest_start(rule, NFTA_EXPR_DATA));
-    mnl_attr_nest_end(rule, expression);
-    mnl_attr_nest_end(rule, expressions);
-
-    return nftables_commit(fd, &batch, err) < 0 ? error_wrap(err, "set up NAT") : 0;
+    add_nat_chain(&batch, "leave", NF_INET_POST_ROUTING, SOURCE_NAT_PRIORITY);
+    struct rule masquerade = begin_rule(&batch, "leave", "masq");
+    end_expression(&masquerade);
+    add_flow_limits(&batch, flows, flow_rate);
+    if (nftables_commit(fd, &batch, err) < 0)
+        return error_wrap(
+            err, "set up NAT, and net.flows (nft_connlimit) and net.flow_rate (nft_limit)");
+    return 0;
 }
 
 int nftables_delete_table(int fd, const char *name, struct error *err)

@@ -30,8 +30,11 @@ typedef void element_visitor(void *context, const struct element *element);
 int nftables_list_elements(int fd, const char *set, element_visitor *visit, void *context,
                            struct error *err);
 
-/* Makes a table that masquerades every packet that leaves the socket's namespace. */
-int nftables_masquerade_all(int fd, struct error *err);
+/*
+ * Makes a table that masquerades every packet that leaves the socket's namespace, and drops the
+ * first packet of a flow past so many at one time, or so many new ones a second. 0 is no limit.
+ */
+int nftables_make_link_table(int fd, unsigned flows, unsigned flow_rate, struct error *err);
 
 /* Deletes an inet table, if it is there. */
 int nftables_delete_table(int fd, const char *name, struct error *err);

@@ -31,7 +31,8 @@ static int open_tap(struct error *err)
 }
 
 /* Every tap is the same gateway to its guest, so a guest restored on another notices nothing. */
-static int configure_own_side(int hub, unsigned link, unsigned mtu, struct error *err)
+static int configure_own_side(int hub, unsigned link, unsigned mtu, uint64_t rate,
+                              struct error *err)
 {
     AUTO_BATCH struct batch batch = { 0 };
     int tap = (int)if_nametoindex(TAP_NAME);
@@ -48,26 +49,31 @@ static int configure_own_side(int hub, unsigned link, unsigned mtu, struct error
     devices_set_address(&batch, VETH_INDEX, LINK_ADDRESS(link), 32);
     devices_set_neighbour(&batch, VETH_INDEX, HUB_ADDRESS, in_hub.mac);
     devices_set_route(&batch, VETH_INDEX, 0, 0, HUB_ADDRESS);
+    devices_limit_rate(&batch, VETH_INDEX, rate);
     return devices_apply(&batch, err);
 }
 
-static int configure_hub_side(int hub, unsigned link, unsigned mtu, struct error *err)
+static int configure_hub_side(int hub, unsigned link, unsigned mtu, uint64_t rate,
+                              struct error *err)
 {
     AUTO_BATCH struct batch batch = { 0 };
     devices_bring_up(&batch, LINK_INDEX(link), mtu, NULL);
     devices_set_neighbour(&batch, LINK_INDEX(link), LINK_ADDRESS(link), mac_parse(VETH_MAC_AT_TAP));
     devices_set_route(&batch, LINK_INDEX(link), LINK_ADDRESS(link), 32, 0);
+    devices_limit_rate(&batch, LINK_INDEX(link), rate);
     return devices_apply_in(hub, &batch, err);
 }
 
-int tap_create(int hub, unsigned link, unsigned mtu, struct tap *out, struct error *err)
+int tap_create(int hub, unsigned link, unsigned mtu, const struct link_limits *limits,
+               struct tap *out, struct error *err)
 {
     *out = (struct tap){ .fd = -1, .netfilter = -1 };
     AUTO_RETURN int home = namespace_enter_new(err);
     if (home < 0 || namespace_make_router(err) < 0 || (out->fd = open_tap(err)) < 0 ||
         (out->netfilter = netlink_open(NETLINK_NETFILTER, err)) < 0 ||
-        nftables_masquerade_all(out->netfilter, err) < 0 ||
-        configure_own_side(hub, link, mtu, err) < 0 || configure_hub_side(hub, link, mtu, err) < 0)
+        nftables_make_link_table(out->netfilter, limits->flows, limits->flow_rate, err) < 0 ||
+        configure_own_side(hub, link, mtu, limits->rate, err) < 0 ||
+        configure_hub_side(hub, link, mtu, limits->rate, err) < 0)
         return -1;
     return devices_await_peer(VETH_INDEX, err);
 }

@@ -2,99 +2,24 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "net/flow.h"
 #include "net/hello.h"
 #include "net/namespace.h"
 #include "net/peer.h"
 #include "net/plan.h"
-#include "net/requests.h"
 
 #define NAME_TIMEOUT (30 * SECOND) /* for the guest to say whom it wants */
 #define DIAL_TIMEOUT (10 * SECOND) /* for each address */
-#define IDLE_TIMEOUT (24 * (3600 * SECOND))
 #define ADDRESS_LIMIT 4
-#define PIECE_SIZE (64 * KiB)
-
-/* One direction. It reads only when it has nothing left to write, which is the back-pressure. */
-struct flow {
-    int from;
-    int to;
-    struct requests *screen; /* or NULL */
-    struct buffer pending;
-    bool ended;
-};
-
-static void flow_free(struct flow *flow)
-{
-    requests_free(flow->screen);
-    buffer_free(&flow->pending);
-}
-
-#define AUTO_FLOW __attribute__((cleanup(flow_free)))
-
-static int flow_accept(struct flow *flow, const void *data, size_t len, struct error *err)
-{
-    if (flow->screen)
-        return requests_screen(flow->screen, data, len, &flow->pending, err);
-    buffer_append(&flow->pending, data, len);
-    return 0;
-}
-
-/* Does what can be done without waiting. */
-static int flow_advance(struct flow *flow, struct error *err)
-{
-    if (!flow->ended && flow->pending.len == 0) {
-        uint8_t piece[PIECE_SIZE];
-        ssize_t len = recv(flow->from, piece, sizeof(piece), 0);
-        if (len < 0 && errno != EAGAIN)
-            return error_system(err, errno, "receive");
-        if (len > 0 && flow_accept(flow, piece, len, err) < 0)
-            return -1;
-        flow->ended = len == 0;
-        if (flow->ended)
-            shutdown(flow->to, SHUT_WR);
-    }
-    if (flow->pending.len > 0) {
-        ssize_t sent = send(flow->to, flow->pending.data, flow->pending.len, MSG_NOSIGNAL);
-        if (sent < 0 && errno != EAGAIN)
-            return error_system(err, errno, "send");
-        buffer_consume(&flow->pending, MAX(sent, 0));
-    }
-    return 0;
-}
-
-/* What to wait for on the socket that one flow reads and the other writes. */
-static struct pollfd interest(const struct flow *reading, const struct flow *writing)
-{
-    bool reads = !reading->ended && reading->pending.len == 0;
-    bool writes = writing->pending.len > 0;
-    return (struct pollfd){ reading->from, (short)((reads ? POLLIN : 0) | (writes ? POLLOUT : 0)) };
-}
-
-static int pump(struct flow *out, struct flow *in, struct error *err)
-{
-    while (!out->ended || !in->ended) {
-        struct pollfd fds[] = { interest(out, in), interest(in, out) };
-        /* poll() reports a hang-up even unasked. On the guest's side, that is how a cut shows. */
-        if (fds[1].events == 0)
-            fds[1].fd = -1;
-        if (poll(fds, ARRAY_LEN(fds), IDLE_TIMEOUT / MILLISECOND) == 0)
-            return error_set(err, ERROR_TIMEOUT, "it is idle");
-        if (fds[0].revents & POLLERR || (fds[0].revents & POLLHUP && fds[0].events == 0))
-            return error_set(err, ERROR_DISCONNECTED, "it was reset");
-        if (flow_advance(out, err) < 0 || flow_advance(in, err) < 0)
-            return -1;
-    }
-    return 0;
-}
 
 static int read_name(struct flow *out, char name[NAME_SIZE], struct error *err)
 {
     struct peer guest = { out->from, deadline_in(NAME_TIMEOUT), -1 };
+    struct hello hello = { 0 };
     for (int found = 0; found == 0;) {
         AUTO_BUFFER struct buffer piece = { 0 };
         if (peer_receive(&guest, &piece, HELLO_LIMIT) < 0)
@@ -104,8 +29,8 @@ static int read_name(struct flow *out, char name[NAME_SIZE], struct error *err)
         if (out->screen) {
             text_copy(name, NAME_SIZE, requests_host(out->screen));
             found = name[0] != '\0';
-        } else if ((found = hello_server_name(out->pending.data, out->pending.len, name, err)) <
-                   0) {
+        } else if ((found = hello_server_name(&hello, out->pending.data, out->pending.len, name,
+                                              err)) < 0) {
             return -1;
         }
     }
@@ -164,7 +89,7 @@ static int relay(struct contact *contact, uint16_t port, struct resolver *resolv
     tune(contact->fd);
     out.to = server;
     AUTO_FLOW struct flow in = { .from = server, .to = contact->fd };
-    return pump(&out, &in, err);
+    return flows_pump(&out, &in, err);
 }
 
 void web_relay(struct contact *contact, uint16_t port, struct resolver *resolver, int hub)

@@ -61,6 +61,7 @@ struct microvm {
     struct vmm vmm;
     struct firecracker_api api;
     enum phase phase;
+    struct disk_limits disk_limits; /* for an empty one, once it runs */
     bool disobeyed; /* the last pause or resume failed, so its vCPUs may be in either state */
 };
 
@@ -205,6 +206,7 @@ static struct machine *firecracker_spawn(struct runtime *runtime, const struct m
     struct firecracker *firecracker = firecracker_of(runtime);
     enum cpu_baseline baseline = firecracker->platform.config.cpu;
     struct microvm *microvm = microvm_new(PHASE_EMPTY);
+    microvm->disk_limits = firecracker->platform.config.disk_limits;
     struct firecracker_api *api = &microvm->api;
     if (start_process(firecracker, spec, microvm, err) < 0 ||
         (spec->boot
@@ -238,6 +240,14 @@ static int advance(struct microvm *microvm, enum phase phase, const char *method
     return result;
 }
 
+/* Makes the request that runs an empty machine, and takes its body. */
+static int launch(struct microvm *microvm, const char *path, json_t *body, struct error *err)
+{
+    if (advance(microvm, PHASE_RUNNING, "PUT", path, body, VMM_PATIENCE, err) < 0)
+        return -1;
+    return firecracker_limit_disk(&microvm->api, &microvm->disk_limits, err);
+}
+
 static int firecracker_restore(struct machine *machine, const struct buffer *devices,
                                struct error *err)
 {
@@ -250,7 +260,7 @@ static int firecracker_restore(struct machine *machine, const struct buffer *dev
     json_t *load = json_pack("{ss s{ss ss} sb sb}", "snapshot_path", JAIL_SCRATCH "/" DEVICES_FILE,
                              "mem_backend", "backend_type", "File", "backend_path", RAM_FILE,
                              "track_dirty_pages", true, "resume_vm", true);
-    if (advance(microvm, PHASE_RUNNING, "PUT", "/snapshot/load", load, VMM_PATIENCE, err) < 0)
+    if (launch(microvm, "/snapshot/load", load, err) < 0)
         return vmm_add_last_words(&microvm->vmm, err);
     return 0;
 }
@@ -301,8 +311,7 @@ static int firecracker_run(struct machine *machine, struct error *err)
     if (microvm->phase == PHASE_UNKNOWN && learn_phase(microvm, err) < 0)
         return -1;
     if (microvm->phase == PHASE_EMPTY)
-        return advance(microvm, PHASE_RUNNING, "PUT", "/actions",
-                       json_pack("{ss}", "action_type", "InstanceStart"), VMM_PATIENCE, err);
+        return launch(microvm, "/actions", json_pack("{ss}", "action_type", "InstanceStart"), err);
     return microvm->phase == PHASE_RUNNING ? 0 : set_state(microvm, "Resumed", PHASE_RUNNING, err);
 }
 

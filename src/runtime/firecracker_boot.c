@@ -74,3 +74,20 @@ int firecracker_prepare_boot(struct firecracker_api *api, const struct shape *sh
     }
     return 0;
 }
+
+/* One of size 0 is none. */
+static json_t *bucket(uint64_t per_second)
+{
+    return json_pack("{sI si}", "size", (json_int_t)per_second, "refill_time",
+                     (int)(SECOND / MILLISECOND));
+}
+
+int firecracker_limit_disk(struct firecracker_api *api, const struct disk_limits *limits,
+                           struct error *err)
+{
+    if (!limits->rate && !limits->iops)
+        return 0;
+    json_t *change = json_pack("{ss s{so so}}", "drive_id", "root", "rate_limiter", "bandwidth",
+                               bucket(limits->rate), "ops", bucket(limits->iops));
+    return firecracker_call(api, "PATCH", "/drives/root", change, deadline_in(VMM_PATIENCE), err);
+}

@@ -13,3 +13,7 @@ json_t *firecracker_describe_boot(const struct shape *shape, enum cpu_baseline b
 /* Sends that. The machine is not started. */
 int firecracker_prepare_boot(struct firecracker_api *api, const struct shape *shape,
                              enum cpu_baseline baseline, struct error *err);
+
+/* For a machine that runs. With no limits it asks nothing, and those of its snapshot stay. */
+int firecracker_limit_disk(struct firecracker_api *api, const struct disk_limits *limits,
+                           struct error *err);

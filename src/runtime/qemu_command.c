@@ -30,7 +30,21 @@ static void add_machine(struct strings *argv, const struct platform *platform,
     strings_add(argv, "-no-reboot");
 }
 
-static void add_devices(struct strings *argv, const char *disk)
+/* Gives the node for the device. No guest and no snapshot can tell a filter from its absence. */
+static const char *add_disk_limits(struct strings *argv, const struct disk_limits *limits)
+{
+    if (!limits->rate && !limits->iops)
+        return "disk";
+    OPTION(argv, "-object",
+           "{\"qom-type\":\"throttle-group\",\"id\":\"limits\","
+           "\"limits\":{\"bps-total\":%ju,\"iops-total\":%u}}",
+           (uintmax_t)limits->rate, limits->iops);
+    OPTION(argv, "-blockdev",
+           "driver=throttle,node-name=limited,throttle-group=limits,file=disk,discard=unmap");
+    return "limited";
+}
+
+static void add_devices(struct strings *argv, const char *disk, const struct disk_limits *limits)
 {
     OPTION(argv, "-global", "virtio-mmio.force-legacy=false");
 
@@ -41,7 +55,8 @@ static void add_devices(struct strings *argv, const char *disk)
     OPTION(argv, "-blockdev",
            "%s,node-name=disk,filename=" JAIL_DISK ",locking=off,cache.no-flush=on,discard=unmap",
            block_device_at(disk) ? "driver=host_device,cache.direct=on" : "driver=file");
-    OPTION(argv, "-device", "virtio-blk-device,drive=disk,serial=root,werror=report");
+    const char *drive = add_disk_limits(argv, limits);
+    OPTION(argv, "-device", "virtio-blk-device,drive=%s,serial=root,werror=report", drive);
     OPTION(argv, "-blockdev",
            "driver=file,node-name=tools,filename=/vm/tools,locking=off,read-only=on");
     OPTION(argv, "-device", "virtio-blk-device,drive=tools,serial=tools");
@@ -83,8 +98,9 @@ void qemu_command_build(struct strings *argv, const char *program, const struct 
 {
     strings_add(argv, program);
     add_machine(argv, platform, &spec->shape);
-    add_devices(argv, spec->disk);
-    /* Emulated, an eventfd saves no exit, and each stop and start would remake one for each queue. */
+    add_devices(argv, spec->disk, &platform->config.disk_limits);
+    /* Emulated, an eventfd saves no exit, and each stop and start would remake one for each queue.
+     */
     if (is_emulated(platform))
         OPTION(argv, "-global", "virtio-mmio.ioeventfd=false");
     if (spec->boot) {

@@ -19,12 +19,19 @@ enum runtime_choice {
 
 struct jails;
 
+/* For each guest's own disk, reads and writes together. 0 is no limit. */
+struct disk_limits {
+    uint64_t rate; /* bytes a second */
+    unsigned iops;
+};
+
 struct runtime_config {
     const char *run_dir; /* the server's own; it names this server's share of the host too */
     const char *assets;
     const char *agent;
     enum runtime_choice choice;
     enum cpu_baseline cpu;
+    struct disk_limits disk_limits;
     /* Each is NULL for the one among the assets. */
     const char *firecracker;
     const char *qemu;

@@ -63,6 +63,7 @@ struct output_reader *commands_start(const struct visit *visit, const struct com
     add_launch(writer, launch);
     struct output_request request = {
         .spawn = &spawn,
+        .client_fd = visit->client_fd,
         .has_terminal = launch->spec.has_terminal,
         .tag = launch->spec.tag,
         .idempotency_key = launch->idempotency_key,
@@ -77,7 +78,8 @@ struct output_reader *commands_start(const struct visit *visit, const struct com
         return NULL;
     struct outputs *outputs = guest_outputs(visit->guest);
     outputs_retry(outputs);
-    return outputs_start(outputs, &request, deadline_in(ERRAND_TIMEOUT), err);
+    int64_t patience = MIN(launch->lifetime ?: NEVER, ERRAND_TIMEOUT);
+    return outputs_start(outputs, &request, deadline_in(patience), err);
 }
 
 static void pass_on_process(void *context, const struct message *reply)

@@ -51,6 +51,12 @@ static ssize_t fill(struct errand *errand, int64_t deadline, struct error *err)
     return len;
 }
 
+/* Anyone may have a public port dialled, so the answer to that must not be able to grow large. */
+static size_t size_limit(enum reply_type type)
+{
+    return type == REPLY_DONE ? 64 * KiB : MESSAGE_SIZE_LIMIT;
+}
+
 int errand_next(struct errand *errand, enum reply_type type, struct message *reply,
                 struct error *err)
 {
@@ -59,6 +65,8 @@ int errand_next(struct errand *errand, enum reply_type type, struct message *rep
         ssize_t size = message_parse(errand->in.data, errand->in.len, reply, err);
         if (size < 0)
             return error_set(err, ERROR_INTERNAL, "the sandbox's agent sent %s", err->message);
+        if (size == 0 && errand->in.len > size_limit(type))
+            return error_set(err, ERROR_INTERNAL, "the sandbox's agent sent too long a reply");
         if (size == 0) {
             ssize_t len = fill(errand, deadline, err);
             if (len <= 0)
@@ -129,6 +137,8 @@ int errand_list(struct errand *errand, enum reply_type type,
                 void (*each)(void *context, const struct message *reply), void *context,
                 struct error *err)
 {
+    /* For all of it: an agent could otherwise take as long over each reply. */
+    errand->deadline = step_deadline(errand);
     if (errand_send(errand, err) < 0)
         return -1;
     /* A reply costs its receiver something even when it is empty. */
@@ -167,7 +177,8 @@ struct strings reply_texts(const struct message *reply, enum field_tag tag)
 {
     struct strings texts = { 0 };
     size_t cursor = 0;
-    for (const char *text; (text = message_next_text(reply, tag, &cursor));)
+    for (const char *text;
+         texts.count < ERRAND_TEXT_LIMIT && (text = message_next_text(reply, tag, &cursor));)
         strings_add(&texts, text);
     return texts;
 }

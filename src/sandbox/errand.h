@@ -13,6 +13,10 @@
 /* For the replies that make up one list. */
 #define ERRAND_LIST_LIMIT (32 * MiB)
 
+/* For the texts with one tag in one reply. Each costs the host ten times its bytes, if it is short.
+ */
+#define ERRAND_TEXT_LIMIT 131072
+
 /* Zeroed means not begun. */
 struct errand {
     struct guest *guest; /* borrowed */
@@ -63,5 +67,5 @@ void errand_end(struct errand *errand);
 /* Refuses a request that the agent could not take, at the front of the buffer. */
 int errand_check_size(const struct buffer *request, struct error *err);
 
-/* A new list of a reply's texts with that tag. */
+/* A new list of a reply's texts with that tag, up to ERRAND_TEXT_LIMIT of them. */
 struct strings reply_texts(const struct message *reply, enum field_tag tag);

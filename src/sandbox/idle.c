@@ -325,7 +325,9 @@ int idle_start(struct fleet *fleet, struct error *err)
 {
     if (!(fleet->doorbell = doorbell_open(hear_packet, fleet, err)))
         return -1;
-    return agenda_start(fleet->naps, "naps", NAP_THREADS, err);
+    if (agenda_start(fleet->naps, "naps", NAP_THREADS, err) < 0)
+        return -1;
+    return agenda_add_relief(fleet->naps, err);
 }
 
 void idle_stop(struct fleet *fleet)

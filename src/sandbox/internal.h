@@ -98,8 +98,9 @@ struct sandbox {
     bool enrolled; /* in the fleet and the catalog; until then only its maker knows it */
     bool background;
     bool warm; /* it is parked in a pool */
-    pthread_mutex_t
-        saving; /* held while its record is written, so that none follows a forced end */
+
+    /* Held while its record is written, so that none can follow that of a forced end. */
+    pthread_mutex_t saving;
 
     pthread_mutex_t lock; /* all below */
     pthread_cond_t turn_ended;

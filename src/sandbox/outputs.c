@@ -177,6 +177,7 @@ static void apply_reply(struct command *command, struct spool_batch *batch,
         mark_ended(status, signal ? COMMAND_KILLED : COMMAND_EXITED);
         status->result = signal ? signal : message_number(reply, FIELD_EXIT_CODE, 0);
         status->dumped_core = message_flag(reply, FIELD_CORE_DUMPED);
+        status->out_of_memory = message_flag(reply, FIELD_OUT_OF_MEMORY);
     } else if (reply->type == REPLY_ERROR) {
         mark_ended(status, COMMAND_LOST);
         command->refusal = xreallocarray(command->refusal, 1, sizeof(*command->refusal));
@@ -479,8 +480,8 @@ struct output_reader *outputs_start(struct outputs *outputs, const struct output
     struct output_reader *reader = enlist(outputs, request, &unused, err);
     if (unused)
         return reader;
-    if (channel_write(stream, request->spawn->data, request->spawn->len, true, -1, deadline, err) <
-        0) {
+    if (channel_write(stream, request->spawn->data, request->spawn->len, true, request->client_fd,
+                      deadline, err) < 0) {
         channel_close(retire(reader->command));
         output_reader_close(reader);
         return NULL;

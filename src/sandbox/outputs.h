@@ -54,6 +54,7 @@ void outputs_retry(struct outputs *outputs);
 
 struct output_request {
     const struct buffer *spawn; /* a REQUEST_SPAWN */
+    int client_fd;              /* as channel_write()'s abort_fd */
     bool has_terminal;
     const char *tag;             /* may be NULL */
     const char *idempotency_key; /* may be NULL */

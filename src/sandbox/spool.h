@@ -35,7 +35,8 @@ struct command_status {
     uint32_t pid;   /* 0 until the agent has started it */
     uint8_t state;  /* enum command_state */
     uint8_t result; /* the exit code, or the signal */
-    uint8_t dumped_core;
+    uint8_t dumped_core : 1;
+    uint8_t out_of_memory : 1;
     uint8_t has_terminal;
     int64_t started_at;
     int64_t ended_at;

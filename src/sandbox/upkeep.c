@@ -307,6 +307,7 @@ static void watch_store(void *pointer)
 int fleet_start(struct fleet *fleet, struct error *err)
 {
     if (agenda_start(fleet->chores, "chores", CHORE_THREADS, err) < 0 ||
+        agenda_add_relief(fleet->chores, err) < 0 ||
         agenda_start(fleet->flushes, "flushes", 1, err) < 0 || idle_start(fleet, err) < 0 ||
         pressure_start(fleet->pressure, err) < 0)
         return -1;

@@ -443,7 +443,7 @@ json_t *service_replay(struct service *service, const struct caller *caller,
         report = json_pack("{ss sI sO?}", "sandboxID", replay.sandbox.id, "actions",
                            (json_int_t)replay.count, "difference", replay.difference);
     else if (*replay.sandbox.id)
-        service_kill(service, &replay.caller, replay.sandbox.id, &(struct error){ 0 });
+        service_kill(service, &replay.caller, replay.sandbox.id, false, &(struct error){ 0 });
     sandbox_record_free(&replay.sandbox);
     buffer_free(&replay.running);
     json_decref(replay.difference);

@@ -168,7 +168,8 @@ int service_kill(struct service *service, const struct caller *caller, const cha
                              .unrefusable = true };
     if (begin(&deed, service, caller, id, intent, err) < 0)
         return -1;
-    turns_close(service->recorder, &deed.who, deed.sandbox);
+    if (!force) /* closing the turn may wait for a snapshot */
+        turns_close(service->recorder, &deed.who, deed.sandbox);
     return deed_check(&deed, sandbox_kill(deed.sandbox, force, err), err);
 }
 

@@ -5,6 +5,9 @@
  *
  * Each write costs the guest an interrupt, so what it does not wait for (small acknowledgements,
  * the last word on a finished stream) goes with the next request, or after FLUSH_DELAY.
+ *
+ * Windows bound what an agent can deliver, but not the frames that deliver nothing. Past an
+ * allowance of those the thread reads more slowly, so that a flood holds up only its sender.
  */
 #include "wire/channel.h"
 
@@ -24,6 +27,10 @@
 #include "wire/session.h"
 
 #define FLUSH_DELAY (50 * MILLISECOND)
+
+/* Some 120,000 frames a second, with seconds of it saved up for what a new epoch sends again. */
+#define OVERHEAD_PER_SECOND ((int64_t)(4 * MiB))
+#define OVERHEAD_SAVINGS (4 * SECOND)
 
 struct channel_stream {
     struct channel *channel;
@@ -45,8 +52,9 @@ struct link {
     int wake_fd;
     pthread_t thread;
     bool stopping, answered, unawaited, failed;
-    bool congested;   /* the socket took less than there is to send */
-    int64_t flush_at; /* when the thread sends what is held back */
+    bool congested;    /* the socket took less than there is to send */
+    int64_t flush_at;  /* when the thread sends what is held back */
+    int64_t listen_at; /* when the overhead so far is paid for */
     struct error failure;
     void (*lost)(void *context);
     void *context;
@@ -209,7 +217,11 @@ static int receive_input(struct channel *channel, struct error *err)
     if (len < 0)
         return error_system(err, cause, "receive from the agent");
 
+    uint64_t overhead = session_overhead(channel->session);
     int result = session_received(channel->session, len, err);
+    overhead = session_overhead(channel->session) - overhead;
+    link->listen_at = MAX(link->listen_at, clock_now() - OVERHEAD_SAVINGS) +
+                      (int64_t)overhead * SECOND / OVERHEAD_PER_SECOND;
     if (result < 0)
         log_warn("sandbox %s: %s", link->sandbox_id, err->message);
     for (struct wire_stream *wire; (wire = session_next_changed(channel->session));)
@@ -225,11 +237,13 @@ static int receive_input(struct channel *channel, struct error *err)
 static bool await_work(struct channel *channel)
 {
     struct link *link = channel->link;
+    bool listens = link->listen_at <= clock_now();
+    int64_t due = listens ? link->flush_at : MIN(link->flush_at, link->listen_at);
     struct pollfd wanted[] = {
-        { .fd = link->fd, .events = POLLIN | (link->congested ? POLLOUT : 0) },
+        { .fd = link->fd, .events = (listens ? POLLIN : 0) | (link->congested ? POLLOUT : 0) },
         { .fd = link->wake_fd, .events = POLLIN },
     };
-    int timeout = TAILQ_EMPTY(&channel->due) ? deadline_poll_timeout(link->flush_at) : 0;
+    int timeout = TAILQ_EMPTY(&channel->due) ? deadline_poll_timeout(due) : 0;
     pthread_mutex_unlock(&channel->lock);
     poll(wanted, ARRAY_LEN(wanted), timeout);
     eventfd_t ignored;
@@ -354,7 +368,9 @@ static void stop_link(struct channel *channel)
 int channel_connect(struct channel *channel, int fd, const char *sandbox_id,
                     void (*lost)(void *context), void *context, int64_t deadline, struct error *err)
 {
-    struct link settings = { .fd = fd, .flush_at = NEVER, .lost = lost, .context = context };
+    struct link settings = {
+        .fd = fd, .flush_at = NEVER, .listen_at = INT64_MIN, .lost = lost, .context = context
+    };
     settings.unawaited = deadline == CHANNEL_UNAWAITED;
     TEXT_COPY(settings.sandbox_id, sandbox_id);
 

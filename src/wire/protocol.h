@@ -144,7 +144,10 @@ enum reply_type {
     REPLY_STARTED = 130,
     /* SOURCE, DATA */
     REPLY_OUTPUT = 131,
-    /* EXIT_CODE; or SIGNAL and CORE_DUMPED */
+    /*
+     * EXIT_CODE; or SIGNAL and CORE_DUMPED. With OUT_OF_MEMORY the kernel killed it for that, or
+     * killed another while it ran and it then exited as a shell does after a SIGKILL.
+     */
     REPLY_EXIT = 132,
     /* PID, STREAM (its spawn's), PTY; and as they were given: TAG?, COMMAND, ARGUMENT*, VARIABLE*,
      * PATH? */
@@ -190,8 +193,9 @@ enum field_tag {
     FIELD_SOURCE = 28, /* enum output_source */
     FIELD_DATA = 29,   /* bytes */
     FIELD_EXIT_CODE = 30,
-    FIELD_SIGNAL = 31,      /* Linux's number */
-    FIELD_CORE_DUMPED = 32, /* flag */
+    FIELD_SIGNAL = 31,        /* Linux's number */
+    FIELD_CORE_DUMPED = 32,   /* flag */
+    FIELD_OUT_OF_MEMORY = 33, /* flag */
 
     FIELD_DESTINATION = 48, /* text, resolved like PATH */
     FIELD_DEPTH = 49,

@@ -37,6 +37,7 @@ struct session {
     struct greeting greeting;
     uint64_t peer_version;
     struct buffer input, output;
+    uint64_t overhead;
 
     struct backlog backlog;
     struct wire_stream **streams; /* sorted by id */
@@ -246,6 +247,7 @@ static void receive_reset(struct session *session, struct wire_stream *stream)
 static int receive_frame(struct session *session, const struct frame *frame, const uint8_t *payload,
                          struct error *err)
 {
+    session->overhead += frame_size(frame);
     struct wire_stream *stream = find_stream(session, frame->stream);
     if (frame->flags & FRAME_RESET) {
         if (stream)
@@ -259,7 +261,9 @@ static int receive_frame(struct session *session, const struct frame *frame, con
         return 0;
     }
 
+    size_t held = stream->incoming.len;
     enum stream_verdict verdict = stream_receive(stream, frame, payload);
+    session->overhead -= stream->incoming.len - held;
     if (verdict == STREAM_OVERRUN)
         return error_set(err, ERROR_DISCONNECTED, "the agent sent more than a stream's window");
     if (verdict == STREAM_OUT_OF_STEP || (stream->closed && stream->peer_closed)) {
@@ -323,6 +327,11 @@ int session_received(struct session *session, size_t len, struct error *err)
         return receive_as_host(session, err);
     receive_as_guest(session);
     return 0;
+}
+
+uint64_t session_overhead(const struct session *session)
+{
+    return session->overhead;
 }
 
 /* Sending */

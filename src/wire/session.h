@@ -75,6 +75,9 @@ uint8_t *session_input(struct session *session, size_t *room);
  */
 int session_received(struct session *session, size_t len, struct error *err);
 
+/* The bytes of the frames received so far, apart from payload that was new to its stream. */
+uint64_t session_overhead(const struct session *session);
+
 /*
  * The bytes to write to the pipe now, or 0. Call it late, so that one write carries all that a turn
  * produced. Acknowledgements that nobody waits for are held back until other bytes go.

@@ -84,7 +84,13 @@ def test_state_and_output_by_api_key(server, box):
     assert described.pop("startedAt") <= described.pop("endedAt")
     assert described == {
         **{"pid": pid, "tag": None, "pty": False, "state": "killed"},
-        **{"exitCode": None, "signal": 15, "stdoutBytes": 10, "stderrBytes": 3},
+        **{
+            "exitCode": None,
+            "signal": 15,
+            "outOfMemory": False,
+            "stdoutBytes": 10,
+            "stderrBytes": 3,
+        },
     }
     for query, body, next_offset in [
         ("stream=stdout&offset=7", b"789", "10"),

@@ -66,6 +66,20 @@ class Counter:
         self._handle = None
 
 
+def diagnose(server, sandbox):
+    """What `ramet inspect` is told."""
+    response = server.request("GET", f"/ramet/v1/sandboxes/{sandbox.sandbox_id}/diagnostics")
+    assert response.status == 200, response.body
+    return response.json()
+
+
+def cgroup(server, sandbox, controller):
+    """The folder of its VMM's cgroup."""
+    unified = server.data / "run/cgroup.unified"
+    group = unified if unified.exists() else server.data / f"run/cgroup.{controller}"
+    return group / machine(server, sandbox)["name"]
+
+
 def catalog(server):
     return contextlib.closing(sqlite3.connect(server.data / "catalog.db"))
 

@@ -5,7 +5,8 @@ endif
 
 # Each room lists its test programs here, as {name: files}.
 unit_tests = {}
-foreach room : ['base', 'wire', 'http', 'store', 'net', 'image', 'govern', 'sandbox', 'api', 'cli', 'agent']
+foreach room : ['base', 'wire', 'http', 'store', 'net', 'image', 'govern', 'runtime', 'sandbox',
+  'api', 'cli', 'agent']
   subdir(room)
 endforeach
 

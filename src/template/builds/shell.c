@@ -92,7 +92,9 @@ static int task_follow(struct task *task, struct error *err)
 static int task_judge(const struct task *task, struct error *err)
 {
     const struct command_status *status = &task->status;
-    if (status->state == COMMAND_KILLED)
+    if (status->out_of_memory)
+        error_fill(err, ERROR_INVALID, "killed for want of memory: give the template more");
+    else if (status->state == COMMAND_KILLED)
         error_fill(err, ERROR_INVALID, "killed by signal %u", status->result);
     else if (status->state == COMMAND_LOST)
         error_fill(err, ERROR_INTERNAL, "the guest lost track of it");

@@ -156,6 +156,34 @@ static void an_agenda_does_each_key_once_at_its_earliest_time(void **state)
     }
 }
 
+static void wait_for_another(void *context, const char *key)
+{
+    struct diary *diary = context;
+    int64_t deadline = deadline_in(60 * SECOND);
+    LOCK(&diary->lock);
+    diary->count++;
+    pthread_cond_broadcast(&diary->written);
+    while (diary->count < 3 && condition_wait(&diary->written, &diary->lock, deadline))
+        continue;
+}
+
+static void an_agenda_with_relief_goes_on_while_its_threads_are_stuck(void **state)
+{
+    struct error err;
+    struct diary diary = { 0 };
+    struct agenda *agenda = agenda_new(&diary);
+    assert_ok(agenda_start(agenda, "test", 1, &err));
+    assert_ok(agenda_add_relief(agenda, &err));
+    agenda_add(agenda, "first", wait_for_another, 0);
+    agenda_add(agenda, "second", wait_for_another, 0);
+    wait_for_another(&diary, "");
+    {
+        LOCK(&diary.lock);
+        assert_int_equal(diary.count, 3);
+    }
+    agenda_free(agenda);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -165,6 +193,7 @@ int main(void)
         cmocka_unit_test(a_secret_matches_only_itself),
         cmocka_unit_test(bad_json_names_its_fault),
         cmocka_unit_test(a_map_gives_its_values_in_the_order_of_their_keys),
+        cmocka_unit_test(an_agenda_with_relief_goes_on_while_its_threads_are_stuck),
         cmocka_unit_test(an_agenda_does_each_key_once_at_its_earliest_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

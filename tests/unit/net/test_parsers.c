@@ -98,13 +98,19 @@ static void a_hello_gives_its_name_however_it_is_cut(void **state)
     write_real_hello(&hello, "WWW.test");
     char name[NAME_SIZE];
     for (size_t len = 0; len <= hello.len; len++)
-        assert_int_equal(hello_server_name(hello.data, len, name, &err), len == hello.len);
+        assert_int_equal(hello_server_name(&(struct hello){ 0 }, hello.data, len, name, &err),
+                         len == hello.len);
     assert_string_equal(name, "www.test");
 
     AUTO_BUFFER struct buffer records = { 0 };
     for (size_t i = 5; i < hello.len; i++)
         buffer_append(&records, (uint8_t[]){ 22, 3, 1, 0, 1, hello.data[i] }, 6);
-    assert_int_equal(hello_server_name(records.data, records.len, name, &err), 1);
+    struct hello progress = { 0 };
+    for (size_t len = 0; len <= records.len; len++) {
+        assert_int_equal(hello_server_name(&progress, records.data, len, name, &err),
+                         len == records.len);
+        assert_int_equal(progress.read, len - len % 6);
+    }
 }
 
 static void a_hello_without_exactly_one_name_is_refused(void **state)
@@ -112,8 +118,10 @@ static void a_hello_without_exactly_one_name_is_refused(void **state)
     char name[NAME_SIZE];
     AUTO_BUFFER struct buffer hello = { 0 };
     write_real_hello(&hello, NULL);
-    assert_fails(hello_server_name(hello.data, hello.len, name, &err), "one server");
-    assert_fails(hello_server_name(BYTES("GET /"), name, &err), "does not speak TLS");
+    assert_fails(hello_server_name(&(struct hello){ 0 }, hello.data, hello.len, name, &err),
+                 "one server");
+    assert_fails(hello_server_name(&(struct hello){ 0 }, BYTES("GET /"), name, &err),
+                 "does not speak TLS");
 
     for (uint8_t count = 1; count <= 2; count++) {
         uint8_t len = 12 * count;
@@ -122,11 +130,13 @@ static void a_hello_without_exactly_one_name_is_refused(void **state)
                       49);
         for (int i = 0; i < count; i++)
             buffer_append(&hello, BYTES("\0\0\0\x08\0\6\0\0\3x.y"));
-        assert_int_equal(hello_server_name(hello.data, hello.len, name, &err), count == 1 ? 1 : -1);
+        assert_int_equal(hello_server_name(&(struct hello){ 0 }, hello.data, hello.len, name, &err),
+                         count == 1 ? 1 : -1);
     }
 
     static const uint8_t endless[HELLO_LIMIT] = { 22, 3, 1, 0xff, 0xff };
-    assert_fails(hello_server_name(endless, sizeof(endless), name, &err), "too long");
+    assert_fails(hello_server_name(&(struct hello){ 0 }, endless, sizeof(endless), name, &err),
+                 "too long");
 }
 
 /* Feeds the text in pieces of a size, and leaves what passed in out. */
@@ -209,7 +219,8 @@ static void damaged_input_gives_a_clean_name_or_none(void **state)
         AUTO_BUFFER struct buffer reply = damage(BYTES(dns_reply), &seed);
         static const char clean[] = "abcdefghijklmnopqrstuvwxyz0123456789-_.";
         struct dns_question question;
-        if (hello_server_name(hello.data, hello.len, question.name, &err) == 1)
+        if (hello_server_name(&(struct hello){ 0 }, hello.data, hello.len, question.name, &err) ==
+            1)
             assert_int_equal(strspn(question.name, clean), strlen(question.name));
         if (dns_parse_query(query.data, query.len, &question))
             assert_int_equal(strspn(question.name, clean), strlen(question.name));

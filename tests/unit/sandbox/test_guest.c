@@ -472,6 +472,64 @@ static void visitors_to_ports_leave_room_for_other_requests(void **state)
         port_close(&ports[i]);
 }
 
+static void the_answer_to_a_dial_cannot_grow_large(void **state)
+{
+    struct rig *rig = *state;
+    struct error err;
+    rig->puppet.hasty = true;
+    AUTO_BUFFER struct buffer padding = { 0 };
+    append_pattern(&padding, 0, MiB);
+    message_add_bytes(message_begin(&next_script(rig)->replies, REPLY_DONE), FIELD_DATA,
+                      padding.data, padding.len);
+    struct port port = { 0 };
+    assert_ok(port_dial(&rig->visit, 80, &port, &err));
+    struct transport *transport = &port.transport;
+    assert_ok(transport->ops->send(transport, "GET", 3, &err));
+    char byte;
+    assert_fails(transport->ops->receive(transport, &byte, 1, PATIENCE, &err), "too long a reply");
+    port_close(&port);
+}
+
+static void count_arguments(void *count, uint32_t pid, const struct command_spec *spec)
+{
+    *(size_t *)count = spec->arguments.count;
+}
+
+static void a_reply_has_only_so_many_texts(void **state)
+{
+    struct rig *rig = *state;
+    struct error err;
+    struct script *script = next_script(rig);
+    struct message_writer process = message_begin(&script->replies, REPLY_PROCESS);
+    for (size_t i = 0; i <= ERRAND_TEXT_LIMIT; i++)
+        message_add_text(process, FIELD_ARGUMENT, "");
+    message_begin(&script->replies, REPLY_DONE);
+    size_t count = 0;
+    assert_ok(
+        commands_list(&rig->visit, (struct command_receiver){ count_arguments, &count }, &err));
+    assert_int_equal(count, ERRAND_TEXT_LIMIT);
+}
+
+static void a_large_start_to_a_stuck_guest_ends_with_its_client_or_its_lifetime(void **state)
+{
+    struct rig *rig = *state;
+    struct error err;
+    AUTO_FREE char *program = memset(xcalloc(MiB + 1, 1), 'x', MiB);
+    struct command_launch large = { .spec.program = program, .lifetime = MILLISECOND };
+    guest_suspend(rig->visit.guest);
+    assert_null(commands_start(&rig->visit, &large, &err));
+    assert_int_equal(err.kind, ERROR_TIMEOUT);
+
+    int client[2];
+    assert_int_equal(pipe(client), 0);
+    close(client[1]);
+    rig->visit.client_fd = client[0];
+    large.lifetime = 0;
+    assert_null(commands_start(&rig->visit, &large, &err));
+    assert_int_equal(err.kind, ERROR_DISCONNECTED);
+    close(client[0]);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -491,6 +549,9 @@ int main(void)
         TEST(a_wait_ends_at_its_deadline_with_its_client_and_with_the_sandbox),
         TEST(a_download_must_have_the_size_that_was_announced),
         TEST(a_list_skips_unknown_replies_and_is_bounded),
+        TEST(the_answer_to_a_dial_cannot_grow_large),
+        TEST(a_reply_has_only_so_many_texts),
+        TEST(a_large_start_to_a_stuck_guest_ends_with_its_client_or_its_lifetime),
         TEST(visitors_to_ports_leave_room_for_other_requests),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

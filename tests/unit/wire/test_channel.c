@@ -14,6 +14,7 @@
 #include "base/thread.h"
 #include "unit.h"
 #include "wire/channel.h"
+#include "wire/frame.h"
 #include "wire/session.h"
 
 #define PATIENCE deadline_in(30 * SECOND)
@@ -325,6 +326,20 @@ static void test_garbage_is_reported(void **state)
     await(&rig->lost);
 }
 
+/* A limit on a rate sets the least time that it takes, which no load on the host can shorten. */
+static void test_frames_that_deliver_nothing_are_read_slowly(void **state)
+{
+    struct rig *rig = *state;
+    static const uint8_t payload[FRAME_PAYLOAD_LIMIT];
+    AUTO_BUFFER struct buffer junk = { 0 };
+    frame_append(&junk, &(struct frame){ 2, .len = sizeof(payload), .flags = FRAME_RESET },
+                 payload);
+    int64_t start = clock_now();
+    for (size_t sent = 0; sent < 18 * MiB; sent += junk.len)
+        assert_return_code(write_all(rig->guest_fd, junk.data, junk.len), errno);
+    assert_true(clock_now() - start > SECOND / 4);
+}
+
 static void end_channel(void *channel)
 {
     channel_end(channel);
@@ -478,6 +493,7 @@ int main(void)
         RIG_TEST(test_a_hang_up_aborts_a_write),
         RIG_TEST(test_a_closed_socket_is_reported_once),
         RIG_TEST(test_garbage_is_reported),
+        RIG_TEST(test_frames_that_deliver_nothing_are_read_slowly),
         RIG_TEST(test_an_unawaited_greeting_reports_its_failure_later),
         RIG_TEST(test_a_silent_agent_is_given_up),
         RIG_TEST(test_a_full_sink_is_offered_the_rest_later),

@@ -1,0 +1,3 @@
+unit_tests += {
+  'autopsy': files('test_autopsy.c'),
+}

@@ -432,6 +432,141 @@ paths:
         "403": { $ref: "#/components/responses/Error" }
         "409": { $ref: "#/components/responses/Error" }
 
+  /metrics:
+    get:
+      operationId: getMetrics
+      summary: The figures that telemetry.md lists. The key may also be sent as a bearer token.
+      parameters:
+        - { name: tenant, in: query, schema: { type: string }, description: "For the operator: one tenant, not all." }
+      responses:
+        "200":
+          description: Prometheus's text format.
+          content:
+            text/plain: { schema: { type: string } }
+        "401": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/census:
+    get:
+      operationId: getCensus
+      summary: Sandboxes and their memory by residency, for the last hour.
+      parameters:
+        - { name: tenant, in: query, schema: { type: string }, description: "For the operator: one tenant, not all." }
+        - { name: after, in: query, schema: { type: string, format: date-time } }
+      responses:
+        "200":
+          description: A row for each 5 seconds, the oldest first, and a last one for the present.
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [time, running, parked, stored]
+                  properties:
+                    time: { type: string, format: date-time }
+                    running: { $ref: "#/components/schemas/Headcount" }
+                    parked: { $ref: "#/components/schemas/Headcount" }
+                    stored: { $ref: "#/components/schemas/Headcount" }
+        "400": { $ref: "#/components/responses/Error" }
+        "401": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/webhooks:
+    get:
+      operationId: listWebhooks
+      summary: All of a tenant's webhooks, the oldest first. These routes are for admins.
+      parameters:
+        - { name: tenant, in: query, schema: { type: string }, description: "For the operator: one tenant, not all." }
+      responses:
+        "200":
+          description: The webhooks.
+          content:
+            application/json:
+              schema: { type: array, items: { $ref: "#/components/schemas/Webhook" } }
+        "401": { $ref: "#/components/responses/Error" }
+        "403": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+    post:
+      operationId: createWebhook
+      summary: Has events sent to a URL. A tenant's 17th is refused with 409.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              allOf:
+                - { $ref: "#/components/schemas/WebhookSettings" }
+                - required: [url]
+                  properties:
+                    tenant: { type: string, description: "For the operator; by default the key's." }
+      responses:
+        "201":
+          description: The webhook, with its secret if the server made that.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Webhook" }
+        "400": { $ref: "#/components/responses/Error" }
+        "401": { $ref: "#/components/responses/Error" }
+        "403": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+        "409": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/webhooks/{webhookID}:
+    parameters:
+      - { name: webhookID, in: path, required: true, schema: { type: string } }
+    get:
+      operationId: getWebhook
+      summary: A webhook, and how its deliveries are going.
+      responses:
+        "200":
+          description: The webhook.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Webhook" }
+        "401": { $ref: "#/components/responses/Error" }
+        "403": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+    patch:
+      operationId: changeWebhook
+      summary: Changes the settings that are given. Events that wait are sent by the new ones.
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/WebhookSettings" }
+      responses:
+        "200":
+          description: The webhook.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Webhook" }
+        "400": { $ref: "#/components/responses/Error" }
+        "401": { $ref: "#/components/responses/Error" }
+        "403": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+    delete:
+      operationId: deleteWebhook
+      summary: Deletes it, with the events that wait.
+      responses:
+        "204": { description: It is gone. }
+        "401": { $ref: "#/components/responses/Error" }
+        "403": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/webhooks/{webhookID}/test:
+    parameters:
+      - { name: webhookID, in: path, required: true, schema: { type: string } }
+    post:
+      operationId: testWebhook
+      summary: Queues a `webhook.test` event. Its outcome shows in `lastAttemptAt` and `lastError`.
+      responses:
+        "202": { description: It is queued. }
+        "401": { $ref: "#/components/responses/Error" }
+        "403": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+        "409": { $ref: "#/components/responses/Error" }
+        "429": { $ref: "#/components/responses/Error" }
+
   /ramet/v1/store:
     get:
       operationId: getStore
@@ -600,6 +735,51 @@ components:
         storeError: { type: [string, "null"] }
         console: { type: string, description: The last 64 KiB. The guest has written it. }
         vmmLog: { type: string, description: The last 64 KiB. }
+    Headcount:
+      type: object
+      required: [count, memory]
+      properties:
+        count: { type: integer }
+        memory: { type: integer, description: Bytes of the host's. }
+    WebhookEvent:
+      enum:
+        - sandbox.lifecycle.created
+        - sandbox.lifecycle.updated
+        - sandbox.lifecycle.paused
+        - sandbox.lifecycle.resumed
+        - sandbox.lifecycle.checkpointed
+        - sandbox.lifecycle.rolled_back
+        - sandbox.lifecycle.killed
+        - approval.requested
+        - approval.decided
+    WebhookSettings:
+      type: object
+      properties:
+        url: { type: string, maxLength: 2048 }
+        name: { type: string, maxLength: 128 }
+        events:
+          type: array
+          items: { $ref: "#/components/schemas/WebhookEvent" }
+          description: "Empty, or absent at first, for all, also those of later versions."
+        enabled: { type: boolean }
+        signatureSecret: { type: string, minLength: 16, maxLength: 256 }
+    Webhook:
+      type: object
+      required: [webhookID, tenant, name, url, events, enabled, createdAt, pending, delivered, dropped, lastAttemptAt, lastError]
+      properties:
+        webhookID: { type: string }
+        tenant: { type: string }
+        name: { type: string }
+        url: { type: string }
+        events: { type: array, items: { $ref: "#/components/schemas/WebhookEvent" } }
+        enabled: { type: boolean }
+        createdAt: { type: string, format: date-time }
+        signatureSecret: { type: string, description: Only in the reply that made it. }
+        pending: { type: integer, description: Events that wait. }
+        delivered: { type: integer, description: This and the next three count from the server's start. }
+        dropped: { type: integer }
+        lastAttemptAt: { type: [string, "null"], format: date-time }
+        lastError: { type: [string, "null"], description: Null if that attempt worked. }
     ProcessState:
       enum: [running, exited, killed, lost]
       description: "`killed` is by a signal. `lost` means that the guest's agent broke off its report."

@@ -12,7 +12,7 @@ static const struct command *const commands[] = {
     &rm_command,      &logs_command,      &inspect_command,  &audit_command,    &replay_command,
     &pull_command,    &recover_command,   &gc_command,       &build_command,    &template_command,
     &policy_command,  &approvals_command, &approve_command,  &deny_command,     &store_command,
-    &convert_command, &routes_command,
+    &convert_command, &routes_command,    &webhook_command,
 };
 
 static void print_usage(FILE *out)

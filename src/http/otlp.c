@@ -262,7 +262,7 @@ static void send_queue(void *pointer, const char *key)
         return;
     struct error err;
     bool failed = post(otlp, &batch, &err) < 0;
-    if (failed && !otlp->is_failing)
+    if (failed && !otlp->is_failing && !otlp->cancelled)
         log_warn("spans are being lost: %s", err.message);
     otlp->is_failing = failed;
     metric_add(&spans, LABELS(failed ? "failed" : "exported"), batch.count);

@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/span.h"
 #include "sandbox/internal.h"
 #include "sandbox/outputs.h"
 #include "sandbox/pool.h"
@@ -123,6 +124,7 @@ static void channel_lost(void *context)
 /* A warm guest has answered in this very process, so its client may be told while it does again. */
 static int greet(struct sandbox *sandbox, int64_t patience, struct error *err)
 {
+    TIME_OPERATION("greet", sandbox->record.id);
     turn_step(sandbox, "greet");
     FAILPOINT("guest.running");
     struct machine *machine = sandbox->vm->machine;
@@ -182,6 +184,7 @@ static void own_up(const struct sandbox *sandbox, struct error *err)
 static struct snapshot *freeze(struct sandbox *sandbox, bool disk_only, struct draft *draft,
                                struct error *err)
 {
+    TIME_OPERATION("capture", sandbox->record.id);
     turn_step(sandbox, "sync");
     if (disk_only && guest_sync(sandbox->guest, deadline_in(AGENT_PATIENCE), err) < 0)
         return NULL;
@@ -250,6 +253,7 @@ static int evict(struct sandbox *sandbox, struct error *err)
 /* A parked VM is only a quicker way to its capture. If it fails, the table goes the slow way. */
 static int unpark(struct sandbox *sandbox, struct error *err)
 {
+    TIME_OPERATION("unpark", sandbox->record.id);
     if (vm_orphaned(sandbox->vm) || sandbox->record.disk_only)
         return evict(sandbox, err);
     if (networking_enforce(sandbox->vm, &sandbox->record, &sandbox->record.options, err) < 0)
@@ -301,6 +305,7 @@ static int resume_in(struct sandbox *sandbox, struct vm *vm, const struct buffer
 
 static int boot(struct sandbox *sandbox, const struct shape *shape, struct error *err)
 {
+    TIME_OPERATION("boot", sandbox->record.id);
     struct vm *vm;
     if (open_guest(sandbox, &(struct buffer){ 0 }, err) < 0 ||
         !(vm = vm_spawn(sandbox->fleet, shape, VM_BOOT, err)))
@@ -347,6 +352,7 @@ static int try_to_restore(struct sandbox *sandbox, struct error *err)
 
 static int restore(struct sandbox *sandbox, struct error *err)
 {
+    TIME_OPERATION("restore", sandbox->record.id);
     unsigned generation = sandbox->fleet->store_generation;
     int result = try_to_restore(sandbox, err);
     if (result < 0 && generation != sandbox->fleet->store_generation && !sandbox->doomed)

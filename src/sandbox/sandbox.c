@@ -3,6 +3,7 @@
 #include "base/failpoint.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/span.h"
 #include "sandbox/internal.h"
 #include "sandbox/pool.h"
 
@@ -111,6 +112,7 @@ static int enroll(struct sandbox *sandbox, const struct sandbox_origin *origin, 
 struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
                                const struct sandbox_origin *origin, struct error *err)
 {
+    TIME_OPERATION("create", NULL);
     AUTO_TICKET struct ticket ticket = { RANK_CREATE, START_COST,
                                          origin->asked_at + fleet->config.queue_wait };
     if (networking_check(fleet, origin->options, err) < 0 || fleet_check_space(fleet, err) < 0 ||
@@ -133,6 +135,9 @@ struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
 static int wake(struct sandbox *sandbox, bool reboot, struct error *err)
 {
     struct sandbox_record *record = &sandbox->record;
+    if (record->residency == RESIDENCY_RUNNING && !reboot)
+        return 0;
+    TIME_OPERATION("wake", record->id);
     AUTO_TICKET struct ticket ticket = { RANK_WAKE, START_COST, .doomed = &sandbox->doomed };
     if (record->residency == RESIDENCY_STORED &&
         admission_enter(sandbox->fleet->admission, &ticket, err) < 0)
@@ -221,6 +226,7 @@ struct snapshot *sandbox_capture(struct sandbox *sandbox, enum capture_flags fla
 
 int sandbox_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
 {
+    TIME_OPERATION("pause", sandbox->record.id);
     AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "pause", err);
     if (!turn)
         return -1;
@@ -236,6 +242,7 @@ int sandbox_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
 static int unpause(struct sandbox *sandbox, int64_t timeout, bool reboot, bool by_traffic,
                    struct error *err)
 {
+    TIME_OPERATION("resume", sandbox->record.id);
     grant(sandbox, timeout);
     if (wake(sandbox, reboot, err) < 0)
         return -1;
@@ -290,6 +297,7 @@ int sandbox_hold_deadline(struct sandbox *sandbox, int64_t until, struct error *
 int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, bool disk_only,
                      struct error *err)
 {
+    TIME_OPERATION("rollback", sandbox->record.id);
     AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "rollback", err);
     if (!turn || lifecycle_assign(sandbox, snapshot, disk_only, err) < 0)
         return -1;
@@ -350,6 +358,7 @@ static void kill_by_force(struct sandbox *sandbox)
 
 int sandbox_kill(struct sandbox *sandbox, bool force, struct error *err)
 {
+    TIME_OPERATION("kill", sandbox->record.id);
     if (!force)
         return kill_in_turn(sandbox, err);
     kill_by_force(sandbox);

@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/span.h"
 #include "sandbox/internal.h"
 #include "sandbox/pool.h"
 
@@ -152,6 +153,7 @@ static int flush_output(const struct sandbox *sandbox, struct error *err)
 
 int upkeep_flush(struct sandbox *sandbox, struct error *err)
 {
+    TIME_OPERATION("flush", sandbox->record.id);
     AUTO_SNAPSHOT struct snapshot *snapshot = NULL;
     {
         LOCK(&sandbox->lock);

@@ -3,6 +3,7 @@
 #include "base/failpoint.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/span.h"
 #include "sandbox/internal.h"
 
 static struct vm *vm_new(struct fleet *fleet, const char *name, const struct shape *shape)
@@ -57,6 +58,7 @@ static int start_machine(struct vm *vm, enum vm_flags flags, struct error *err)
 struct vm *vm_spawn(struct fleet *fleet, const struct shape *shape, enum vm_flags flags,
                     struct error *err)
 {
+    TIME_OPERATION("spawn", NULL);
     char name[ID_SIZE];
     random_id(name);
     struct vm *vm = vm_new(fleet, name, shape);
@@ -117,6 +119,7 @@ int vm_load(struct vm *vm, const struct snapshot *snapshot, const struct buffer 
 
 struct draft *vm_precopy(struct vm *vm)
 {
+    TIME_OPERATION("precopy", NULL);
     struct machine *machine = vm->machine;
     struct memory_changes changes = { 0 };
     struct draft *draft = NULL;

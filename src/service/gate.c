@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/path.h"
+#include "base/span.h"
 #include "govern/approvals.h"
 #include "govern/policies.h"
 #include "sandbox/files.h"
@@ -109,6 +110,7 @@ static int use_claim(const struct hearing *hearing, struct gate_verdict *out, st
 /* One approval is for one action. Of two requests that have waited for it, the other asks anew. */
 static int hear(struct hearing *hearing, struct gate_verdict *out, struct error *err)
 {
+    TIME_OPERATION("approval", hearing->question.sandbox_id);
     struct approvals *approvals = hearing->service->approvals;
     do {
         approval_record_free(&hearing->approval);

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/span.h"
 #include "base/thread.h"
 #include "sandbox/idle.h"
 #include "service/births.h"
@@ -221,6 +222,7 @@ int service_fork(struct service *service, const struct caller *caller, const cha
     if (begin(&deed, service, caller, id, intent, err) < 0 ||
         deed_check(&deed, fleet_check_space(service->fleet, err), err) < 0)
         return -1;
+    TIME_OPERATION("fork", id);
     AUTO_RECORD struct sandbox_record parent = { 0 };
     AUTO_SNAPSHOT struct snapshot *snapshot = sandbox_capture(deed.sandbox, 0, &parent, err);
     if (!snapshot)
@@ -253,6 +255,7 @@ int service_keep_snapshot(struct templates *templates, struct template_record *r
 int service_capture(struct service *service, struct sandbox *sandbox, struct template_record record,
                     bool disk_only, struct template_record *out, struct error *err)
 {
+    TIME_OPERATION("snapshot", sandbox_id(sandbox));
     AUTO_RECORD struct sandbox_record source = { 0 };
     AUTO_SNAPSHOT struct snapshot *snapshot = sandbox_capture(
         sandbox, CAPTURE_LASTING | (disk_only ? CAPTURE_DISK_ONLY : 0), &source, err);

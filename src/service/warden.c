@@ -1,10 +1,18 @@
 #include "service/warden.h"
 
+#include "base/metrics.h"
 #include "govern/approvals.h"
 #include "govern/audit.h"
 #include "govern/rulebook.h"
 #include "govern/webhooks.h"
 #include "service/internal.h"
+
+static struct metric pending = { "ramet_approvals_pending", METRIC_GAUGE,
+                                 "Approvals that wait for a decision." };
+static struct metric outcomes = { "ramet_approvals_total",
+                                  METRIC_COUNTER,
+                                  "Approvals that were decided, or expired.",
+                                  { "outcome" } };
 
 void warden_observe(void *approvals, const struct sandbox_event *event)
 {
@@ -27,13 +35,29 @@ static void hold_deadline(struct service *service, const char *id)
     }
 }
 
+static void count_news(enum approval_news news, const struct approval_record *record)
+{
+    if (news == APPROVAL_DECIDED) {
+        metric_add(&pending, NULL, -1);
+        metric_add(&outcomes,
+                   LABELS(*record->decided_by ? approval_state_name(record->state) : "expired"), 1);
+    } else if (news == APPROVAL_REQUESTED || record->state == APPROVAL_PENDING) {
+        metric_add(&pending, NULL, 1);
+    }
+}
+
 static void hear_news(void *pointer, enum approval_news news, const struct approval_record *record)
 {
     struct service *service = pointer;
+    count_news(news, record);
     if (*record->sandbox_id && (record->action != ACTION_EGRESS || news == APPROVAL_FOUND))
         hold_deadline(service, record->sandbox_id);
     if (news == APPROVAL_FOUND)
         return;
+    webhooks_send(service->webhooks, record->tenant,
+                  news == APPROVAL_REQUESTED ? WEBHOOK_APPROVAL_REQUESTED
+                                             : WEBHOOK_APPROVAL_DECIDED,
+                  approval_view(record));
     fleet_catalog_changed(service->fleet);
     webhooks_send(service->webhooks, record->tenant,
                   news == APPROVAL_REQUESTED ? WEBHOOK_APPROVAL_REQUESTED
@@ -103,6 +127,7 @@ static void hear_refusal(void *pointer, const struct refusal *refusal)
 
 int warden_start(struct service *service, struct error *err)
 {
+    metric_add(&pending, NULL, 0);
     if (approvals_start(service->approvals, hear_news, service, err) < 0)
         return -1;
     network_observe(service->network, hear_refusal, service);

@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/span.h"
 #include "image/convert.h"
 #include "template/base.h"
 #include "template/images_internal.h"
@@ -197,6 +198,7 @@ static int pin(struct pull *pull, struct error *err)
 int images_obtain(struct images *images, const struct image_request *request,
                   struct image_disk *out, struct error *err)
 {
+    TIME_OPERATION("pull", NULL);
     __attribute__((cleanup(pull_free))) struct pull pull = { images, request };
     AUTO_PRODUCT struct product disk = { 0 };
     if (pin(&pull, err) < 0 || obtain_disk(&pull, &disk, err) < 0)

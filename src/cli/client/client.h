@@ -35,6 +35,7 @@ int remove_templates(struct remote *remote, const struct arguments *arguments, s
 #define ENV_HELP "  -e, --env NAME[=VALUE]   set a variable, or pass one on; may be repeated\n"
 #define DATA_HELP "  --data DIR               use this data folder's server, not E2B_API_URL's\n"
 
+extern const struct command webhook_command;
 extern const struct command audit_command, replay_command;
 extern const struct command start_command, shell_command, exec_command, cp_command, ls_command,
     pause_command, resume_command, timeout_command, rm_command, fork_command, snapshot_command,

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/metrics.h"
 #include "govern/audit/internal.h"
 
 /* Rows that wait for an index which cannot be written. */
@@ -12,6 +13,15 @@
 #define LINE_OVERHEAD 256
 
 /* A record, but for what it gets under the lock. */
+static struct metric records = { "ramet_audit_records_total", METRIC_COUNTER,
+                                 "Records that were appended to the audit trail." };
+static struct metric failures = {
+    "ramet_audit_failures_total",
+    METRIC_COUNTER,
+    "Actions that were refused, and records that were lost, for want of room.",
+    { "outcome" }
+};
+
 struct draft {
     struct buffer text;
     size_t shown;
@@ -103,6 +113,7 @@ static int write_record(struct audit *audit, const struct audit_entry *entry,
     buffer_append(&audit->recent, row, sizeof(*row));
     note_mark(audit, entry);
     *sequence = row->link.sequence;
+    metric_add(&records, NULL, 1);
     return 0;
 }
 
@@ -118,12 +129,14 @@ static void write_into_reserve(struct audit *audit, const struct audit_entry *en
         return;
     log_error("%s of %s is not recorded: %s", entry->action, entry->sandbox_id ?: "the node",
               err.message);
+    metric_add(&failures, LABELS("lost"), 1);
     LOCK(&audit->lock);
     audit->lost++;
 }
 
 static int refuse(struct error *err)
 {
+    metric_add(&failures, LABELS("refused"), 1);
     return error_wrap(err, "nothing was done, because it could not be recorded");
 }
 

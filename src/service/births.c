@@ -58,7 +58,7 @@ int birth_record(const struct deed *deed, struct sandbox *sandbox, const json_t 
                                  .secret = &secret };
     if (record(deed, entry, NULL, err) == 0)
         return 0;
-    sandbox_kill(sandbox, &(struct error){ 0 });
+    sandbox_kill(sandbox, false, &(struct error){ 0 });
     return -1;
 }
 

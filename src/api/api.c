@@ -74,6 +74,7 @@ static void dispatch(struct api *api, struct http_request *request)
         envd_handle(api, request, destination.sandbox_id);
     else
         proxy_handle(api, request, &destination);
+    service_dismiss(api->service, http_descriptor(request));
 }
 
 static void handle(void *context, struct http_request *request)

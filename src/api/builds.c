@@ -15,7 +15,7 @@ const struct field reserve_fields[] = {
     { "name", KIND_TEXT, .max = 512 },
     { "alias", KIND_TEXT, .max = 512 }, /* what older SDKs call the name */
     { "tags", KIND_TEXT_LIST },
-    { "teamID", KIND_TEXT, .max = 512 }, /* a server has only one team */
+    { "teamID", KIND_TEXT, .max = 512 }, /* the key says which team it is */
     { "cpuCount", KIND_INTEGER, .min = 1, .max = 64 },
     { "memoryMB", KIND_INTEGER, .min = 128, .max = 1024 * GiB / MiB },
     { "minFreeDiskMb", KIND_INTEGER, .max = 512 * GiB / MiB },

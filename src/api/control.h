@@ -60,15 +60,15 @@ int control_list_tags(struct call *call, struct error *err);
 /* lists.c */
 extern const char *const list_query[], *const list_v1_query[], *const snapshot_list_query[];
 int control_list(struct call *call, struct error *err);
+int control_list_inspected(struct call *call, struct error *err);
 int control_list_v1(struct call *call, struct error *err);
 int control_list_snapshots(struct call *call, struct error *err);
 
 /* A query's parameter, or NULL if it is absent or empty. */
 const char *call_parameter(const struct call *call, const char *name);
 
-/* `limit` and `nextToken`; and a reply that takes the rows, and has X-Next-Token if next has an id.
- */
-struct list_cursor;
+/* `limit` and `nextToken`. The reply takes the rows, and has X-Next-Token if next has an id. */
+int call_read_limit(const struct call *call, size_t *limit, struct error *err);
 int call_read_paging(const struct call *call, size_t *limit, struct list_cursor *after,
                      struct error *err);
 int call_reply_page(struct call *call, json_t *rows, const struct list_cursor *next);
@@ -81,6 +81,21 @@ int control_put_policy(struct call *call, struct error *err);
 int control_list_approvals(struct call *call, struct error *err);
 int control_get_approval(struct call *call, struct error *err);
 int control_decide(struct call *call, struct error *err);
+
+/* keys.c */
+extern const struct field key_fields[];
+int control_me(struct call *call, struct error *err);
+int control_create_key(struct call *call, struct error *err);
+int control_list_keys(struct call *call, struct error *err);
+int control_revoke_key(struct call *call, struct error *err);
+
+/* tenants.c */
+extern const struct field tenant_fields[];
+extern const char *const tenant_query[], *const tenant_page_query[];
+int control_list_tenants(struct call *call, struct error *err);
+int control_get_tenant(struct call *call, struct error *err);
+int control_put_tenant(struct call *call, struct error *err);
+int control_tenant_usage(struct call *call, struct error *err);
 
 /* processes.c */
 extern const char *const output_query[];

@@ -83,7 +83,7 @@ int idempotency_begin(struct idempotency *memory, const struct idempotent_reques
         return error_set(err, ERROR_INVALID,
                          "Idempotency-Key must be 1 to %d lowercase letters, digits and hyphens",
                          KEY_LIMIT);
-    AUTO_FREE char *name = xasprintf("%s %s", request->key, request->api_key);
+    AUTO_FREE char *name = xasprintf("%s %s", request->key, request->key_id);
     uint8_t digest[SHA256_DIGEST_LENGTH];
     digest_request(request, digest);
 

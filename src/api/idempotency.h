@@ -19,7 +19,7 @@ void idempotency_free(struct idempotency *memory);
 
 struct idempotent_request {
     const char *key;
-    const char *api_key; /* each has keys of its own */
+    const char *key_id; /* of the API key; each has keys of its own, as a reply holds its tokens */
     const char *path;
     const json_t *body;
 };

@@ -4,6 +4,7 @@
 #include "api/control.h"
 #include "api/views.h"
 #include "base/memory.h"
+#include "service/reports.h"
 #include "service/sandboxes.h"
 
 #define PAGE_LIMIT 100
@@ -27,18 +28,23 @@ static bool parse_token(const char *token, struct list_cursor *out)
     return true;
 }
 
-int call_read_paging(const struct call *call, size_t *limit, struct list_cursor *after,
-                     struct error *err)
+int call_read_limit(const struct call *call, size_t *limit, struct error *err)
 {
     const char *size = call_parameter(call, "limit");
-    const char *token = call_parameter(call, "nextToken");
     uint64_t count = PAGE_LIMIT;
     if (size && (!text_to_u64(size, PAGE_LIMIT, &count) || count == 0))
         return error_set(err, ERROR_INVALID, "\"limit\" must be from 1 to %d", PAGE_LIMIT);
-    if (token && !parse_token(token, after))
-        return error_set(err, ERROR_INVALID, "\"nextToken\" is not from an X-Next-Token header");
     *limit = count;
     return 0;
+}
+
+int call_read_paging(const struct call *call, size_t *limit, struct list_cursor *after,
+                     struct error *err)
+{
+    const char *token = call_parameter(call, "nextToken");
+    if (token && !parse_token(token, after))
+        return error_set(err, ERROR_INVALID, "\"nextToken\" is not from an X-Next-Token header");
+    return call_read_limit(call, limit, err);
 }
 
 int call_reply_page(struct call *call, json_t *rows, const struct list_cursor *next)
@@ -105,24 +111,38 @@ static int read_times(const struct call *call, struct sandbox_query *query, stru
     return 0;
 }
 
+typedef json_t *row_fn(struct call *call, const struct sandbox_record *record);
+
+static json_t *listed_row(struct call *call, const struct sandbox_record *record)
+{
+    return view_listed(record);
+}
+
+static json_t *inspected_row(struct call *call, const struct sandbox_record *record)
+{
+    struct vigil vigil = service_vigil(call->service, record);
+    return view_inspection(record, &vigil);
+}
+
 /* Appends one page to rows, and moves query->after to the next. */
-static int add_page(struct call *call, struct sandbox_query *query, json_t *rows, struct error *err)
+static int add_page(struct call *call, struct sandbox_query *query, row_fn *row, json_t *rows,
+                    struct error *err)
 {
     struct sandbox_page page = { 0 };
     if (service_list(call->service, &call->caller, query, &page, err) < 0)
         return -1;
     for (size_t i = 0; i < page.count; i++)
-        json_array_append_new(rows, view_listed(&page.records[i]));
+        json_array_append_new(rows, row(call, &page.records[i]));
     query->after = page.next;
     sandbox_page_free(&page);
     return 0;
 }
 
 const char *const list_query[] = {
-    "metadata", "state", "template", "startedAfter", "order", "limit", "nextToken", NULL,
+    "metadata", "state", "template", "startedAfter", "order", "limit", "nextToken", "tenant", NULL,
 };
 
-int control_list(struct call *call, struct error *err)
+static int list(struct call *call, row_fn *row, struct error *err)
 {
     AUTO_JSON json_t *metadata = json_object();
     AUTO_JSON json_t *rows = json_array();
@@ -131,12 +151,22 @@ int control_list(struct call *call, struct error *err)
     if (read_metadata(call, metadata, err) < 0 || read_states(call, &query, err) < 0 ||
         read_times(call, &query, err) < 0 ||
         call_read_paging(call, &query.limit, &query.after, err) < 0 ||
-        add_page(call, &query, rows, err) < 0)
+        add_page(call, &query, row, rows, err) < 0)
         return -1;
     return call_reply_page(call, take_pointer(&rows), &query.after);
 }
 
-const char *const list_v1_query[] = { "metadata", NULL };
+int control_list(struct call *call, struct error *err)
+{
+    return list(call, listed_row, err);
+}
+
+int control_list_inspected(struct call *call, struct error *err)
+{
+    return list(call, inspected_row, err);
+}
+
+const char *const list_v1_query[] = { "metadata", "tenant", NULL };
 
 /* The older list has no pages, and only the sandboxes that are running. */
 int control_list_v1(struct call *call, struct error *err)
@@ -147,13 +177,14 @@ int control_list_v1(struct call *call, struct error *err)
     if (read_metadata(call, metadata, err) < 0)
         return -1;
     do {
-        if (add_page(call, &query, rows, err) < 0)
+        if (add_page(call, &query, listed_row, rows, err) < 0)
             return -1;
     } while (*query.after.id);
     return call_reply(call, 200, take_pointer(&rows));
 }
 
-const char *const snapshot_list_query[] = { "sandboxID", "name", "limit", "nextToken", NULL };
+const char *const snapshot_list_query[] = { "sandboxID", "name",   "limit",
+                                            "nextToken", "tenant", NULL };
 
 int control_list_snapshots(struct call *call, struct error *err)
 {

@@ -15,5 +15,6 @@ sources += files('remote_store.c')
 
 # Builds and tags.
 sources += files('builds.c', 'tags.c', 'upload.c')
+sources += files('keys.c', 'tenants.c')
 sources += files('audit.c')
 sources += files('diagnostics.c')

@@ -77,8 +77,8 @@ static json_t *view_template(const struct template_summary *summary)
     return view;
 }
 
-/* E2B's command line names its team. A server has only one. */
-const char *const template_list_query[] = { "teamID", NULL };
+/* E2B's command line names its team. The key says which that is. */
+const char *const template_list_query[] = { "teamID", "tenant", NULL };
 
 int control_list_templates(struct call *call, struct error *err)
 {

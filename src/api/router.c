@@ -2,8 +2,8 @@
 #include <assert.h>
 
 #include "api/access.h"
+#include "api/control.h"
 #include "api/idempotency.h"
-#include "api/routes.h"
 #include "base/memory.h"
 
 struct segment {
@@ -79,7 +79,7 @@ static int handle_once(struct call *call, const struct route *route, const char 
 {
     const struct idempotent_request request = {
         .key = key,
-        .api_key = call->caller.api_key,
+        .key_id = call->who.key_id,
         .path = call->request->path,
         .body = call->body,
     };
@@ -104,6 +104,7 @@ static int run(struct call *call, const struct route *route, struct error *err)
         api_read_query(call->request, route->query, &call->query, err) < 0 ||
         read_body(call, route, err) < 0)
         return -1;
+    call->caller.tenant = call_parameter(call, "tenant");
     const char *key = route->keyed ? http_header(call->request, "Idempotency-Key") : NULL;
     return key ? handle_once(call, route, key, err) : route->handle(call, err);
 }

@@ -6,9 +6,9 @@ char *upload_url(const struct api *api, const struct http_request *request,
                  const struct upload_permit *permit)
 {
     bool secure = api->tls || text_equal(http_header(request, "X-Forwarded-Proto") ?: "", "https");
-    return xasprintf("%s://%s" UPLOAD_PATH "%s?expires=%jd&signature=%s", secure ? "https" : "http",
-                     http_header(request, "Host") ?: api_address(api), permit->name,
-                     (intmax_t)permit->expires, permit->signature);
+    return xasprintf("%s://%s" UPLOAD_PATH "%s?expires=%jd&keyID=%s&signature=%s",
+                     secure ? "https" : "http", http_header(request, "Host") ?: api_address(api),
+                     permit->name, (intmax_t)permit->expires, permit->key_id, permit->signature);
 }
 
 static ssize_t read_body(void *request, const uint8_t **data, struct error *err)
@@ -18,7 +18,7 @@ static ssize_t read_body(void *request, const uint8_t **data, struct error *err)
 
 static int receive(struct api *api, struct http_request *request, struct error *err)
 {
-    static const char *const names[] = { "expires", "signature", NULL };
+    static const char *const names[] = { "expires", "keyID", "signature", NULL };
     AUTO_QUERY struct url_query query = { 0 };
     if (api_read_query(request, names, &query, err) < 0)
         return -1;
@@ -29,9 +29,10 @@ static int receive(struct api *api, struct http_request *request, struct error *
         return error_set(err, ERROR_INVALID, "an upload needs a Content-Length");
 
     struct upload_permit permit = { text_after(request->path, UPLOAD_PATH), (int64_t)expires };
+    TEXT_COPY(permit.key_id, url_query_get(&query, "keyID") ?: OPERATOR_KEY_ID);
     TEXT_COPY(permit.signature, url_query_get(&query, "signature") ?: "");
     struct upload_source source = { request->content_length, read_body, request };
-    return service_accept_upload(api->service, &permit, source, err);
+    return service_accept_upload(api->service, &permit, http_descriptor(request), source, err);
 }
 
 void upload_handle(struct api *api, struct http_request *request)

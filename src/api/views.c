@@ -3,7 +3,7 @@
 #include <sys/utsname.h>
 
 #include "base/memory.h"
-#include "service/ports.h"
+#include "service/tokens.h"
 
 static void set_text(json_t *object, const char *key, const char *text)
 {
@@ -26,22 +26,23 @@ static json_t *view_identity(const struct sandbox_record *record)
 }
 
 /* Without a domain, an SDK would send the token and the commands to E2B's cloud. */
-static void add_access(json_t *view, const struct call *call, const struct sandbox_record *record)
+static void add_access(json_t *view, const struct call *call, const struct sandbox_record *record,
+                       bool with_traffic)
 {
     const char *domain = call->api->domain ?: http_header(call->request, "Host");
     set_text(view, "domain", domain && *domain ? domain : "localhost");
-    set_text(view, "envdAccessToken", record->token);
+    struct tokens tokens;
+    if (!service_give_tokens(call->service, &call->who, record, &tokens))
+        return;
+    set_text(view, "envdAccessToken", tokens.access);
+    if (with_traffic && *tokens.traffic)
+        set_text(view, "trafficAccessToken", tokens.traffic);
 }
 
 json_t *view_connection(const struct call *call, const struct sandbox_record *record)
 {
     json_t *view = view_identity(record);
-    add_access(view, call, record);
-    if (record->options.private_ports) {
-        char token[TOKEN_SIZE];
-        service_traffic_token(record, token);
-        set_text(view, "trafficAccessToken", token);
-    }
+    add_access(view, call, record, true);
     return view;
 }
 
@@ -74,7 +75,7 @@ json_t *view_detail(const struct call *call, const struct sandbox_record *record
 {
     const struct sandbox_options *options = &record->options;
     json_t *view = view_listed(record);
-    add_access(view, call, record);
+    add_access(view, call, record, false);
     json_object_set_new(view, "allowInternetAccess", json_boolean(options->internet));
     json_object_set_new(view, "network", view_network(options));
     json_object_set_new(view, "lifecycle",
@@ -103,8 +104,8 @@ json_t *view_inspection(const struct sandbox_record *record, const struct vigil 
     struct utsname host = { 0 };
     uname(&host);
 
-    json_t *view = json_object();
-    set_text(view, "sandboxID", record->id);
+    json_t *view = view_listed(record);
+    set_text(view, "tenant", record->tenant);
     set_text(view, "state", ended ? "ended" : record->paused ? "paused" : "running");
     set_text(view, "residency", ended ? NULL : residency_name(record->residency));
     set_text(view, "idle", idle_rule_name(idle_rule_of(record)));

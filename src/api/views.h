@@ -14,7 +14,8 @@ json_t *view_listed(const struct sandbox_record *record);
 /* All that E2B's API tells of a sandbox. */
 json_t *view_detail(const struct call *call, const struct sandbox_record *record);
 
-/* What it does not tell: where and how the sandbox lives, or how it ended. */
+/* A row, and what E2B does not tell: whose it is, where and how the sandbox lives, or how it ended.
+ */
 json_t *view_inspection(const struct sandbox_record *record, const struct vigil *vigil);
 
 json_t *view_snapshot(const struct template_record *record);

@@ -1,6 +1,8 @@
 /* jansson, with the checks that untrusted text needs. */
 #pragma once
 
+#include <stdbool.h>
+
 #include <jansson.h>
 
 #include "base/buffer.h"
@@ -18,6 +20,9 @@ json_t *json_text(const char *text);
 
 /* The string under key, or fallback if there is none. The object may be NULL. */
 const char *json_get_text(const json_t *object, const char *key, const char *fallback);
+
+/* Whether an array, or NULL, has an element that equals the value. */
+bool json_array_holds(const json_t *array, const json_t *value);
 
 /* Appends the compact form. */
 void json_append(struct buffer *out, const json_t *value);

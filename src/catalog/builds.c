@@ -16,6 +16,7 @@ static const struct column build_columns[] = {
     BUILD("step", CHARS, step),
     BUILD("reason", STRING, reason),
     BUILD("updated_at", INT64, updated_at),
+    BUILD("tenant", TENANT, tenant),
     { NULL },
 };
 

@@ -77,6 +77,22 @@ static const char *const migrations[] = {
     "CREATE TABLE machine_logs (sandbox_id TEXT PRIMARY KEY, console TEXT, vmm TEXT) STRICT;"
     "CREATE TRIGGER forget_logs AFTER DELETE ON sandboxes"
     " BEGIN DELETE FROM machine_logs WHERE sandbox_id = old.id; END;",
+
+    "ALTER TABLE templates ADD tenant TEXT;"
+    "ALTER TABLE templates ADD disk INTEGER;"
+    "ALTER TABLE builds ADD tenant TEXT;"
+    "CREATE TABLE keys ("
+    " id TEXT PRIMARY KEY, tenant TEXT, role INTEGER, name TEXT, digest TEXT, created_at INTEGER,"
+    " expires_at INTEGER, revoked_at INTEGER) STRICT;"
+    "CREATE INDEX keys_by_age ON keys (created_at, id);"
+    "CREATE INDEX keys_by_tenant ON keys (tenant, created_at, id);"
+    "CREATE TABLE loans (sandbox_id TEXT, key_id TEXT, PRIMARY KEY (sandbox_id, key_id))"
+    " STRICT, WITHOUT ROWID;"
+    "CREATE TABLE tenants ("
+    " name TEXT PRIMARY KEY, quotas TEXT, allow_private TEXT, node_logins INTEGER) STRICT;"
+    "CREATE TABLE meters ("
+    " tenant TEXT PRIMARY KEY, since INTEGER, until INTEGER, running INTEGER, parked INTEGER,"
+    " stored INTEGER, cpu INTEGER, machines TEXT) STRICT;",
 };
 
 struct prepared {

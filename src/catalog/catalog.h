@@ -31,7 +31,7 @@ int catalog_put_logs(struct catalog *catalog, const char *sandbox_id,
 int catalog_get_logs(struct catalog *catalog, const char *sandbox_id, struct machine_logs *out,
                      struct error *err);
 
-/* Forgets the sandboxes that ended before a time. */
+/* Forgets the sandboxes that ended before a time, and the loans of all that have ended. */
 int catalog_prune(struct catalog *catalog, int64_t before, struct error *err);
 
 int catalog_put_template(struct catalog *catalog, const struct template_record *record,

@@ -4,3 +4,4 @@ sources += files('builds.c', 'products.c', 'publications.c', 'sandboxes.c', 'tem
 sources += files('approvals.c')
 sources += files('logs.c')
 libraries += dependency('sqlite3')
+sources += files('keys.c', 'tenants.c')

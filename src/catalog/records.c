@@ -3,6 +3,20 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+char *tenant_qualify(const char *tenant, const char *name)
+{
+    if (text_equal(tenant, DEFAULT_TENANT) && !strchr(name, '.'))
+        return xstrdup(name);
+    return xasprintf("%s.%s", tenant, name);
+}
+
+struct list_cursor list_cursor_at(int64_t time, const char *id)
+{
+    struct list_cursor cursor = { .time = time };
+    TEXT_COPY(cursor.id, id);
+    return cursor;
+}
+
 const char *role_name(enum key_role role)
 {
     static const char *const names[] = {

@@ -15,6 +15,20 @@
 #define TENANT_SIZE 64
 #define DEFAULT_TENANT "default"
 
+/*
+ * A new string that keeps a tenant's name for something apart from every other tenant's. For
+ * DEFAULT_TENANT it is the name itself, unless that has a dot.
+ */
+char *tenant_qualify(const char *tenant, const char *name);
+
+/* A place in a list that is ordered by time, then id. Zeroed means its start. */
+struct list_cursor {
+    int64_t time;
+    char id[ID_SIZE];
+};
+
+struct list_cursor list_cursor_at(int64_t time, const char *id);
+
 /* The numbers are stored. */
 enum key_role {
     ROLE_ADMIN = 0,
@@ -135,6 +149,7 @@ void machine_logs_free(struct machine_logs *logs);
 /* One tag of a template: a named snapshot. All tags of one name share its id. */
 struct template_record {
     char id[ID_SIZE];
+    char tenant[TENANT_SIZE];
     char name[130]; /* empty for a snapshot that was given none */
     char tag[130];
     char snapshot[ID_SIZE];
@@ -143,6 +158,7 @@ struct template_record {
     char build[UUID_SIZE];    /* the build that made it, or empty */
     json_t *env;              /* the variables that its sandboxes start with, or NULL */
     json_t *defaults;         /* those of its sandboxes' options, or NULL */
+    uint64_t disk;            /* the size of its snapshot's */
     int64_t created_at;
     /*
      * Set by whatever in Ramet makes a snapshot that nobody asked for, before templates_put(). It
@@ -187,6 +203,7 @@ struct build_size {
 
 struct build_record {
     char id[UUID_SIZE];
+    char tenant[TENANT_SIZE];
     char template_id[ID_SIZE];
     char name[130];
     json_t *tags; /* an array of strings */
@@ -211,7 +228,7 @@ struct build_line {
     char *text;
 };
 
-#define REMOTE_KEY_SIZE 320
+#define REMOTE_KEY_SIZE 384
 #define VERSION_SIZE 65
 
 /* A line of the ledger in sandbox/publisher.h. */

@@ -75,10 +75,16 @@ int catalog_each_live_sandbox(struct catalog *catalog, catalog_sandbox_fn *visit
 
 int catalog_prune(struct catalog *catalog, int64_t before, struct error *err)
 {
-    static const struct query query = {
+    static const struct query sandboxes = {
         "DELETE FROM sandboxes WHERE residency = 'ended' AND end_at < ?"
     };
-    return query_run(catalog, &query, ARGUMENTS({ .number = before }), err);
+    static const struct query loans = {
+        "DELETE FROM loans WHERE NOT EXISTS"
+        " (SELECT 1 FROM sandboxes WHERE id = sandbox_id AND residency != 'ended')"
+    };
+    if (query_run(catalog, &sandboxes, ARGUMENTS({ .number = before }), err) < 0)
+        return -1;
+    return query_run(catalog, &loans, NO_ARGUMENTS, err);
 }
 
 json_t *catalog_export_sandbox(const struct sandbox_record *record)

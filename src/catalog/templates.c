@@ -14,6 +14,8 @@ static const struct column template_columns[] = {
     TEMPLATE("defaults", JSON, defaults),
     TEMPLATE("created_at", INT64, created_at),
     TEMPLATE("automatic", BOOL, automatic),
+    TEMPLATE("tenant", TENANT, tenant),
+    TEMPLATE("disk", INT64, disk),
     { NULL },
 };
 

@@ -7,8 +7,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/random.h"
 #include "base/text.h"
+#include "govern/keys.h"
 
 char *key_check(const char *text, const char *source, struct error *err)
 {
@@ -44,10 +44,9 @@ char *key_obtain(const char *data_dir, struct error *err)
     AUTO_FREE char *path = file_of(data_dir);
     char *key = key_find(data_dir, err);
     if (!key && err->errnum == ENOENT) {
-        /* Older SDKs refuse a key of any other form. */
-        char digits[41];
-        random_hex(digits, sizeof(digits));
-        AUTO_FREE char *line = xasprintf("e2b_%s\n", digits);
+        char secret[KEY_SECRET_SIZE];
+        key_make_secret(secret);
+        AUTO_FREE char *line = xasprintf("%s\n", secret);
         if (file_replace(AT_FDCWD, path, line, strlen(line), true, err) == 0)
             key = key_check(line, path, err);
     }

@@ -12,11 +12,15 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "cli/guests.h"
+#include "cli/key.h"
 #include "cli/remote_settings.h"
 #include "govern/approvals.h"
+#include "govern/keys.h"
 #include "govern/policies.h"
+#include "govern/tenants.h"
 #include "http/otlp.h"
 #include "http/reach.h"
+#include "sandbox/meter.h"
 #include "service/warden.h"
 #include "service/webhooks.h"
 
@@ -107,7 +111,6 @@ static int open_network(struct node *node, const struct config *config, struct e
     struct network_options options = {
         .run_dir = node->run_dir,
         .allow_by_default = config->net.allow_by_default,
-        .allow_private = config->net.allow_private,
         .dns = config->net.dns,
         .mtu = config->net.mtu,
         .limits = { config->net.rate, config->net.flows, config->net.flow_rate },
@@ -169,6 +172,23 @@ static int open_telemetry(struct node *node, const struct config *config, struct
     return 0;
 }
 
+/* Before the fleet, whose guests would lose their exceptions for a moment. */
+static int open_tenants(struct node *node, const struct config *config, struct error *err)
+{
+    node->quotas = quotas_new();
+    struct tenants_config tenants = { node->catalog, node->quotas, node->network,
+                                      config->net.allow_private };
+    if (!(node->tenants = tenants_open(&tenants, err)))
+        return -1;
+    return (node->meter = meter_open(node->catalog, err)) ? 0 : -1;
+}
+
+static int open_keys(struct node *node, struct error *err)
+{
+    AUTO_FREE char *key = key_obtain(node->data_dir, err);
+    return key && (node->keys = keys_open(node->catalog, key, err)) ? 0 : -1;
+}
+
 static int open_images(struct node *node, const struct config *config, struct error *err)
 {
     struct images_config images = {
@@ -198,6 +218,7 @@ static int open_builds(struct node *node, const struct config *config, struct er
         .templates = node->templates,
         .products = node->products,
         .images = node->images,
+        .quotas = node->quotas,
         .ca_bundle = &node->ca_bundle,
         .guest_env = node->guest_env,
         .concurrency = config->build.concurrency,
@@ -230,6 +251,8 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         (purpose == NODE_TO_SERVE && node->runtime->ops->probe(node->runtime, err) < 0) ||
         (purpose == NODE_TO_SERVE && open_network(node, config, err) < 0) ||
         !(node->catalog = catalog_open(node->data_dir, err)) ||
+        open_tenants(node, config, err) < 0 ||
+        (purpose == NODE_TO_SERVE && open_keys(node, err) < 0) ||
         (purpose == NODE_TO_SERVE && open_audit(node, config, err) < 0) ||
         (purpose == NODE_TO_SERVE && open_policies(node, config, err) < 0) ||
         !(node->store = store_attach(node->data_dir, node->program, err)) ||
@@ -249,6 +272,8 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         .store = node->store,
         .runtime = node->runtime,
         .snapshots = node->snapshots,
+        .quotas = node->quotas,
+        .meter = node->meter,
         .publisher = node->publisher,
         .network = node->network,
         .guest_env = node->guest_env,
@@ -268,7 +293,9 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         .witness = recorder_witness(node->recorder),
     };
     if (!(node->fleet = fleet_open(&fleet, err)) ||
-        !(node->templates = templates_open(node->catalog, node->snapshots, node->fleet, err)) ||
+        meter_watch(node->meter, node->fleet, err) < 0 ||
+        !(node->templates =
+              templates_open(node->catalog, node->snapshots, node->fleet, node->quotas, err)) ||
         !(node->products = products_open(node->catalog, node->snapshots, node->fleet, err)))
         return -1;
     snapshots_sweep(node->snapshots);
@@ -301,6 +328,10 @@ static void close_parts(struct node *node)
         store_detach(take_pointer(&node->store));
     recorder_free(take_pointer(&node->recorder));
     audit_close(take_pointer(&node->audit));
+    meter_close(take_pointer(&node->meter));
+    keys_close(take_pointer(&node->keys));
+    tenants_close(take_pointer(&node->tenants));
+    quotas_free(take_pointer(&node->quotas));
     catalog_close(take_pointer(&node->catalog));
     runtime_close(take_pointer(&node->runtime));
 }

@@ -30,6 +30,10 @@ struct node {
     struct store *store;
     struct snapshots *snapshots;
     struct publisher *publisher; /* NULL unless it serves, and has a remote */
+    struct quotas *quotas;
+    struct tenants *tenants;
+    struct meter *meter;
+    struct keys *keys; /* NULL unless it is opened to serve */
     struct fleet *fleet;
     struct webhooks *webhooks; /* NULL unless it is opened to serve */
     struct otlp *otlp;         /* NULL unless it serves, and has a collector */

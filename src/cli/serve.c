@@ -6,7 +6,6 @@
 #include "cli/address.h"
 #include "cli/command.h"
 #include "cli/flags.h"
-#include "cli/key.h"
 #include "cli/node.h"
 #include "http/fetch.h"
 #include "http/otlp.h"
@@ -66,8 +65,7 @@ static void run_until_told(struct api *api, const sigset_t *signals)
 static int serve(struct node *node, const struct config *config, const sigset_t *signals,
                  struct error *err)
 {
-    AUTO_FREE char *key = key_obtain(node->data_dir, err);
-    if (!key || try_listener(config, err) < 0)
+    if (try_listener(config, err) < 0)
         return -1;
     if (node->runtime->notice)
         log_warn("%s", node->runtime->notice);
@@ -94,7 +92,11 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         .approvals = node->approvals,
         .audit = node->audit,
         .recorder = node->recorder,
-        .api_key = key,
+        .catalog = node->catalog,
+        .keys = node->keys,
+        .tenants = node->tenants,
+        .quotas = node->quotas,
+        .meter = node->meter,
     });
     struct api *api = warden_start(service, err) < 0 ? NULL : api_start(service, &options, err);
     if (api) {

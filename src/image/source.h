@@ -33,9 +33,10 @@ struct source_ops {
 
 /* Lists are apart by commas or blanks, and any of these may be NULL. */
 struct registry_rules {
-    const char *allow;    /* the registries, and paths in them, that may be used; NULL for all */
-    const char *insecure; /* those that speak plain HTTP */
-    const char *mirror;   /* stands in for Docker Hub */
+    const char *allow;     /* the registries, and paths in them, that may be used; NULL for all */
+    const char *insecure;  /* those that speak plain HTTP */
+    const char *mirror;    /* stands in for Docker Hub */
+    bool withholds_logins; /* a pull with no credentials of its own is a stranger's */
 };
 
 int registry_rules_check(const struct registry_rules *rules, struct error *err);
@@ -44,7 +45,7 @@ bool registry_rules_allow(const struct registry_rules *rules, const struct refer
 /* A new object: the members of a registry's description that say what the operator has named. */
 json_t *registry_rules_describe(const struct registry_rules *rules);
 
-/* With username NULL, the credentials are those of credentials_find(). */
+/* With username NULL, the credentials are those of credentials_find(), or none. */
 struct source *source_open_registry(const struct reference *reference,
                                     const struct registry_rules *rules, const char *username,
                                     const char *password, struct error *err);

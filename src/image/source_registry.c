@@ -152,7 +152,8 @@ struct source *source_open_registry(const struct reference *reference,
 
     AUTO_JSON json_t *description = username ? json_pack("{so so}", "username", json_text(username),
                                                          "password", json_text(password ?: ""))
-                                             : credentials_find(at.host, err);
+                                    : rules->withholds_logins ? json_object()
+                                                              : credentials_find(at.host, err);
     if (!description)
         return NULL;
     AUTO_FREE char *url = xasprintf("%s://%s", plain ? "http" : "https",

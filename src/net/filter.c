@@ -21,8 +21,6 @@ struct filter {
     struct entry entries[LINK_LIMIT];
 };
 
-typedef void element_request(struct batch *batch, const char *set, const struct element *element);
-
 static void learn_ruling(void *context, const struct element *element)
 {
     struct filter *filter = context;

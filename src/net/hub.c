@@ -117,7 +117,7 @@ static int configure_hub(int hub, const struct uplink *uplink, const char *guard
                          const struct hub_options *options, struct error *err)
 {
     AUTO_RETURN int home = namespace_enter(hub, err);
-    if (home < 0 || ruleset_load_hub(guard, options->allow_by_default, err) < 0)
+    if (home < 0 || ruleset_load_hub(guard, uplink->number, options->allow_by_default, err) < 0)
         return -1;
     int index = (int)if_nametoindex(HUB_UPLINK_NAME);
     uint32_t host = UPLINK_HOST_ADDRESS(uplink->number);
@@ -152,6 +152,8 @@ static int configure_host(const struct uplink *uplink, const char *guard, unsign
     devices_set_address(&batch, uplink->index, UPLINK_HOST_ADDRESS(uplink->number), 31);
     devices_set_neighbour(&batch, uplink->index, UPLINK_HUB_ADDRESS(uplink->number),
                           mac_parse(GATEWAY_MAC));
+    devices_set_route(&batch, uplink->index, UPLINK_ENVOY_ADDRESS(uplink->number), 32,
+                      UPLINK_HUB_ADDRESS(uplink->number));
     return devices_apply(&batch, err);
 }
 
@@ -164,7 +166,7 @@ static int await_host(int hub, struct error *err)
 int hub_open(const struct hub_options *options, struct error *err)
 {
     AUTO_BUFFER struct buffer guard = { 0 };
-    if (guard_write(options->allow_private, &guard, err) < 0)
+    if (guard_write(&guard, err) < 0)
         return -1;
 
     AUTO_CLOSE int hub = open_mounted(options->path);

@@ -10,7 +10,6 @@
 
 struct hub_options {
     const char *path; /* where it is mounted; the folder must exist */
-    const char *allow_private;
     bool allow_by_default;
     unsigned mtu;
 };

@@ -5,3 +5,4 @@ sources += files('doorbell.c')
 sources += files('flow.c')
 libraries += [dependency('libmnl'), dependency('libnftables')]
 sources += files('rules.c', 'tripwire.c', 'wall.c')
+sources += files('exceptions.c')

@@ -34,6 +34,7 @@ struct network {
     int hub;
     struct resolver *resolver;
     struct filter *filter;
+    struct exceptions *exceptions;
     struct contacts *contacts;
     struct rules *rules;
     struct gateway *gateway;
@@ -153,6 +154,8 @@ int link_echo(struct link *link, struct error *err)
 
 int link_set_rules(struct link *link, const struct egress *egress, struct error *err)
 {
+    if (exceptions_assign(link->network->exceptions, link->number, egress->tenant, err) < 0)
+        return -1;
     return rules_set(link->network->rules, link->number, egress, err);
 }
 
@@ -177,7 +180,8 @@ static int remove_from_hub(const struct link *link, struct error *err)
 {
     AUTO_BATCH struct batch batch = { 0 };
     devices_delete(&batch, LINK_INDEX(link->number));
-    if (devices_apply_in(link->network->hub, &batch, err) < 0 && err->errnum != ENODEV)
+    if ((devices_apply_in(link->network->hub, &batch, err) < 0 && err->errnum != ENODEV) ||
+        exceptions_assign(link->network->exceptions, link->number, NULL, err) < 0)
         return -1;
     return filter_set(link->network->filter, link->number, &(struct policy){ 0 }, err);
 }
@@ -243,13 +247,14 @@ static int open_parts(struct network *network, const struct network_options *opt
 {
     struct hub_options hub = {
         .path = network->hub_path,
-        .allow_private = options->allow_private,
         .allow_by_default = options->allow_by_default,
         .mtu = options->mtu,
     };
     if (!(network->resolver = resolver_new(options->dns, err)) ||
         (network->hub = hub_open(&hub, err)) < 0 ||
-        !(network->filter = filter_open(network->hub, err)) || find_left_links(network, err) < 0 ||
+        !(network->filter = filter_open(network->hub, err)) ||
+        !(network->exceptions = exceptions_open(network->hub, err)) ||
+        find_left_links(network, err) < 0 ||
         !(network->tripwire = tripwire_open(network->hub, network->contacts, err)))
         return -1;
     network->rules = rules_new(network->filter, network->contacts, network->allow_by_default);
@@ -269,6 +274,7 @@ static void network_free(struct network *network)
     gateway_free(network->gateway);
     resolver_free(network->resolver);
     filter_close(network->filter);
+    exceptions_close(network->exceptions);
     close_fd(&network->hub);
     free(network->hub_path);
     free(network);
@@ -341,6 +347,12 @@ int network_check(const struct network *network, const struct egress *egress, st
                          "allowOut names a domain, but all else would stay allowed too: add "
                          "0.0.0.0/0 (ALL_TRAFFIC) to denyOut");
     return 0;
+}
+
+int network_set_exceptions(struct network *network, const char *tenant, const struct buffer *list,
+                           struct error *err)
+{
+    return exceptions_set(network->exceptions, tenant, list, err);
 }
 
 unsigned network_mtu(const struct network *network)

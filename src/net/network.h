@@ -18,14 +18,16 @@
 #include "net/refusal.h"
 #include "net/tap.h"
 
+#include "net/exceptions.h"
+#include "net/policy.h"
+
 struct network;
 struct link;
 
 struct network_options {
-    const char *run_dir;       /* the server's own */
-    bool allow_by_default;     /* else a sandbox reaches only what its allowOut lists */
-    const char *allow_private; /* see guard_write() */
-    const char *dns;           /* see resolver_new() */
+    const char *run_dir;   /* the server's own */
+    bool allow_by_default; /* else a sandbox reaches only what its allowOut lists */
+    const char *dns;       /* see resolver_new() */
     unsigned mtu;
     struct link_limits limits; /* a link keeps those that it was made with */
 };
@@ -63,9 +65,13 @@ int network_set_passes(struct network *network, const char *owner, json_t *hosts
  */
 void network_observe(struct network *network, refusal_fn *observe, void *context);
 
+/* See exceptions_set(). */
+int network_set_exceptions(struct network *network, const char *tenant, const struct buffer *list,
+                           struct error *err);
+
 unsigned network_mtu(const struct network *network);
 
-/* A link with the rules of a sandbox that has given none. */
+/* A link with the rules of a sandbox that has given none, and with no tenant. */
 struct link *link_create(struct network *network, struct error *err);
 
 /*

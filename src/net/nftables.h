@@ -23,8 +23,8 @@ void nftables_begin(struct batch *batch);
 int nftables_commit(int fd, struct batch *batch, struct error *err);
 
 /* The sets are in the inet table OWN_TABLE. */
-void nftables_add_element(struct batch *batch, const char *set, const struct element *element);
-void nftables_delete_element(struct batch *batch, const char *set, const struct element *element);
+typedef void element_request(struct batch *batch, const char *set, const struct element *element);
+element_request nftables_add_element, nftables_delete_element;
 
 typedef void element_visitor(void *context, const struct element *element);
 int nftables_list_elements(int fd, const char *set, element_visitor *visit, void *context,

@@ -28,5 +28,8 @@
 #define UPLINK_HOST_ADDRESS(number) (LINK_LOCAL(63, 0) + 2 * (number))
 #define UPLINK_HUB_ADDRESS(number) (UPLINK_HOST_ADDRESS(number) + 1)
 
+/* The flows that the hub has made an exception for come from here, and the host lets them pass. */
+#define UPLINK_ENVOY_ADDRESS(number) (LINK_LOCAL(62, 0) + (number))
+
 /* With the uplink's number, this names its device and its table on the host. */
 #define UPLINK_NAME_PREFIX "ramet"

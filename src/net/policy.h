@@ -12,7 +12,7 @@ struct egress {
     bool internet;      /* false denies 0.0.0.0/0 */
     json_t *allow;      /* an array of addresses, ranges, domains and *.domains, or NULL */
     json_t *deny;       /* likewise; both are kept, and must never change */
-    const char *tenant; /* whose wall holds beneath them; NULL or empty for a guest of nobody's */
+    const char *tenant; /* whose wall and exceptions hold beneath them; NULL or empty for none */
     const char *owner;  /* the sandbox's id */
 };
 

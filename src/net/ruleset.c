@@ -18,6 +18,9 @@ static const char hub_sets[] =
     "set " SET_RULED " { type ipv4_addr; }\n"
     "set " SET_NAMED " { type ipv4_addr; }\n"
     "map " SET_RULINGS " { type ipv4_addr . ipv4_addr . ipv4_addr : mark; }\n"
+    "map " SET_EXCEPTED " { type ipv4_addr : mark; }\n"
+    "set " SET_OPEN_RANGES " { type mark . ipv4_addr . ipv4_addr; }\n"
+    "set " SET_OPEN_SERVICES " { type mark . ipv4_addr . inet_service; }\n"
     "set noisy { type ipv4_addr; size 65536; flags dynamic, timeout; timeout 10s; }\n";
 
 /* Each source has a rate of its own, so that one guest's flood hides nothing of another's. */
@@ -51,7 +54,9 @@ static const char hub_chains[] =
     "chain forward { type filter hook forward priority 0;\n"
     "    iifname " HUB_UPLINK_NAME " ct direction original drop\n"
     "    iifname != " HUB_UPLINK_NAME " oifname != " HUB_UPLINK_NAME " goto refuse\n"
-    "    oifname " HUB_UPLINK_NAME " jump guard\n"
+    "    meta mark set 0\n"
+    "    meta mark set ip saddr map @" SET_EXCEPTED "\n"
+    "    oifname " HUB_UPLINK_NAME " jump sieve\n"
     "    ct original ip saddr != @" SET_RULED " goto otherwise\n"
     "    jump judge\n"
     "    meta mark $allow accept\n"
@@ -62,11 +67,13 @@ static const char hub_chains[] =
     "    meta mark $screen accept\n"
     "    goto otherwise\n"
     "}\n"
-    /* The relay's own connections. */
+    /* The relay's own connections, which have their link's address as their mark. */
     "chain output { type filter hook output priority 0;\n"
+    "    meta mark != 0 goto sieve\n"
     "    ct state new jump guard\n"
     "}\n"
     "chain leave { type nat hook postrouting priority 100;\n"
+    "    oifname " HUB_UPLINK_NAME " ct mark $allow snat ip to $envoy\n"
     "    oifname " HUB_UPLINK_NAME " masquerade\n"
     "}\n";
 
@@ -75,6 +82,7 @@ static const char host_chains[] =
     "chain arrive { type filter hook prerouting priority -150;\n"
     "    iifname != $uplink accept\n"
     "    meta nfproto != ipv4 drop\n"
+    "    ip saddr $envoy accept\n"
     "    ip saddr != $hub drop\n"
     "    jump guard\n"
     "}\n"
@@ -116,18 +124,43 @@ static void write_judge(struct buffer *script)
     buffer_printf(script, "meta mark set %d\n}\n", VERDICT_NONE);
 }
 
-int ruleset_load_hub(const char *guard, bool allow_by_default, struct error *err)
+/* The guard, but for the exceptions of the link whose address is the packet's mark. */
+static void write_sieve(struct buffer *script)
+{
+    buffer_append_text(script, "chain excuse { ct mark set $allow; }\n"
+                               "chain sieve {\n"
+                               "meta mark 0 goto guard\n"
+                               "meta l4proto { tcp, udp } meta mark . ip daddr . th dport "
+                               "@" SET_OPEN_SERVICES " goto excuse\n");
+    for (int prefix = 32; prefix >= 0; prefix--) {
+        uint32_t host_bits = range_around(0, prefix).last;
+        buffer_printf(script,
+                      "meta mark . (ip daddr & %s) . (ip daddr | %s) @" SET_OPEN_RANGES
+                      " goto excuse\n",
+                      ADDRESS_TEXT(~host_bits), ADDRESS_TEXT(host_bits));
+    }
+    buffer_append_text(script, "goto guard\n}\n");
+}
+
+static void define_envoy(struct buffer *script, unsigned uplink)
+{
+    buffer_printf(script, "define envoy = %s\n", ADDRESS_TEXT(UPLINK_ENVOY_ADDRESS(uplink)));
+}
+
+int ruleset_load_hub(const char *guard, unsigned uplink, bool allow_by_default, struct error *err)
 {
     AUTO_BUFFER struct buffer script = { 0 };
     buffer_printf(&script, "define hub = %s\ndefine allow = %d\ndefine deny = %d\n",
                   ADDRESS_TEXT(HUB_ADDRESS), VERDICT_ALLOW, VERDICT_DENY);
     buffer_printf(&script, "define screen = %d\n", VERDICT_SCREEN);
+    define_envoy(&script, uplink);
     buffer_append_text(&script, "add table inet " OWN_TABLE "\n"
                                 "flush table inet " OWN_TABLE "\n"
                                 "table inet " OWN_TABLE " {\n");
     buffer_printf(&script, "%s%schain otherwise { %s; }\n", hub_sets, guard,
                   allow_by_default ? "accept" : "goto refuse");
     write_judge(&script);
+    write_sieve(&script);
     buffer_printf(&script, "%s}\n%s%d\n", hub_chains, hub_report, REFUSAL_LOG_GROUP);
     return load(&script, err);
 }
@@ -137,6 +170,7 @@ int ruleset_load_host(const char *guard, unsigned uplink, struct error *err)
     AUTO_BUFFER struct buffer script = { 0 };
     buffer_printf(&script, "define uplink = " UPLINK_NAME_PREFIX "%u\ndefine hub = %s\n", uplink,
                   ADDRESS_TEXT(UPLINK_HUB_ADDRESS(uplink)));
+    define_envoy(&script, uplink);
     static const char *const verbs[] = { "add", "delete" };
     for (size_t i = 0; i < ARRAY_LEN(verbs); i++)
         buffer_printf(&script, "%s table inet " UPLINK_NAME_PREFIX "%u\n", verbs[i], uplink);

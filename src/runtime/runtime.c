@@ -1,5 +1,6 @@
 #include "runtime/runtime.h"
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "runtime/firecracker.h"
 #include "runtime/jail.h"
@@ -54,6 +55,16 @@ struct machine *runtime_attach(struct runtime *runtime, const json_t *descriptio
     }
     error_fill(err, ERROR_UNSUPPORTED, "its runtime, \"%s\", is unknown to this server", name);
     return NULL;
+}
+
+int64_t runtime_cpu_time(const json_t *description)
+{
+    pid_t pid = (pid_t)json_integer_value(json_object_get(description, "pid"));
+    clockid_t clock;
+    struct timespec used;
+    if (pid <= 0 || clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) < 0)
+        return 0;
+    return used.tv_sec * SECOND + used.tv_nsec;
 }
 
 int runtime_check_needs(const struct runtime *runtime, const json_t *needs, struct error *err)

@@ -145,6 +145,9 @@ void runtime_close(struct runtime *runtime);
 struct machine *runtime_attach(struct runtime *runtime, const json_t *description,
                                struct error *err);
 
+/* The CPU time that a described machine has used of this host, or 0 if it has gone or is NULL. */
+int64_t runtime_cpu_time(const json_t *description);
+
 /* Fails, naming the difference, if memory that was captured with these needs cannot run here. */
 int runtime_check_needs(const struct runtime *runtime, const json_t *needs, struct error *err);
 

@@ -26,6 +26,7 @@ void bequest_end(struct sandbox *sandbox, const char *cause)
     struct template_record record = { .tag = "default",
                                       .env = sandbox->record.options.env,
                                       .defaults = sandbox->record.options.defaults };
+    TEXT_COPY(record.tenant, sandbox->record.tenant);
     TEXT_COPY(record.sandbox_id, sandbox->record.id);
 
     AUTO_BUFFER struct buffer detail = { 0 };

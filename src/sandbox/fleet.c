@@ -92,32 +92,6 @@ void sandbox_discard(struct sandbox *sandbox)
     sandbox_release(sandbox);
 }
 
-static struct sandbox **by_age(const struct fleet *fleet)
-{
-    return (struct sandbox **)fleet->by_age.data;
-}
-
-static struct fleet_place place_of(const struct sandbox *sandbox)
-{
-    return (struct fleet_place){ sandbox->record.started_at, sandbox->record.id };
-}
-
-/* How many sandboxes come before a place, or with `including` before it and at it. */
-static size_t rank_of(const struct fleet *fleet, struct fleet_place place, bool including)
-{
-    size_t low = 0;
-    for (size_t high = fleet->by_age.len / sizeof(struct sandbox *); low < high;) {
-        size_t middle = (low + high) / 2;
-        struct fleet_place other = place_of(by_age(fleet)[middle]);
-        if (other.started_at != place.started_at ? other.started_at < place.started_at
-                                                 : strcmp(other.id, place.id) < including)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 void fleet_add(struct fleet *fleet, struct sandbox *sandbox)
 {
     {
@@ -128,11 +102,7 @@ void fleet_add(struct fleet *fleet, struct sandbox *sandbox)
     {
         LOCK(&fleet->lock);
         map_put(&fleet->sandboxes, sandbox->record.id, sandbox_hold(sandbox));
-        size_t at = rank_of(fleet, place_of(sandbox), false);
-        buffer_append(&fleet->by_age, &sandbox, sizeof(struct sandbox *));
-        memmove(by_age(fleet) + at + 1, by_age(fleet) + at,
-                (fleet->sandboxes.count - 1 - at) * sizeof(struct sandbox *));
-        by_age(fleet)[at] = sandbox;
+        roster_add(&fleet->roster, sandbox);
     }
     LOCK(&sandbox->lock);
     upkeep_plan(sandbox);
@@ -146,24 +116,15 @@ void fleet_remove(struct fleet *fleet, struct sandbox *sandbox)
     pressure_forget(fleet->pressure, sandbox);
     AUTO_SANDBOX struct sandbox *entry = NULL;
     LOCK(&fleet->lock);
-    if (!(entry = map_remove(&fleet->sandboxes, sandbox->record.id)))
-        return;
-    size_t at = rank_of(fleet, place_of(sandbox), false);
-    memmove(by_age(fleet) + at, by_age(fleet) + at + 1,
-            (fleet->sandboxes.count - at) * sizeof(struct sandbox *));
-    fleet->by_age.len -= sizeof(struct sandbox *);
+    if ((entry = map_remove(&fleet->sandboxes, sandbox->record.id)))
+        roster_remove(&fleet->roster, sandbox);
 }
 
-size_t fleet_page(struct fleet *fleet, struct fleet_place from, bool forwards, struct sandbox **out,
-                  size_t limit)
+size_t fleet_page(struct fleet *fleet, const char *tenant, struct fleet_place from, bool forwards,
+                  struct sandbox **out, size_t limit)
 {
     LOCK(&fleet->lock);
-    size_t all = fleet->sandboxes.count;
-    size_t at = *from.id ? rank_of(fleet, from, forwards) : forwards ? 0 : all;
-    size_t count = MIN(limit, forwards ? all - at : at);
-    for (size_t i = 0; i < count; i++)
-        out[i] = sandbox_hold(by_age(fleet)[forwards ? at + i : at - 1 - i]);
-    return count;
+    return roster_page(&fleet->roster, tenant, from, forwards, out, limit);
 }
 
 struct sandbox *fleet_find(struct fleet *fleet, const char *id)
@@ -199,6 +160,20 @@ void fleet_each(struct fleet *fleet, size_t width,
             sandbox_hold(sandboxes[i]);
     }
     thread_for_each(count, width, visit_one, &(struct round){ sandboxes, visit, context });
+}
+
+void fleet_each_of(struct fleet *fleet, const char *tenant,
+                   void (*visit)(void *context, struct sandbox *sandbox), void *context)
+{
+    AUTO_BUFFER struct buffer sandboxes = { 0 };
+    {
+        LOCK(&fleet->lock);
+        roster_list(&fleet->roster, tenant, &sandboxes);
+    }
+    BUFFER_FOREACH (struct sandbox *, each, &sandboxes) {
+        AUTO_SANDBOX struct sandbox *sandbox = *each;
+        visit(context, sandbox);
+    }
 }
 
 int fleet_recall(struct fleet *fleet, const char *id, struct sandbox_record *out, struct error *err)
@@ -336,7 +311,6 @@ void fleet_close(struct fleet *fleet)
     fleet_halt(fleet);
     snapshots_keep_all(fleet->config.snapshots);
     fleet_each(fleet, 1, forget_one, fleet);
-    buffer_free(&fleet->by_age);
     events_close(&fleet->audience);
     pool_free(fleet->pool);
     working_sets_free(fleet->working_sets);

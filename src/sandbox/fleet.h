@@ -2,6 +2,7 @@
 #pragma once
 
 #include "catalog/catalog.h"
+#include "govern/quotas.h"
 #include "net/network.h"
 #include "runtime/runtime.h"
 #include "sandbox/publisher.h"
@@ -28,6 +29,8 @@ struct fleet_config {
     struct store *store;
     struct runtime *runtime;
     struct snapshots *snapshots;
+    struct quotas *quotas;
+    struct meter *meter;
     struct publisher *publisher; /* NULL if there is no remote */
     struct network *network;     /* NULL if the fleet is opened only to be stored */
     json_t *guest_env;           /* beneath each sandbox's own variables */
@@ -94,16 +97,22 @@ struct sandbox *fleet_find(struct fleet *fleet, const char *id);
 void fleet_each(struct fleet *fleet, size_t width,
                 void (*visit)(void *context, struct sandbox *sandbox), void *context);
 
+/* The same for one tenant's, on this thread. */
+void fleet_each_of(struct fleet *fleet, const char *tenant,
+                   void (*visit)(void *context, struct sandbox *sandbox), void *context);
+
 /* A place in the order of the sandboxes' starts, then of their ids. With no id, either end. */
 struct fleet_place {
     int64_t started_at;
     const char *id;
 };
 
-/* Gives holds on up to limit live sandboxes that follow a place, or precede it, the nearest first.
+/*
+ * Gives holds on up to limit live sandboxes that follow a place, or precede it, the nearest first.
+ * They are one tenant's, or with NULL any's.
  */
-size_t fleet_page(struct fleet *fleet, struct fleet_place from, bool forwards, struct sandbox **out,
-                  size_t limit);
+size_t fleet_page(struct fleet *fleet, const char *tenant, struct fleet_place from, bool forwards,
+                  struct sandbox **out, size_t limit);
 
 /* The record of a sandbox, live or lately ended. */
 int fleet_recall(struct fleet *fleet, const char *id, struct sandbox_record *out,

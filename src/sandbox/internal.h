@@ -20,6 +20,7 @@
 #include "runtime/gauge.h"
 #include "sandbox/admission.h"
 #include "sandbox/bequest.h"
+#include "sandbox/charges.h"
 #include "sandbox/diagnosis.h"
 #include "sandbox/fleet.h"
 #include "sandbox/guest.h"
@@ -27,6 +28,7 @@
 #include "sandbox/idle.h"
 #include "sandbox/networking.h"
 #include "sandbox/pressure.h"
+#include "sandbox/roster.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/vm.h"
 #include "sandbox/working_sets.h"
@@ -62,7 +64,7 @@ struct fleet {
 
     pthread_mutex_t lock; /* all below */
     struct map sandboxes; /* each entry is a hold */
-    struct buffer by_age; /* pointers to the same, in the order of their start, then of their ids */
+    struct roster roster;
 };
 
 /* What idle.c knows of a sandbox. */
@@ -97,7 +99,8 @@ struct sandbox {
     atomic_uint holds;
     bool enrolled; /* in the fleet and the catalog; until then only its maker knows it */
     bool background;
-    bool warm; /* it is parked in a pool */
+    enum charge charge; /* the turn guards it */
+    bool warm;          /* it is parked in a pool */
 
     /* Held while its record is written, so that none can follow that of a forced end. */
     pthread_mutex_t saving;

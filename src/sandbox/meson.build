@@ -10,4 +10,5 @@ sources += files('commands.c', 'errand.c', 'files.c', 'guest.c', 'output_reader.
   'ports.c', 'spool.c', 'usage.c')
 libraries += dependency('zlib')
 sources += files('bequest.c', 'publish.c', 'publisher.c')
+sources += files('charges.c', 'meter.c', 'roster.c')
 sources += files('checkup.c', 'diagnosis.c', 'turn.c', 'verdict.c')

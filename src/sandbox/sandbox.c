@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/span.h"
+#include "govern/tokens.h"
 #include "sandbox/internal.h"
 #include "sandbox/pool.h"
 
@@ -70,6 +71,7 @@ static struct sandbox *take_origin(struct sandbox *sandbox, const struct sandbox
     LOCK(&sandbox->lock);
     sandbox_options_copy(&record->options, origin->options);
     TEXT_COPY(record->tenant, origin->tenant);
+    token_stamp(record->token, origin->key_id);
     TEXT_COPY(record->template_id, origin->template_id);
     TEXT_COPY(record->alias, origin->alias);
     TEXT_COPY(record->parent_id, origin->parent_id);
@@ -105,12 +107,13 @@ static int enroll(struct sandbox *sandbox, const struct sandbox_origin *origin, 
         return -1;
     FAILPOINT("create.recorded");
     fleet_catalog_changed(sandbox->fleet);
+    sandbox->charge = CHARGE_RUNNING; /* it takes over what sandbox_create() took */
     events_enroll(sandbox, HAPPENED_CREATE);
     return 0;
 }
 
-struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
-                               const struct sandbox_origin *origin, struct error *err)
+static struct sandbox *create(struct fleet *fleet, struct snapshot *snapshot,
+                              const struct sandbox_origin *origin, struct error *err)
 {
     TIME_OPERATION("create", NULL);
     AUTO_TICKET struct ticket ticket = { RANK_CREATE, START_COST,
@@ -128,6 +131,19 @@ struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
     if (sandbox && enroll(sandbox, origin, err) < 0)
         sandbox_discard(take_pointer(&sandbox));
     pool_start_ended(fleet->pool);
+    return sandbox;
+}
+
+struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
+                               const struct sandbox_origin *origin, struct error *err)
+{
+    struct shape shape;
+    if (snapshot_shape(snapshot, &shape, err) < 0 ||
+        quotas_take(fleet->config.quotas, origin->tenant, amounts_to_start(&shape), err) < 0)
+        return NULL;
+    struct sandbox *sandbox = create(fleet, snapshot, origin, err);
+    if (!sandbox)
+        quotas_give_back(fleet->config.quotas, origin->tenant, amounts_to_start(&shape));
     return sandbox;
 }
 
@@ -243,6 +259,8 @@ static int unpause(struct sandbox *sandbox, int64_t timeout, bool reboot, bool b
                    struct error *err)
 {
     TIME_OPERATION("resume", sandbox->record.id);
+    if (charges_take_to_run(sandbox, err) < 0)
+        return -1;
     grant(sandbox, timeout);
     if (wake(sandbox, reboot, err) < 0)
         return -1;

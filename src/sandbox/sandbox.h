@@ -44,11 +44,12 @@ struct sandbox_origin {
     bool built;       /* the template is not a snapshot of a sandbox */
     bool disk_only;   /* it boots the snapshot's disk, and does without its memory */
     const char *tenant;
+    const char *key_id; /* that gets its first token; see govern/tokens.h */
 };
 
 /*
  * Gives a hold on a new sandbox whose agent has answered. A failure leaves nothing behind. If the
- * node has no room for node.queue_wait, it is ERROR_EXHAUSTED.
+ * node has no room for node.queue_wait, or the tenant's quotas have none, it is ERROR_EXHAUSTED.
  */
 struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
                                const struct sandbox_origin *origin, struct error *err);

@@ -198,3 +198,19 @@ void snapshot_contents_free(struct snapshot_contents *contents)
     snapshot_parts_free(&contents->parts);
     json_decref(contents->needs);
 }
+
+int snapshot_shape(struct snapshot *snapshot, struct shape *out, struct error *err)
+{
+    {
+        LOCK(&snapshot->all->lock);
+        *out = snapshot->shape;
+    }
+    if (out->disk)
+        return 0;
+    AUTO_CONTENTS struct snapshot_contents contents = { 0 };
+    if (snapshot_read(snapshot, &contents, err) < 0)
+        return -1;
+    LOCK(&snapshot->all->lock);
+    *out = snapshot->shape = contents.shape;
+    return 0;
+}

@@ -12,7 +12,8 @@ struct snapshots;
 struct snapshot {
     char id[ID_SIZE];
     struct snapshots *all;
-    size_t holds; /* under the lock of all */
+    size_t holds;       /* these two are under the lock of all */
+    struct shape shape; /* zeroed until snapshot_shape() has read it */
 };
 
 struct snapshot_contents {
@@ -72,3 +73,6 @@ int snapshot_read(const struct snapshot *snapshot, struct snapshot_contents *out
 void snapshot_contents_free(struct snapshot_contents *contents);
 
 #define AUTO_CONTENTS __attribute__((cleanup(snapshot_contents_free)))
+
+/* It asks the store only the first time. */
+int snapshot_shape(struct snapshot *snapshot, struct shape *out, struct error *err);

@@ -50,6 +50,7 @@ void turn_end(struct sandbox **turn)
     if (!sandbox)
         return;
     LOCK(&sandbox->lock);
+    charges_settle(sandbox);
     sandbox->busy = false;
     sandbox->operation.name = NULL;
     upkeep_plan(sandbox);

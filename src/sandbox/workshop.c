@@ -4,6 +4,7 @@
 #include "sandbox/admission.h"
 #include "sandbox/errand.h"
 #include "sandbox/internal.h"
+#include "sandbox/meter.h"
 
 struct workshop {
     struct sandbox *sandbox; /* never enrolled, so it needs no turn */
@@ -12,16 +13,18 @@ struct workshop {
     int64_t deadline;
 };
 
-struct workshop *workshop_open(struct fleet *fleet, struct snapshot *snapshot, int64_t deadline,
-                               struct error *err)
+struct workshop *workshop_open(struct fleet *fleet, const char *tenant, struct snapshot *snapshot,
+                               int64_t deadline, struct error *err)
 {
     /* It waits for room like a create, and then holds up none of those while it boots. */
     struct ticket ticket = { RANK_CREATE, START_COST, deadline };
     if (fleet_check_space(fleet, err) < 0 || admission_enter(fleet->admission, &ticket, err) < 0)
         return NULL;
     admission_leave(&ticket);
-    struct sandbox *sandbox = sandbox_start(fleet, snapshot, DEFAULT_OPTIONS, false, err);
-    if (!sandbox)
+    struct sandbox *sandbox = sandbox_new(fleet, NULL);
+    sandbox->record.options = *DEFAULT_OPTIONS;
+    TEXT_COPY(sandbox->record.tenant, tenant);
+    if (!sandbox_launch(sandbox, snapshot, false, err))
         return NULL;
     struct workshop *workshop = xmalloc(sizeof(*workshop));
     *workshop = (struct workshop){ sandbox, guest_hold(sandbox->guest), .deadline = deadline };
@@ -32,6 +35,8 @@ void workshop_close(struct workshop *workshop)
 {
     if (!workshop)
         return;
+    const struct sandbox_record *record = &workshop->sandbox->record;
+    meter_add_machine(workshop->sandbox->fleet->config.meter, record->tenant, record->machine);
     sandbox_discard(workshop->sandbox);
     guest_release(workshop->guest);
     json_decref(workshop->env);

@@ -9,9 +9,9 @@
 
 struct workshop;
 
-/* Restores a snapshot, or boots it if it has no memory. */
-struct workshop *workshop_open(struct fleet *fleet, struct snapshot *snapshot, int64_t deadline,
-                               struct error *err);
+/* Restores a snapshot, or boots it if it has no memory. The tenant's quotas are not asked. */
+struct workshop *workshop_open(struct fleet *fleet, const char *tenant, struct snapshot *snapshot,
+                               int64_t deadline, struct error *err);
 
 /* Takes NULL. */
 void workshop_close(struct workshop *workshop);

@@ -207,7 +207,7 @@ char *gate_template(struct service *service, const struct principal *who, const 
     AUTO_TEMPLATE struct template_record record = { 0 };
     AUTO_SNAPSHOT struct snapshot *snapshot =
         rulebook_covers(book, ACTION_CREATE)
-            ? templates_find(service->templates, name, &record, &(struct error){ 0 })
+            ? templates_find(service->templates, who->tenant, name, &record, &(struct error){ 0 })
             : NULL;
     return xstrdup(!snapshot ? name : *record.name ? record.name : record.id);
 }

@@ -6,21 +6,25 @@ int service_pull(struct service *service, const struct caller *caller,
                  const struct image_request *image, const char *name, struct pulled *out,
                  struct error *err)
 {
+    AUTO_TENANT struct tenant_record tenant = { 0 };
     struct template_record record = { 0 };
-    if (service_authorize(service, caller, MAY_ACT, NULL, err) < 0 ||
-        (name && templates_parse_name(service->templates, name, &record, err) < 0))
+    if (service_choose_tenant(service, caller, MAY_ACT, &tenant, err) < 0 ||
+        (name && templates_parse_name(service->templates, tenant.name, name, &record, err) < 0))
         return -1;
 
     struct image_request request = *image;
+    request.tenant = &tenant;
     request.refresh = true;
-    request.may_be_local = true; /* the one key that there is, is the administrator's */
+    request.may_be_local = service_authorize(service, caller, MAY_OPERATE, NULL, err) == 0;
+    const struct image_shape *shape = &images_config(service->images)->shape;
+    struct amounts to_boot = amounts_to_run(&(struct shape){ shape->cpus, shape->memory });
     AUTO_IMAGE_DISK struct image_disk disk = { 0 };
-    if (images_obtain(service->images, &request, &disk, err) < 0)
+    if (quotas_check(service->quotas, tenant.name, to_boot, err) < 0 ||
+        images_obtain(service->images, &request, &disk, err) < 0)
         return -1;
     if (request.progress)
         request.progress(request.context, "Booting it");
-    AUTO_SNAPSHOT struct snapshot *booted =
-        images_boot(service->images, &disk, &images_config(service->images)->shape, err);
+    AUTO_SNAPSHOT struct snapshot *booted = images_boot(service->images, &disk, shape, err);
     record.env = disk.env;
     record.defaults = disk.defaults;
     if (!booted || (name && templates_put(service->templates, &record, booted, err) < 0))

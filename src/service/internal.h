@@ -1,8 +1,26 @@
 #pragma once
 
+#include "catalog/tenants.h"
+#include "govern/tokens.h"
 #include "sandbox/sandbox.h"
 #include "service/service.h"
 #include "template/templates.h"
+
+/*
+ * For the actions on templates, whose names mean nothing without a tenant. Checks the caller, and
+ * copies the record of the tenant that it asks about, or else of its own.
+ */
+int service_choose_tenant(struct service *service, const struct caller *caller,
+                          enum permission permission, struct tenant_record *out, struct error *err);
+
+/* For one who has shown a key's signature. The key must still work, and be one that may act. */
+int service_admit_signer(struct service *service, const char *key_id, int client_fd,
+                         struct principal *who, struct error *err);
+
+/* Fails with ERROR_UNAUTHENTICATED. */
+int service_check_token(struct service *service, const struct sandbox *sandbox,
+                        enum token_kind kind, const char *token, int client_fd,
+                        struct principal *who, struct error *err);
 
 /* Checks the caller, and gives a hold on a sandbox that it may see. `who` may be NULL. */
 struct sandbox *service_find(struct service *service, const struct caller *caller,

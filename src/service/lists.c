@@ -6,13 +6,6 @@
 /* How many sandboxes are taken from the fleet at a time. */
 #define BATCH 128
 
-static struct list_cursor cursor_at(int64_t time, const char *id)
-{
-    struct list_cursor cursor = { .time = time };
-    TEXT_COPY(cursor.id, id);
-    return cursor;
-}
-
 static bool sandbox_matches(const struct sandbox_query *query, const struct sandbox_record *record)
 {
     const char *key;
@@ -34,7 +27,7 @@ static bool consider_sandbox(const struct sandbox_query *query, struct sandbox *
 {
     AUTO_RECORD struct sandbox_record record = { 0 };
     sandbox_describe(sandbox, &record);
-    *place = cursor_at(record.started_at, record.id);
+    *place = list_cursor_at(record.started_at, record.id);
     if (!sandbox_matches(query, &record))
         return query->oldest_first || record.started_at >= query->started_after;
     if (page->count < query->limit) {
@@ -42,21 +35,25 @@ static bool consider_sandbox(const struct sandbox_query *query, struct sandbox *
         return true;
     }
     const struct sandbox_record *last = &page->records[page->count - 1];
-    page->next = cursor_at(last->started_at, last->id);
+    page->next = list_cursor_at(last->started_at, last->id);
     return false;
 }
 
 int service_list(struct service *service, const struct caller *caller,
                  const struct sandbox_query *query, struct sandbox_page *out, struct error *err)
 {
-    if (service_authorize(service, caller, MAY_VIEW, NULL, err) < 0)
+    struct principal who;
+    const char *tenant = caller->tenant;
+    if (service_authorize(service, caller, MAY_VIEW, &who, err) < 0 ||
+        principal_scope(&who, &tenant, err) < 0)
         return -1;
     *out = (struct sandbox_page){ .records = xcalloc(query->limit, sizeof(*out->records)) };
     struct list_cursor place = query->after;
     for (bool more = true; more;) {
         struct sandbox *batch[BATCH];
-        size_t count = fleet_page(service->fleet, (struct fleet_place){ place.time, place.id },
-                                  query->oldest_first, batch, BATCH);
+        size_t count =
+            fleet_page(service->fleet, tenant, (struct fleet_place){ place.time, place.id },
+                       query->oldest_first, batch, BATCH);
         for (size_t i = 0; i < count; i++) {
             more = more && consider_sandbox(query, batch[i], &place, out);
             sandbox_release(batch[i]);
@@ -107,14 +104,16 @@ int service_list_snapshots(struct service *service, const struct caller *caller,
                            const struct snapshot_query *query, struct snapshot_page *out,
                            struct error *err)
 {
-    if (service_authorize(service, caller, MAY_VIEW, NULL, err) < 0)
+    AUTO_TENANT struct tenant_record tenant = { 0 };
+    if (service_choose_tenant(service, caller, MAY_VIEW, &tenant, err) < 0)
         return -1;
     *out = (struct snapshot_page){ .records = xcalloc(query->limit + 1, sizeof(*out->records)) };
-    templates_each(service->templates, consider_template, &(struct listing){ query, out });
+    templates_each(service->templates, tenant.name, consider_template,
+                   &(struct listing){ query, out });
     if (out->count > query->limit) {
         template_record_free(&out->records[--out->count]);
         const struct template_record *last = &out->records[out->count - 1];
-        out->next = cursor_at(last->created_at, last->id);
+        out->next = list_cursor_at(last->created_at, last->id);
     }
     return 0;
 }

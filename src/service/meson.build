@@ -8,6 +8,7 @@ sources += files('remote_store.c')
 
 # Builds and tags.
 sources += files('templates.c')
+sources += files('keys.c', 'tenants.c', 'tokens.c')
 
 # Policy and approvals.
 sources += files('gate.c', 'policy.c', 'warden.c')

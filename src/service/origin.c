@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/quantity.h"
+#include "govern/tenants.h"
 #include "template/base.h"
 #include "template/images.h"
 
@@ -36,37 +37,35 @@ static int read_wish(const json_t *metadata, struct image_shape *out, struct err
     return read_size(metadata, "ramet.disk", 64 * MiB, &out->free_space, err);
 }
 
-static int check_fixed(const char *name, const struct snapshot *snapshot,
-                       const struct image_shape *wish, struct error *err)
+static int check_fixed(const char *name, struct snapshot *snapshot, const struct image_shape *wish,
+                       struct error *err)
 {
-    if (!wish->cpus && !wish->memory && !wish->free_space)
-        return 0;
-    AUTO_CONTENTS struct snapshot_contents contents = { 0 };
-    if (snapshot_read(snapshot, &contents, err) < 0)
+    struct shape fixed;
+    if (snapshot_shape(snapshot, &fixed, err) < 0)
         return -1;
-    const struct shape *fixed = &contents.shape;
-    const char *key = wish->cpus && wish->cpus != fixed->cpus               ? "cpu"
-                      : wish->memory && wish->memory != fixed->memory       ? "memory"
-                      : wish->free_space && wish->free_space != fixed->disk ? "disk"
-                                                                            : NULL;
+    const char *key = wish->cpus && wish->cpus != fixed.cpus               ? "cpu"
+                      : wish->memory && wish->memory != fixed.memory       ? "memory"
+                      : wish->free_space && wish->free_space != fixed.disk ? "disk"
+                                                                           : NULL;
     if (!key)
         return 0;
     return error_set(
         err, ERROR_INVALID,
         "metadata \"ramet.%s\" can resize only an image: the shape of template '%s' is "
         "fixed, at %u vCPU, %" PRIu64 "MiB of memory and a disk of %" PRIu64 "MiB",
-        key, name, fixed->cpus, fixed->memory / MiB, fixed->disk / MiB);
+        key, name, fixed.cpus, fixed.memory / MiB, fixed.disk / MiB);
 }
 
 /* Takes the error from looking for a template, and leaves it or a better one if this is false. */
-static bool may_be_image(struct templates *templates, const char *name, struct error *err)
+static bool may_be_image(struct templates *templates, const char *tenant, const char *name,
+                         struct error *err)
 {
     const char *colon = strchrnul(name, ':');
     /* The SDKs write a snapshot's id with this tag, and one that is deleted is no image. */
     if (err->kind != ERROR_NOT_FOUND || !strpbrk(name, "/:") || text_equal(colon, ":" DEFAULT_TAG))
         return false;
     /* Nor may a slip in a tag bring a stranger's image in place of a template. */
-    if (strchr(name, '/') || !templates_have(templates, name))
+    if (strchr(name, '/') || !templates_have(templates, tenant, name))
         return true;
     error_set(err, ERROR_NOT_FOUND,
               "template '%s' not found: it has no such tag; for the image, write docker.io/%s",
@@ -74,12 +73,22 @@ static bool may_be_image(struct templates *templates, const char *name, struct e
     return false;
 }
 
-static struct snapshot *find_image(struct images *images, const char *name,
-                                   const struct image_shape *wish, struct template_record *out,
-                                   struct error *err)
+static struct snapshot *find_image(struct service *service, const char *tenant_name,
+                                   const char *name, const struct image_shape *wish,
+                                   struct template_record *out, struct error *err)
 {
+    const struct image_shape *usual = &images_config(service->images)->shape;
+    struct image_shape shape = { wish->cpus ?: usual->cpus, wish->memory ?: usual->memory,
+                                 wish->free_space ?: usual->free_space };
+    struct amounts least =
+        amounts_to_start(&(struct shape){ shape.cpus, shape.memory, shape.free_space });
+    AUTO_TENANT struct tenant_record tenant = { 0 };
+    if (quotas_check(service->quotas, tenant_name, least, err) < 0 ||
+        tenants_get(service->tenants, tenant_name, &tenant, err) < 0)
+        return NULL;
+
     AUTO_IMAGE_DISK struct image_disk disk = { 0 };
-    if (images_obtain(images, &(struct image_request){ .reference = name }, &disk, err) < 0) {
+    if (images_obtain(service->images, &(struct image_request){ &tenant, name }, &disk, err) < 0) {
         if (err->kind == ERROR_NOT_FOUND)
             error_prefix(err, "template '%.300s' not found", name);
         return NULL;
@@ -89,11 +98,7 @@ static struct snapshot *find_image(struct images *images, const char *name,
     TEXT_COPY(out->name, name);
     out->env = json_incref(disk.env);
     out->defaults = json_incref(disk.defaults);
-
-    const struct image_shape *usual = &images_config(images)->shape;
-    struct image_shape shape = { wish->cpus ?: usual->cpus, wish->memory ?: usual->memory,
-                                 wish->free_space ?: usual->free_space };
-    return images_boot(images, &disk, &shape, err);
+    return images_boot(service->images, &disk, &shape, err);
 }
 
 const char *service_origin_name(struct service *service, const char *template,
@@ -106,18 +111,19 @@ const char *service_origin_name(struct service *service, const char *template,
     return *named ? named : template;
 }
 
-struct snapshot *service_find_origin(struct service *service, const char *template,
-                                     const json_t *metadata, struct template_record *out,
-                                     struct error *err)
+struct snapshot *service_find_origin(struct service *service, const char *tenant,
+                                     const char *template, const json_t *metadata,
+                                     struct template_record *out, struct error *err)
 {
     const char *name = service_origin_name(service, template, metadata);
     struct image_shape wish;
     if (read_wish(metadata, &wish, err) < 0)
         return NULL;
-    AUTO_SNAPSHOT struct snapshot *snapshot = templates_find(service->templates, name, out, err);
+    AUTO_SNAPSHOT struct snapshot *snapshot =
+        templates_find(service->templates, tenant, name, out, err);
     if (snapshot)
         return check_fixed(name, snapshot, &wish, err) < 0 ? NULL : take_pointer(&snapshot);
-    if (!may_be_image(service->templates, name, err))
+    if (!may_be_image(service->templates, tenant, name, err))
         return NULL;
-    return find_image(service->images, name, &wish, out, err);
+    return find_image(service, tenant, name, &wish, out, err);
 }

@@ -8,6 +8,6 @@ const char *service_origin_name(struct service *service, const char *template,
                                 const json_t *metadata);
 
 /* Gives a hold on its snapshot. For an image the record is made up, and is in no catalog. */
-struct snapshot *service_find_origin(struct service *service, const char *template,
-                                     const json_t *metadata, struct template_record *out,
-                                     struct error *err);
+struct snapshot *service_find_origin(struct service *service, const char *tenant,
+                                     const char *template, const json_t *metadata,
+                                     struct template_record *out, struct error *err);

@@ -22,6 +22,3 @@ int service_dial(struct service *service, const struct visitor *visitor, const c
 
 /* Also due after a dial that failed. */
 void port_visit_end(struct port_visit *visit);
-
-/* Derived one way from the access token, so it can be handed out alone and never changes. */
-void service_traffic_token(const struct sandbox_record *record, char out[TOKEN_SIZE]);

@@ -5,14 +5,19 @@
 #include "service/internal.h"
 #include "service/sandboxes.h"
 
+struct vigil service_vigil(struct service *service, const struct sandbox_record *record)
+{
+    AUTO_SANDBOX struct sandbox *sandbox = fleet_find(service->fleet, record->id);
+    bool awake = sandbox && record->residency == RESIDENCY_RUNNING;
+    return awake ? idle_vigil(sandbox) : (struct vigil){ VIGIL_NONE };
+}
+
 int service_inspect(struct service *service, const struct caller *caller, const char *id,
                     struct sandbox_record *record, struct vigil *vigil, struct error *err)
 {
     if (service_get(service, caller, id, true, record, err) < 0)
         return -1;
-    AUTO_SANDBOX struct sandbox *sandbox = fleet_find(service->fleet, id);
-    bool awake = sandbox && record->residency == RESIDENCY_RUNNING;
-    *vigil = awake ? idle_vigil(sandbox) : (struct vigil){ VIGIL_NONE };
+    *vigil = service_vigil(service, record);
     return 0;
 }
 
@@ -74,11 +79,12 @@ static void count_sandbox(void *by_name, struct sandbox *sandbox)
 int service_list_templates(struct service *service, const struct caller *caller,
                            struct buffer *summaries, struct error *err)
 {
-    if (service_authorize(service, caller, MAY_VIEW, NULL, err) < 0)
+    AUTO_TENANT struct tenant_record tenant = { 0 };
+    if (service_choose_tenant(service, caller, MAY_VIEW, &tenant, err) < 0)
         return -1;
     struct map by_name = { 0 };
-    templates_each(service->templates, count_tag, &by_name);
-    fleet_each(service->fleet, 1, count_sandbox, &by_name);
+    templates_each(service->templates, tenant.name, count_tag, &by_name);
+    fleet_each_of(service->fleet, tenant.name, count_sandbox, &by_name);
 
     size_t count = by_name.count;
     AUTO_FREE void **all = map_values(&by_name);

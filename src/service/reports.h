@@ -6,6 +6,9 @@
 #include "sandbox/idle.h"
 #include "service/service.h"
 
+/* What keeps a sandbox awake, for someone who has been given its record. */
+struct vigil service_vigil(struct service *service, const struct sandbox_record *record);
+
 /* The record of a sandbox, live or lately ended, and what keeps it awake. */
 int service_inspect(struct service *service, const struct caller *caller, const char *id,
                     struct sandbox_record *record, struct vigil *vigil, struct error *err);

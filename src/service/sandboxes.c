@@ -22,7 +22,7 @@ static struct sandbox *create(const struct deed *deed, const char *template,
     struct service *service = deed->service;
     AUTO_TEMPLATE struct template_record from = { 0 };
     AUTO_SNAPSHOT struct snapshot *snapshot =
-        service_find_origin(service, template, options->metadata, &from, err);
+        service_find_origin(service, deed->who.tenant, template, options->metadata, &from, err);
     if (!snapshot)
         return NULL;
     /* An image may be booted anew, and is the same for as long as its digest is. */
@@ -37,6 +37,7 @@ static struct sandbox *create(const struct deed *deed, const char *template,
 
     struct sandbox_origin origin = {
         .tenant = deed->who.tenant,
+        .key_id = deed->who.key_id,
         .template_id = from.id,
         .alias = from.name,
         .parent_id = "",
@@ -105,9 +106,14 @@ int service_connect(struct service *service, const struct caller *caller, const 
 int service_get(struct service *service, const struct caller *caller, const char *id,
                 bool ended_too, struct sandbox_record *out, struct error *err)
 {
-    if (service_authorize(service, caller, MAY_VIEW, NULL, err) < 0 ||
+    struct principal who;
+    if (service_authorize(service, caller, MAY_VIEW, &who, err) < 0 ||
         fleet_recall(service->fleet, id, out, err) < 0)
         return -1;
+    if (!principal_sees(&who, out->tenant)) {
+        sandbox_record_free(out);
+        return error_set(err, ERROR_NOT_FOUND, "sandbox \"%s\" was not found", id);
+    }
     if (ended_too || out->residency != RESIDENCY_ENDED)
         return 0;
     sandbox_record_free(out);
@@ -212,6 +218,16 @@ static json_t *describe_child(const struct deed *deed, const struct sandbox_reco
     return input;
 }
 
+/* A quota that has room for some refuses only the rest. */
+static int check_room_for_fork(struct service *service, struct sandbox *sandbox, struct error *err)
+{
+    AUTO_RECORD struct sandbox_record record = { 0 };
+    sandbox_describe(sandbox, &record);
+    if (fleet_check_space(service->fleet, err) < 0)
+        return -1;
+    return quotas_check(service->quotas, record.tenant, amounts_to_start(&record.shape), err);
+}
+
 int service_fork(struct service *service, const struct caller *caller, const char *id, size_t count,
                  int64_t timeout, struct fork_result *results, struct error *err)
 {
@@ -220,7 +236,7 @@ int service_fork(struct service *service, const struct caller *caller, const cha
                              json_pack("{so sI}", "text", json_sprintf("fork into %zu", count),
                                        "count", (json_int_t)count) };
     if (begin(&deed, service, caller, id, intent, err) < 0 ||
-        deed_check(&deed, fleet_check_space(service->fleet, err), err) < 0)
+        deed_check(&deed, check_room_for_fork(service, deed.sandbox, err), err) < 0)
         return -1;
     TIME_OPERATION("fork", id);
     AUTO_RECORD struct sandbox_record parent = { 0 };
@@ -233,7 +249,7 @@ int service_fork(struct service *service, const struct caller *caller, const cha
         .fleet = service->fleet,
         .snapshot = snapshot,
         .origin = { parent.template_id, parent.alias, parent.id, &parent.options, timeout,
-                    clock_now(), .tenant = parent.tenant },
+                    clock_now(), .tenant = parent.tenant, .key_id = deed.who.key_id },
         .results = results,
         .deed = &deed,
         .input = input,
@@ -246,6 +262,7 @@ int service_keep_snapshot(struct templates *templates, struct template_record *r
                           const struct sandbox_record *source, struct snapshot *snapshot,
                           struct error *err)
 {
+    TEXT_COPY(record->tenant, source->tenant);
     TEXT_COPY(record->sandbox_id, source->id);
     record->env = source->options.env;
     record->defaults = source->options.defaults;
@@ -275,7 +292,8 @@ int service_snapshot(struct service *service, const struct caller *caller, const
     if (begin(&deed, service, caller, id, intent, err) < 0)
         return -1;
     struct template_record record = { .tag = DEFAULT_TAG };
-    if ((name && templates_parse_name(service->templates, name, &record, err) < 0) ||
+    if ((name && templates_parse_name(service->templates, sandbox_tenant(deed.sandbox), name,
+                                      &record, err) < 0) ||
         service_capture(service, deed.sandbox, record, disk_only, out, err) < 0)
         return deed_check(&deed, -1, err);
     deed_conclude(
@@ -291,7 +309,8 @@ int service_rollback(struct service *service, const struct caller *caller, const
     if (deed_for_caller(&deed, service, caller, id, err) < 0)
         return -1;
     AUTO_TEMPLATE struct template_record record = { 0 };
-    AUTO_SNAPSHOT struct snapshot *to = templates_find(service->templates, snapshot, &record, err);
+    AUTO_SNAPSHOT struct snapshot *to =
+        templates_find(service->templates, sandbox_tenant(deed.sandbox), snapshot, &record, err);
     if (!to)
         return -1;
     struct intent intent = { "sandbox.rollback",
@@ -306,17 +325,19 @@ int service_rollback(struct service *service, const struct caller *caller, const
 int service_find_template(struct service *service, const struct caller *caller,
                           const char *template, struct template_record *out, struct error *err)
 {
-    if (service_authorize(service, caller, MAY_VIEW, NULL, err) < 0)
+    AUTO_TENANT struct tenant_record tenant = { 0 };
+    if (service_choose_tenant(service, caller, MAY_VIEW, &tenant, err) < 0)
         return -1;
     AUTO_SNAPSHOT struct snapshot *snapshot =
-        templates_find(service->templates, template, out, err);
+        templates_find(service->templates, tenant.name, template, out, err);
     return snapshot ? 0 : -1;
 }
 
 int service_delete_template(struct service *service, const struct caller *caller,
                             const char *template, struct error *err)
 {
-    if (service_authorize(service, caller, MAY_ACT, NULL, err) < 0)
+    AUTO_TENANT struct tenant_record tenant = { 0 };
+    if (service_choose_tenant(service, caller, MAY_ACT, &tenant, err) < 0)
         return -1;
-    return templates_delete(service->templates, template, err);
+    return templates_delete(service->templates, tenant.name, template, err);
 }

@@ -25,12 +25,6 @@ int service_connect(struct service *service, const struct caller *caller, const 
 int service_get(struct service *service, const struct caller *caller, const char *id,
                 bool ended_too, struct sandbox_record *out, struct error *err);
 
-/* A place in a list that is ordered by time, then id. Zeroed means its start. */
-struct list_cursor {
-    int64_t time;
-    char id[ID_SIZE];
-};
-
 struct sandbox_query {
     bool running;
     bool paused;

@@ -1,4 +1,5 @@
 #include "base/memory.h"
+#include "govern/tenants.h"
 #include "service/internal.h"
 
 struct service *service_new(const struct service *parts)
@@ -19,10 +20,24 @@ int service_authorize(struct service *service, const struct caller *caller,
     who = who ?: &(struct principal){ 0 };
     if (!caller->api_key)
         return error_set(err, ERROR_UNAUTHENTICATED, "no API key: send one as X-API-Key");
-    if (!text_equal_secret(caller->api_key, service->api_key))
-        return error_set(err, ERROR_UNAUTHENTICATED, "invalid API key");
-    *who = principal_operator;
+    if (keys_authenticate(service->keys, caller->api_key, caller->client_fd, who, err) < 0)
+        return -1;
     return principal_require(who, permission, err);
+}
+
+void service_dismiss(struct service *service, int client_fd)
+{
+    keys_untether(service->keys, client_fd);
+}
+
+int service_choose_tenant(struct service *service, const struct caller *caller,
+                          enum permission permission, struct tenant_record *out, struct error *err)
+{
+    struct principal who;
+    if (service_authorize(service, caller, permission, &who, err) < 0 ||
+        (caller->tenant && principal_reach(&who, caller->tenant, err) < 0))
+        return -1;
+    return tenants_get(service->tenants, caller->tenant ?: who.tenant, out, err);
 }
 
 struct sandbox *service_find(struct service *service, const struct caller *caller,
@@ -43,15 +58,12 @@ struct sandbox *service_find_host(struct service *service, const struct visitor 
                                   struct principal *who, struct error *err)
 {
     AUTO_SANDBOX struct sandbox *sandbox = fleet_find(service->fleet, visitor->sandbox_id);
-    if (who)
-        *who = principal_operator;
     if (!sandbox)
         error_set(err, ERROR_SANDBOX_GONE, "The sandbox was not found");
-    else if (!text_equal_secret(visitor->token, sandbox_token(sandbox)))
-        error_set(err, ERROR_UNAUTHENTICATED, "%s",
-                  visitor->token ? "invalid access token"
-                                 : "no access token: send one as X-Access-Token");
-    else
+    else if (!visitor->token)
+        error_set(err, ERROR_UNAUTHENTICATED, "no access token: send one as X-Access-Token");
+    else if (service_check_token(service, sandbox, TOKEN_ACCESS, visitor->token, visitor->client_fd,
+                                 who ?: &(struct principal){ 0 }, err) == 0)
         return take_pointer(&sandbox);
     return NULL;
 }

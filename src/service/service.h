@@ -19,7 +19,11 @@ struct service {
     struct approvals *approvals;
     struct audit *audit;       /* NULL if it is off */
     struct recorder *recorder; /* likewise */
-    const char *api_key;
+    struct catalog *catalog;
+    struct keys *keys;
+    struct tenants *tenants;
+    struct quotas *quotas;
+    struct meter *meter;
 };
 
 struct service *service_new(const struct service *parts);
@@ -36,6 +40,7 @@ struct caller {
     const char *api_key; /* NULL if none was sent */
     int client_fd;       /* the connection that the request came on; -1 for none */
     struct asked_mark mark;
+    const char *tenant; /* that it asks about, where its route takes one; else NULL */
 };
 
 /* Who asks, and about which sandbox, in traffic to a sandbox. */
@@ -53,6 +58,12 @@ struct visitor {
  */
 int service_authorize(struct service *service, const struct caller *caller,
                       enum permission permission, struct principal *who, struct error *err);
+
+/*
+ * Until this is called, a connection that has shown a key, or anything that a key obtained, is cut
+ * when that key stops working. It is due at the end of every request.
+ */
+void service_dismiss(struct service *service, int client_fd);
 
 /* envd's health check, which E2B's contract leaves open. Wakes nothing. */
 bool service_sandbox_is_running(struct service *service, const char *sandbox_id);

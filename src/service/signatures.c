@@ -9,8 +9,10 @@
 #include "service/internal.h"
 
 #define EXPIRATION_LIMIT 20
+#define LOAN_BATCH 256
 
 struct search {
+    struct service *service;
     const struct file_signature *signature;
     struct pass *pass; /* stays empty until the signer is found */
 };
@@ -32,15 +34,46 @@ static bool is_signed_by(const struct file_signature *signature, const char *tok
     return text_equal_secret(signature->value, buffer_text(&expected));
 }
 
-static void try_sandbox(void *context, struct sandbox *sandbox)
+static void try_token(struct search *search, struct sandbox *sandbox, const char *token)
 {
-    struct search *search = context;
-    if (*search->pass->token || !is_signed_by(search->signature, sandbox_token(sandbox)))
+    if (*search->pass->token || !is_signed_by(search->signature, token))
         return;
     AUTO_RECORD struct sandbox_record record = { 0 };
     sandbox_describe(sandbox, &record);
     TEXT_COPY(search->pass->sandbox_id, record.id);
-    TEXT_COPY(search->pass->token, record.token);
+    TEXT_COPY(search->pass->token, token);
+}
+
+static void try_first_token(void *search, struct sandbox *sandbox)
+{
+    try_token(search, sandbox, sandbox_token(sandbox));
+}
+
+static void try_loan(struct search *search, const struct loan_record *loan)
+{
+    AUTO_SANDBOX struct sandbox *sandbox = fleet_find(search->service->fleet, loan->sandbox_id);
+    char token[TOKEN_SIZE];
+    if (sandbox && token_derive(search->service->keys, loan->key_id, sandbox_token(sandbox), token))
+        try_token(search, sandbox, token);
+}
+
+/* The tokens that other keys have been given: for one sandbox, or with NULL for any. */
+static int try_loans(struct search *search, const char *sandbox_id, struct error *err)
+{
+    struct loan_record loans[LOAN_BATCH], last = { 0 };
+    TEXT_COPY(last.sandbox_id, sandbox_id ?: "");
+    for (int count = LOAN_BATCH; count == LOAN_BATCH && !*search->pass->token;) {
+        if ((count = catalog_read_loans(search->service->catalog, last, loans, LOAN_BATCH, err)) <
+            0)
+            return -1;
+        for (int i = 0; i < count; i++) {
+            last = loans[i];
+            if (sandbox_id && !text_equal(last.sandbox_id, sandbox_id))
+                return 0;
+            try_loan(search, &last);
+        }
+    }
+    return 0;
 }
 
 static int check_expiration(const char *expiration, struct error *err)
@@ -72,14 +105,16 @@ int service_redeem(struct service *service, const char *sandbox_id,
     if (check_lengths(signature, err) < 0 || check_expiration(signature->expiration, err) < 0)
         return -1;
     *out = (struct pass){ 0 };
-    struct search search = { signature, out };
+    struct search search = { service, signature, out };
     if (sandbox_id) {
         AUTO_SANDBOX struct sandbox *sandbox = fleet_find(service->fleet, sandbox_id);
         if (!sandbox)
             return error_set(err, ERROR_SANDBOX_GONE, "The sandbox was not found");
-        try_sandbox(&search, sandbox);
+        try_first_token(&search, sandbox);
     } else {
-        fleet_each(service->fleet, 1, try_sandbox, &search);
+        fleet_each(service->fleet, 1, try_first_token, &search);
     }
+    if (try_loans(&search, sandbox_id, err) < 0)
+        return -1;
     return *out->token ? 0 : error_set(err, ERROR_UNAUTHENTICATED, "invalid signature");
 }

@@ -21,7 +21,8 @@ struct pass {
 
 /*
  * With sandbox_id NULL it finds the sandbox that made the signature, at the cost of one hash for
- * each. Wakes nothing. Fails as service_visit() does.
+ * each token that has been given out. Wakes nothing. Fails as service_visit() does, which is left
+ * to find out whether the token's key still works.
  */
 int service_redeem(struct service *service, const char *sandbox_id,
                    const struct file_signature *signature, struct pass *out, struct error *err);

@@ -1,8 +1,5 @@
 #include "service/templates.h"
 
-#include <openssl/hmac.h>
-#include <openssl/sha.h>
-
 #include "base/clock.h"
 #include "base/memory.h"
 #include "service/internal.h"
@@ -13,25 +10,28 @@ int service_reserve_build(struct service *service, const struct caller *caller, 
                           const json_t *tags, const struct build_size *size,
                           struct build_record *out, struct error *err)
 {
-    if (service_authorize(service, caller, MAY_ACT, NULL, err) < 0)
+    AUTO_TENANT struct tenant_record tenant = { 0 };
+    if (service_choose_tenant(service, caller, MAY_ACT, &tenant, err) < 0)
         return -1;
-    return builds_reserve(service->builds, name, tags, size, out, err);
+    return builds_reserve(service->builds, tenant.name, name, tags, size, out, err);
 }
 
 int service_start_build(struct service *service, const struct caller *caller, const char *template,
                         const char *id, struct plan *plan, struct error *err)
 {
-    if (service_authorize(service, caller, MAY_ACT, NULL, err) < 0)
+    AUTO_TENANT struct tenant_record tenant = { 0 };
+    if (service_choose_tenant(service, caller, MAY_ACT, &tenant, err) < 0)
         return -1;
-    return builds_start(service->builds, template, id, plan, err);
+    return builds_start(service->builds, &tenant, template, id, plan, err);
 }
 
 int service_get_build(struct service *service, const struct caller *caller, const char *template,
                       const char *id, struct build_record *out, struct error *err)
 {
-    if (service_authorize(service, caller, MAY_VIEW, NULL, err) < 0)
+    AUTO_TENANT struct tenant_record tenant = { 0 };
+    if (service_choose_tenant(service, caller, MAY_VIEW, &tenant, err) < 0)
         return -1;
-    return builds_get(service->builds, template, id, out, err);
+    return builds_get(service->builds, tenant.name, template, id, out, err);
 }
 
 int service_read_build_log(struct service *service, const struct caller *caller,
@@ -44,47 +44,50 @@ int service_read_build_log(struct service *service, const struct caller *caller,
                             request->context, err);
 }
 
-static void sign(const struct service *service, struct upload_permit *permit)
+static bool sign(const struct service *service, struct upload_permit *permit)
 {
     AUTO_FREE char *text = xasprintf("upload %jd %s", (intmax_t)permit->expires, permit->name);
-    uint8_t digest[SHA256_DIGEST_LENGTH];
-    if (!HMAC(EVP_sha256(), service->api_key, (int)strlen(service->api_key), (uint8_t *)text,
-              strlen(text), digest, NULL))
-        abort(); /* out of memory, as in xmalloc() */
-    text_hex(permit->signature, digest, sizeof(digest));
+    return keys_sign(service->keys, permit->key_id, text, permit->signature);
 }
 
 int service_permit_upload(struct service *service, const struct caller *caller,
                           struct upload_permit *permit, struct error *err)
 {
-    if (service_authorize(service, caller, MAY_ACT, NULL, err) < 0 ||
+    struct principal who;
+    if (service_authorize(service, caller, MAY_ACT, &who, err) < 0 ||
         uploads_check_name(permit->name, err) < 0)
         return -1;
+    TEXT_COPY(permit->key_id, who.key_id);
     permit->expires = clock_wall() / SECOND + PERMIT_SECONDS;
     sign(service, permit);
-    return uploads_has(builds_uploads(service->builds), permit->name);
+    AUTO_FREE char *name = tenant_qualify(who.tenant, permit->name);
+    return uploads_has(builds_uploads(service->builds), name);
 }
 
 int service_accept_upload(struct service *service, const struct upload_permit *permit,
-                          struct upload_source source, struct error *err)
+                          int client_fd, struct upload_source source, struct error *err)
 {
     struct upload_permit genuine = *permit;
-    sign(service, &genuine);
-    if (!text_equal_secret(permit->signature, genuine.signature))
+    if (!sign(service, &genuine) || !text_equal_secret(permit->signature, genuine.signature))
         return error_set(err, ERROR_UNAUTHENTICATED, "invalid signature");
     if (permit->expires < clock_wall() / SECOND)
         return error_set(err, ERROR_UNAUTHENTICATED, "signature is already expired");
-    if (uploads_check_name(permit->name, err) < 0 || fleet_check_space(service->fleet, err) < 0)
+    struct principal who;
+    if (service_admit_signer(service, permit->key_id, client_fd, &who, err) < 0 ||
+        uploads_check_name(permit->name, err) < 0 || fleet_check_space(service->fleet, err) < 0)
         return -1;
-    return uploads_put(builds_uploads(service->builds), permit->name, source, err);
+    AUTO_FREE char *name = tenant_qualify(who.tenant, permit->name);
+    return uploads_put(builds_uploads(service->builds), name, source, err);
 }
 
 int service_assign_tags(struct service *service, const struct caller *caller, const char *target,
                         const json_t *tags, struct template_record *out, struct error *err)
 {
-    if (service_authorize(service, caller, MAY_ACT, NULL, err) < 0)
+    AUTO_TENANT struct tenant_record tenant = { 0 };
+    if (service_choose_tenant(service, caller, MAY_ACT, &tenant, err) < 0)
         return -1;
-    AUTO_SNAPSHOT struct snapshot *snapshot = templates_find(service->templates, target, out, err);
+    AUTO_SNAPSHOT struct snapshot *snapshot =
+        templates_find(service->templates, tenant.name, target, out, err);
     if (!snapshot)
         return -1;
     if (!*out->name)
@@ -92,7 +95,7 @@ int service_assign_tags(struct service *service, const struct caller *caller, co
                          target);
     out->automatic = false;
     AUTO_JSON json_t *checked = json_array();
-    if (templates_parse_tags(service->templates, out->name, tags, checked, err) < 0)
+    if (templates_parse_tags(service->templates, tenant.name, out->name, tags, checked, err) < 0)
         return -1;
     return templates_put_tags(service->templates, out, checked, snapshot, err);
 }
@@ -105,14 +108,16 @@ static void note_tag(void *present, const struct template_record *record)
 int service_remove_tags(struct service *service, const struct caller *caller, const char *template,
                         const json_t *tags, struct error *err)
 {
+    AUTO_TENANT struct tenant_record tenant = { 0 };
     AUTO_STRINGS struct strings present = { 0 };
-    if (service_each_tag(service, caller, template, note_tag, &present, err) < 0)
+    if (service_choose_tenant(service, caller, MAY_ACT, &tenant, err) < 0 ||
+        templates_each_tag(service->templates, tenant.name, template, note_tag, &present, err) < 0)
         return -1;
     for (size_t i = 0; i < json_array_size(tags); i++) {
         const char *tag = json_string_value(json_array_get(tags, i));
         AUTO_FREE char *reference = xasprintf("%s:%s", template, tag);
         if (strings_contain(&present, tag) &&
-            templates_delete(service->templates, reference, err) < 0 &&
+            templates_delete(service->templates, tenant.name, reference, err) < 0 &&
             err->kind != ERROR_NOT_FOUND)
             return -1;
     }
@@ -122,7 +127,8 @@ int service_remove_tags(struct service *service, const struct caller *caller, co
 int service_each_tag(struct service *service, const struct caller *caller, const char *template,
                      catalog_template_fn *visit, void *context, struct error *err)
 {
-    if (service_authorize(service, caller, MAY_VIEW, NULL, err) < 0)
+    AUTO_TENANT struct tenant_record tenant = { 0 };
+    if (service_choose_tenant(service, caller, MAY_VIEW, &tenant, err) < 0)
         return -1;
-    return templates_each_tag(service->templates, template, visit, context, err);
+    return templates_each_tag(service->templates, tenant.name, template, visit, context, err);
 }

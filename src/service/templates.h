@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "govern/keys.h"
 #include "service/service.h"
 #include "template/builds/builds.h"
 
@@ -28,15 +29,16 @@ int service_read_build_log(struct service *service, const struct caller *caller,
 /* Lets its holder, who needs no key, upload one archive until a time. */
 struct upload_permit {
     const char *name;
-    int64_t expires; /* Unix seconds */
-    char signature[65];
+    int64_t expires;      /* Unix seconds */
+    char key_id[ID_SIZE]; /* that obtained it, and with which it stops */
+    char signature[SIGNATURE_SIZE];
 };
 
 /* Fills in the rest of a permit that has a name. Gives 1 if that archive is there already. */
 int service_permit_upload(struct service *service, const struct caller *caller,
                           struct upload_permit *permit, struct error *err);
 int service_accept_upload(struct service *service, const struct upload_permit *permit,
-                          struct upload_source source, struct error *err);
+                          int client_fd, struct upload_source source, struct error *err);
 
 /* Puts tags where a name:tag is now, and gives that one's record. */
 int service_assign_tags(struct service *service, const struct caller *caller, const char *target,

@@ -76,14 +76,16 @@ struct snapshot *base_ensure(struct templates *templates, struct snapshots *snap
                              struct fleet *fleet, const struct base_recipe *recipe,
                              struct error *err)
 {
-    struct template_record record = { .name = BASE_TEMPLATE, .tag = DEFAULT_TAG };
+    struct template_record record = { .tenant = DEFAULT_TENANT,
+                                      .name = BASE_TEMPLATE,
+                                      .tag = DEFAULT_TAG };
     uint64_t asset_bytes = 0;
     if (digest_recipe(recipe, record.recipe, &asset_bytes, err) < 0)
         return NULL;
     {
         AUTO_TEMPLATE struct template_record present = { 0 };
         AUTO_SNAPSHOT struct snapshot *found =
-            templates_find(templates, BASE_TEMPLATE, &present, err);
+            templates_find(templates, DEFAULT_TENANT, BASE_TEMPLATE, &present, err);
         if (found && text_equal(present.recipe, record.recipe))
             return take_pointer(&found);
     }

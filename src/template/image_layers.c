@@ -155,10 +155,10 @@ static void find_foothold(struct climb *climb)
     struct products *products = climb->pull->images->config.products;
     for (climb->index = climb->image->layer_count; climb->index > 0; climb->index--) {
         const struct image_layer *layer = &climb->image->layers[climb->index - 1];
-        AUTO_FREE char *common = recipe_for(layer, "");
+        AUTO_FREE char *common = recipe_for(layer, climb->pull->common);
         AUTO_FREE char *scoped = recipe_for(layer, climb->pull->scope);
         if (products_find(products, PRODUCT_IMAGE, common, &climb->below) ||
-            (*climb->pull->scope && products_find(products, PRODUCT_IMAGE, scoped, &climb->below)))
+            products_find(products, PRODUCT_IMAGE, scoped, &climb->below))
             return;
     }
 }

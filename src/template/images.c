@@ -8,7 +8,9 @@
  *   booted  by the image's contents, a shape, and all that `base` was made from
  *
  * A client's own credentials open nothing for others. With them the registry is asked each time,
- * no tag is recorded, and disks and layers are kept under a scope that only such a pull looks in.
+ * no tag is recorded, and disks and layers are kept under a scope that only such a pull by the same
+ * tenant looks in. Nor do the node's logins open anything for a tenant that may not use them: all
+ * such tenants share a scope that holds only what a registry gave to a stranger.
  */
 #include "base/agenda.h"
 #include "base/clock.h"
@@ -18,6 +20,9 @@
 #include "image/convert.h"
 #include "template/base.h"
 #include "template/images_internal.h"
+
+#define NODE_SCOPE ""
+#define PUBLIC_SCOPE "public"
 
 #define PRUNE_INTERVAL (3600 * SECOND)
 
@@ -111,8 +116,10 @@ static int resolve(struct pull *pull, struct error *err)
     const struct image_request *request = pull->request;
     pull_tell(pull, "Resolving %s", request->reference);
     TEXT_COPY(pull->reference.digest, pull->pinned);
+    struct registry_rules rules = config->rules;
+    rules.withholds_logins = !request->tenant->node_logins;
     pull->source = *pull->reference.host
-                       ? source_open_registry(&pull->reference, &config->rules, request->username,
+                       ? source_open_registry(&pull->reference, &rules, request->username,
                                               request->password, err)
                        : source_open_local(request->reference, &config->staging, err);
     if (!pull->source || pull->source->ops->read_root(pull->source, &pull->root, err) < 0)
@@ -161,7 +168,8 @@ static int make_tag(void *context, struct product *out, struct error *err)
 static int recall_tag(struct pull *pull, struct error *err)
 {
     const struct reference *name = &pull->reference;
-    AUTO_FREE char *recipe = xasprintf("tag %s/%s:%s", name->host, name->repository, name->tag);
+    AUTO_FREE char *recipe = xasprintf("tag %s/%s:%s%s%s", name->host, name->repository, name->tag,
+                                       *pull->common ? " " : "", pull->common);
     struct product_order order = { PRODUCT_IMAGE, recipe, pull->request->refresh,
                                    make_tag,      pull,   .fails_for_all = true };
     AUTO_PRODUCT struct product tag = { 0 };
@@ -171,6 +179,13 @@ static int recall_tag(struct pull *pull, struct error *err)
     return 0;
 }
 
+static char *private_scope(const char *tenant, const struct reference *name)
+{
+    if (text_equal(tenant, DEFAULT_TENANT))
+        return xasprintf("%s/%s", name->host, name->repository);
+    return xasprintf("%s/%s %s", name->host, name->repository, tenant);
+}
+
 /* Finds out which digest is meant, asking the source only if it must. */
 static int pin(struct pull *pull, struct error *err)
 {
@@ -178,8 +193,11 @@ static int pin(struct pull *pull, struct error *err)
     struct reference *name = &pull->reference;
     if (reference_local_path(request->reference)) {
         if (!request->may_be_local)
-            return error_set(err, ERROR_INVALID, "only `ramet pull` may name the server's files");
-        pull->scope = xstrdup("");
+            return error_set(
+                err, ERROR_INVALID,
+                "only `ramet pull`, with the operator's key, may name the server's files");
+        pull->common = NODE_SCOPE;
+        pull->scope = xstrdup(pull->common);
         return resolve(pull, err);
     }
     if (reference_parse(request->reference, name, err) < 0)
@@ -187,8 +205,9 @@ static int pin(struct pull *pull, struct error *err)
     if (!registry_rules_allow(&pull->images->config.rules, name))
         return error_set(err, ERROR_FORBIDDEN, "image.allow does not allow %s/%s", name->host,
                          name->repository);
+    pull->common = request->tenant->node_logins ? NODE_SCOPE : PUBLIC_SCOPE;
     pull->scope =
-        request->username ? xasprintf("%s/%s", name->host, name->repository) : xstrdup("");
+        request->username ? private_scope(request->tenant->name, name) : xstrdup(pull->common);
     TEXT_COPY(pull->pinned, name->digest);
     if (request->username)
         return resolve(pull, err);
@@ -234,7 +253,7 @@ struct snapshot *images_fit(struct images *images, const struct image_disk *disk
     }
     AUTO_TEMPLATE struct template_record record = { 0 };
     AUTO_SNAPSHOT struct snapshot *base =
-        templates_find(images->config.templates, BASE_TEMPLATE, &record, err);
+        templates_find(images->config.templates, DEFAULT_TENANT, BASE_TEMPLATE, &record, err);
     return base ? snapshot_derive(images->config.snapshots, disk->snapshot, base, shape, err)
                 : NULL;
 }
@@ -267,7 +286,7 @@ struct snapshot *images_boot(struct images *images, const struct image_disk *dis
      */
     AUTO_TEMPLATE struct template_record record = { 0 };
     AUTO_SNAPSHOT struct snapshot *base =
-        templates_find(images->config.templates, BASE_TEMPLATE, &record, err);
+        templates_find(images->config.templates, DEFAULT_TENANT, BASE_TEMPLATE, &record, err);
     if (!base)
         return NULL;
     AUTO_FREE char *recipe =

@@ -1,6 +1,7 @@
 /* Images as disks to boot. Safe from any thread. */
 #pragma once
 
+#include "catalog/tenants.h"
 #include "image/source.h"
 #include "template/products.h"
 #include "template/templates.h"
@@ -39,14 +40,15 @@ void images_halt(struct images *images);
 void images_close(struct images *images);
 
 struct image_request {
+    const struct tenant_record *tenant;
     const char *reference;
-    const char *username; /* with its password, or NULL for the operator's credentials */
+    const char *username; /* with its password, or NULL for the node's logins or none */
     const char *password;
     bool refresh; /* a tag is resolved again, and not taken as it was recorded */
     /* Takes a line for a person to read, on the caller's thread, or is NULL. */
     void (*progress)(void *context, const char *line);
     void *context;
-    bool may_be_local; /* the reference may name this host's files: only for the administrator */
+    bool may_be_local; /* the reference may name this host's files: only for the operator */
 };
 
 struct image_disk {

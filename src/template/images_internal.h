@@ -33,7 +33,8 @@ struct pull {
     struct images *images;
     const struct image_request *request;
     struct reference reference; /* zeroed for files */
-    char *scope; /* empty, or the repository if the client's own credentials opened it */
+    const char *common;         /* the scope of what it shares with other pulls */
+    char *scope; /* where it keeps what it makes: that one, or one for the client's credentials */
 
     char pinned[DIGEST_SIZE];
     struct source *source; /* these two only once the source has been asked */

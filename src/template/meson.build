@@ -1,7 +1,7 @@
 sources += files('base.c', 'products.c', 'templates.c')
 libraries += dependency('libcrypto')
 sources += files('image_layers.c', 'image_overlaybd.c', 'images.c')
-sources += files('mirror.c')
+sources += files('mirror.c', 'shelves.c')
 
 subdir('builds')
 sources += files('retention.c')

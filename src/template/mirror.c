@@ -40,18 +40,27 @@ struct mirror {
     bool out_of_reach;
 };
 
-static char *key_of(const struct template_record *record)
+static char *key_for(const char *tenant, const char *name, const char *tag)
 {
-    return xasprintf(TEMPLATE_ENTRIES "%s/@%s", *record->name ? record->name : record->id,
-                     record->tag);
+    AUTO_FREE char *whole = tenant_qualify(tenant, name);
+    return xasprintf(TEMPLATE_ENTRIES "%s/@%s", whole, tag);
 }
 
-/* From "FOLDER/NAME/@TAG". */
-static char *reference_of(const char *key)
+static char *key_of(const struct template_record *record)
 {
-    const char *name = strchr(key, '/') + 1;
-    return xasprintf("%.*s:%s", (int)strcspn(name, "/"), name,
-                     strchrnul(name, '@') + !!strchr(name, '@'));
+    return key_for(record->tenant, *record->name ? record->name : record->id, record->tag);
+}
+
+/* The local tag that has the key "FOLDER/[TENANT.]NAME/@TAG". */
+static struct snapshot *find_local(struct mirror *mirror, const char *key,
+                                   struct template_record *out, struct error *err)
+{
+    const char *name = strchr(key, '/') + 1, *dot = memchr(name, '.', strcspn(name, "/"));
+    AUTO_FREE char *tenant = dot ? xstrndup(name, dot - name) : xstrdup(DEFAULT_TENANT);
+    name = dot ? dot + 1 : name;
+    AUTO_FREE char *reference = xasprintf("%.*s:%s", (int)strcspn(name, "/"), name,
+                                          strchrnul(name, '@') + !!strchr(name, '@'));
+    return templates_find_local(mirror->templates, tenant, reference, out, err);
 }
 
 /* The time of a tag is the same on every node that has it. */
@@ -80,10 +89,8 @@ static json_t *listed_entries(struct mirror *mirror)
 static bool is_local(struct mirror *mirror, const char *key)
 {
     struct error err;
-    AUTO_FREE char *reference = reference_of(key);
     AUTO_TEMPLATE struct template_record record = { 0 };
-    AUTO_SNAPSHOT struct snapshot *snapshot =
-        templates_find_local(mirror->templates, reference, &record, &err);
+    AUTO_SNAPSHOT struct snapshot *snapshot = find_local(mirror, key, &record, &err);
     return snapshot || err.kind != ERROR_NOT_FOUND;
 }
 
@@ -153,10 +160,8 @@ static int follow(struct mirror *mirror, const char *key, const struct template_
 static int update(void *context, const char *key, struct error *err)
 {
     struct mirror *mirror = context;
-    AUTO_FREE char *reference = reference_of(key);
     AUTO_TEMPLATE struct template_record record = { 0 };
-    AUTO_SNAPSHOT struct snapshot *snapshot =
-        templates_find_local(mirror->templates, reference, &record, err);
+    AUTO_SNAPSHOT struct snapshot *snapshot = find_local(mirror, key, &record, err);
     if (!snapshot && err->kind != ERROR_NOT_FOUND)
         return 0; /* it is torn, and its next use will fetch it if it can */
     if (!snapshot) {
@@ -303,7 +308,7 @@ struct mirror *mirror_open(struct templates *templates, struct fleet *fleet)
                                .entries = json_object(),
                                .misses = json_object() };
     publisher_set_owner(publisher, TEMPLATE_ENTRIES, update, mirror);
-    templates_each_local(templates, touch_if_unpublished, mirror);
+    templates_each_local(templates, NULL, touch_if_unpublished, mirror);
     return mirror;
 }
 
@@ -353,12 +358,11 @@ static int missed(struct mirror *mirror, const char *key, bool may_be_image,
                : -1;
 }
 
-static int install(struct mirror *mirror, const char *key, const char *reference, json_t *entry,
+static int install(struct mirror *mirror, const char *key, json_t *entry,
                    struct template_record *record, struct error *err)
 {
     AUTO_TEMPLATE struct template_record present = { 0 };
-    AUTO_SNAPSHOT struct snapshot *snapshot =
-        templates_find_local(mirror->templates, reference, &present, err);
+    AUTO_SNAPSHOT struct snapshot *snapshot = find_local(mirror, key, &present, err);
     if (snapshot)
         return 1;
     if (is_withdrawn(mirror, key, entry))
@@ -370,13 +374,15 @@ static int install(struct mirror *mirror, const char *key, const char *reference
     return 1;
 }
 
-int mirror_fetch(struct mirror *mirror, const char *reference, struct error *err)
+int mirror_fetch(struct mirror *mirror, const char *tenant, const char *reference,
+                 struct error *err)
 {
     const char *colon = strchrnul(reference, ':');
     int len = (int)(colon - reference);
     const char *tag = *colon ? colon + 1 : DEFAULT_TAG;
-    AUTO_FREE char *by_name = xasprintf(TEMPLATE_ENTRIES "%.*s/@%s", len, reference, tag);
-    AUTO_FREE char *by_id = xasprintf(ID_ENTRIES "%.*s/@%s", len, reference, tag);
+    AUTO_FREE char *name = xstrndup(reference, len);
+    AUTO_FREE char *by_name = key_for(tenant, name, tag);
+    AUTO_FREE char *by_id = xasprintf(ID_ENTRIES "%s/@%s", name, tag);
     if (!mirror || len == 0 || strlen(by_name) >= REMOTE_KEY_SIZE || strchr(reference, '/') ||
         !is_worth_asking(mirror, by_name))
         return 0;
@@ -389,18 +395,18 @@ int mirror_fetch(struct mirror *mirror, const char *reference, struct error *err
 
     AUTO_TEMPLATE struct template_record record = { 0 };
     read_record(entry, &record);
-    if (!template_matches(&record, reference))
+    if (!text_equal(record.tenant, tenant) || !template_matches(&record, reference))
         return 0;
     AUTO_FREE char *key = key_of(&record);
     if (publisher_claim(mirror->publisher, key, err) < 0)
         return -1;
-    int result = install(mirror, key, reference, entry, &record, err);
+    int result = install(mirror, key, entry, &record, err);
     publisher_release(mirror->publisher, key);
     return result;
 }
 
-size_t mirror_each(struct mirror *mirror, const char *reference, catalog_template_fn *visit,
-                   void *context)
+size_t mirror_each(struct mirror *mirror, const char *tenant, const char *reference,
+                   catalog_template_fn *visit, void *context)
 {
     if (!mirror)
         return 0;
@@ -411,7 +417,8 @@ size_t mirror_each(struct mirror *mirror, const char *reference, catalog_templat
     json_object_foreach (entries, key, entry) {
         AUTO_TEMPLATE struct template_record record = { 0 };
         read_record(entry, &record);
-        if ((reference && !template_matches(&record, reference)) || is_local(mirror, key) ||
+        if (!text_equal(record.tenant, tenant) ||
+            (reference && !template_matches(&record, reference)) || is_local(mirror, key) ||
             is_withdrawn(mirror, key, entry))
             continue;
         visit(context, &record);
@@ -437,19 +444,22 @@ static void delete_one(void *context, const struct template_record *record)
     mirror_touch(deletion->mirror, record);
 }
 
-int mirror_delete(struct mirror *mirror, const char *reference, struct error *err)
+int mirror_delete(struct mirror *mirror, const char *tenant, const char *reference,
+                  struct error *err)
 {
     struct deletion deletion = { mirror, 0, err };
-    size_t count = mirror_each(mirror, reference, delete_one, &deletion);
+    size_t count = mirror_each(mirror, tenant, reference, delete_one, &deletion);
     return deletion.result < 0 ? -1 : (int)count;
 }
 
-bool mirror_has_name(struct mirror *mirror, const char *reference)
+bool mirror_has_name(struct mirror *mirror, const char *tenant, const char *reference)
 {
     if (!mirror)
         return false;
+    AUTO_FREE char *name = xstrndup(reference, strcspn(reference, ":"));
+    AUTO_FREE char *whole = tenant_qualify(tenant, name);
     LOCK(&mirror->lock);
-    return json_object_getn(mirror->names, reference, strcspn(reference, ":"));
+    return json_object_get(mirror->names, whole);
 }
 
 bool mirror_shape(struct mirror *mirror, const struct template_record *record, struct shape *out)

@@ -18,31 +18,35 @@ void mirror_close(struct mirror *mirror);
 void mirror_touch(struct mirror *mirror, const struct template_record *record);
 
 /* Makes a tag local, if the remote has it. Gives 1 if it has, and otherwise 0. */
-int mirror_fetch(struct mirror *mirror, const char *reference, struct error *err);
+int mirror_fetch(struct mirror *mirror, const char *tenant, const char *reference,
+                 struct error *err);
 
 /* Reads the remote's list again, and waits a few seconds for that. */
 void mirror_refresh(struct mirror *mirror);
 
 /* Visits the listed tags that are not local and match a reference, or with NULL all. Counts them.
  */
-size_t mirror_each(struct mirror *mirror, const char *reference, catalog_template_fn *visit,
-                   void *context);
+size_t mirror_each(struct mirror *mirror, const char *tenant, const char *reference,
+                   catalog_template_fn *visit, void *context);
 
 /* Withdraws those tags, and counts them. */
-int mirror_delete(struct mirror *mirror, const char *reference, struct error *err);
+int mirror_delete(struct mirror *mirror, const char *tenant, const char *reference,
+                  struct error *err);
 
 /* Whether the name in a reference is listed, with whatever tags. */
-bool mirror_has_name(struct mirror *mirror, const char *reference);
+bool mirror_has_name(struct mirror *mirror, const char *tenant, const char *reference);
 
 /* Whether a tag is listed, and if so its machine's size. */
 bool mirror_shape(struct mirror *mirror, const struct template_record *record, struct shape *out);
 
 /* templates.c's half. This is templates_find(), with no look at the remote. */
-struct snapshot *templates_find_local(struct templates *templates, const char *reference,
-                                      struct template_record *out, struct error *err);
+struct snapshot *templates_find_local(struct templates *templates, const char *tenant,
+                                      const char *reference, struct template_record *out,
+                                      struct error *err);
 
-/* Calls visit() for the local tags. */
-void templates_each_local(struct templates *templates, catalog_template_fn *visit, void *context);
+/* Calls visit() for the local tags that a tenant sees, or with NULL for all. */
+void templates_each_local(struct templates *templates, const char *tenant,
+                          catalog_template_fn *visit, void *context);
 
 /* Adds a tag as it is, with its time, unless a usable one has come meanwhile. */
 int templates_install(struct templates *templates, struct template_record *record,

@@ -33,7 +33,7 @@ static void prune(void *pointer, const char *key)
 {
     struct retention *retention = pointer;
     struct round round = { clock_wall() - retention->keep_for };
-    templates_each_local(retention->templates, note_if_expired, &round);
+    templates_each_local(retention->templates, NULL, note_if_expired, &round);
     BUFFER_FOREACH (struct template_record, record, &round.expired) {
         struct error err;
         if (templates_drop(retention->templates, record, &err) < 0)

@@ -1,31 +1,20 @@
 #include "template/templates.h"
 
+#include <assert.h>
 #include <openssl/sha.h>
 
 #include "base/clock.h"
 #include "base/failpoint.h"
-#include "base/map.h"
 #include "base/memory.h"
 #include "base/thread.h"
 #include "sandbox/bequest.h"
 #include "template/mirror.h"
+#include "template/shelves.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789_-"
 #define TAG_CHARACTERS NAME_CHARACTERS "."
 #define NAME_LIMIT 128
 #define TAG_COUNT_LIMIT 100
-
-struct tag {
-    struct template_record record;
-    struct snapshot *snapshot;
-};
-
-/* The tags of one template. */
-struct family {
-    char id[ID_SIZE];
-    char name[sizeof(((struct template_record *)0)->name)];
-    struct map tags;
-};
 
 struct templates {
     struct catalog *catalog;
@@ -36,91 +25,62 @@ struct templates {
     /* A writer holds both. Readers take only the second, which is never held across I/O. */
     pthread_mutex_t write_lock;
     pthread_mutex_t lock;
-    struct map by_id;
-    struct map by_name;
+    struct shelves shelves;
 };
-
-static void tag_free(struct tag *tag)
-{
-    if (!tag)
-        return;
-    snapshot_release(tag->snapshot);
-    template_record_free(&tag->record);
-    free(tag);
-}
 
 /* Gives the tag that this one replaces, or NULL. */
 static struct tag *insert(struct templates *templates, const struct template_record *record,
                           struct snapshot *snapshot)
 {
-    struct tag *tag = xmalloc(sizeof(*tag));
-    template_record_copy(&tag->record, record);
-    tag->snapshot = snapshot_hold(snapshot);
-
     LOCK(&templates->lock);
-    struct family *family = map_get(&templates->by_id, record->id);
-    if (!family) {
-        family = xcalloc(1, sizeof(*family));
-        TEXT_COPY(family->id, record->id);
-        TEXT_COPY(family->name, record->name);
-        map_put(&templates->by_id, family->id, family);
-        if (*family->name)
-            map_put(&templates->by_name, family->name, family);
-    }
-    struct tag *old = map_remove(&family->tags, record->tag);
-    map_put(&family->tags, tag->record.tag, tag);
-    return old;
+    return shelves_insert(&templates->shelves, record, snapshot);
 }
 
 static void withdraw(struct templates *templates, struct tag *tag)
 {
     {
         LOCK(&templates->lock);
-        struct family *family = map_get(&templates->by_id, tag->record.id);
-        map_remove(&family->tags, tag->record.tag);
-        if (family->tags.count == 0) {
-            map_remove(&templates->by_id, family->id);
-            map_remove(&templates->by_name, family->name);
-            free(family);
-        }
+        shelves_remove(&templates->shelves, tag);
     }
     tag_free(tag);
 }
 
-/* With a lock held. Appends a pointer to each tag. */
-static void list_tags(const struct family *family, struct buffer *out)
+/* It stays as it is if the snapshot is NULL or cannot be read. */
+static void note_disk(struct template_record *record, struct snapshot *snapshot)
 {
-    AUTO_FREE void **tags = map_values(&family->tags);
-    buffer_append(out, tags, family->tags.count * sizeof(*tags));
+    struct shape shape;
+    if (snapshot && snapshot_shape(snapshot, &shape, &(struct error){ 0 }) == 0)
+        record->disk = shape.disk;
 }
 
-static void list_all_tags(const struct templates *templates, struct buffer *out)
-{
-    AUTO_FREE void **all = map_values(&templates->by_id);
-    for (size_t i = 0; i < templates->by_id.count; i++)
-        list_tags(all[i], out);
-}
-
-static void load(void *context, const struct template_record *record)
+static void load(void *context, const struct template_record *stored)
 {
     struct templates *templates = context;
-    AUTO_SNAPSHOT struct snapshot *snapshot = snapshot_find(templates->snapshots, record->snapshot);
-    tag_free(insert(templates, record, snapshot));
+    struct template_record record = *stored;
+    AUTO_SNAPSHOT struct snapshot *snapshot = snapshot_find(templates->snapshots, record.snapshot);
+    if (!record.disk)
+        note_disk(&record, snapshot);
+    tag_free(insert(templates, &record, snapshot));
 }
 
+static int put(struct templates *templates, struct template_record *record,
+               struct snapshot *snapshot, bool within_quota, struct error *err);
+
+/* No quota may cost a sandbox the last that is left of it. */
 static int inherit(void *templates, struct template_record *record, struct snapshot *snapshot,
                    struct error *err)
 {
-    return templates_put(templates, record, snapshot, err);
+    return put(templates, record, snapshot, false, err);
 }
 
 struct templates *templates_open(struct catalog *catalog, struct snapshots *snapshots,
-                                 struct fleet *fleet, struct error *err)
+                                 struct fleet *fleet, struct quotas *quotas, struct error *err)
 {
     struct templates *templates = xcalloc(1, sizeof(*templates));
     templates->catalog = catalog;
     templates->snapshots = snapshots;
     templates->fleet = fleet;
+    templates->shelves.quotas = quotas;
     if (catalog_each_template(catalog, load, templates, err) < 0) {
         templates_close(templates);
         return NULL;
@@ -141,20 +101,21 @@ void templates_close(struct templates *templates)
         return;
     mirror_close(templates->mirror);
     AUTO_BUFFER struct buffer tags = { 0 };
-    list_all_tags(templates, &tags);
+    shelves_list(&templates->shelves, NULL, &tags);
     BUFFER_FOREACH (struct tag *, tag, &tags)
         withdraw(templates, *tag);
     free(templates);
 }
 
 /* With a lock held. Sets *tag to the reference's tag, or NULL. */
-static struct family *look_up(const struct templates *templates, const char *reference,
-                              const char **tag)
+static struct family *look_up(const struct templates *templates, const char *tenant,
+                              const char *reference, const char **tag)
 {
     const char *colon = strchrnul(reference, ':');
     AUTO_FREE char *name = xstrndup(reference, colon - reference);
     *tag = *colon ? colon + 1 : NULL;
-    return map_get(&templates->by_id, name) ?: map_get(&templates->by_name, name);
+    return shelves_by_id(&templates->shelves, tenant, name)
+               ?: shelves_by_name(&templates->shelves, tenant, name);
 }
 
 static int not_found(const char *reference, struct error *err)
@@ -162,12 +123,13 @@ static int not_found(const char *reference, struct error *err)
     return error_set(err, ERROR_NOT_FOUND, "template '%s' not found", reference);
 }
 
-struct snapshot *templates_find_local(struct templates *templates, const char *reference,
-                                      struct template_record *out, struct error *err)
+struct snapshot *templates_find_local(struct templates *templates, const char *tenant,
+                                      const char *reference, struct template_record *out,
+                                      struct error *err)
 {
     LOCK(&templates->lock);
     const char *name;
-    struct family *family = look_up(templates, reference, &name);
+    struct family *family = look_up(templates, tenant, reference, &name);
     struct tag *tag = family ? map_get(&family->tags, name ?: DEFAULT_TAG) : NULL;
     if (!tag) {
         not_found(reference, err);
@@ -183,22 +145,23 @@ struct snapshot *templates_find_local(struct templates *templates, const char *r
     return snapshot_hold(tag->snapshot);
 }
 
-bool templates_have(struct templates *templates, const char *reference)
+bool templates_have(struct templates *templates, const char *tenant, const char *reference)
 {
-    if (mirror_has_name(templates->mirror, reference))
+    if (mirror_has_name(templates->mirror, tenant, reference))
         return true;
     LOCK(&templates->lock);
     const char *tag;
-    return look_up(templates, reference, &tag);
+    return look_up(templates, tenant, reference, &tag);
 }
 
-struct snapshot *templates_find(struct templates *templates, const char *reference,
-                                struct template_record *out, struct error *err)
+struct snapshot *templates_find(struct templates *templates, const char *tenant,
+                                const char *reference, struct template_record *out,
+                                struct error *err)
 {
-    struct snapshot *snapshot = templates_find_local(templates, reference, out, err);
-    if (snapshot || mirror_fetch(templates->mirror, reference, err) < 0)
+    struct snapshot *snapshot = templates_find_local(templates, tenant, reference, out, err);
+    if (snapshot || mirror_fetch(templates->mirror, tenant, reference, err) < 0)
         return snapshot;
-    return templates_find_local(templates, reference, out, err);
+    return templates_find_local(templates, tenant, reference, out, err);
 }
 
 bool templates_shape(struct templates *templates, const struct template_record *record,
@@ -208,12 +171,9 @@ bool templates_shape(struct templates *templates, const struct template_record *
     AUTO_FREE char *reference = xasprintf("%s:%s", record->id, record->tag);
     AUTO_TEMPLATE struct template_record local = { 0 };
     AUTO_SNAPSHOT struct snapshot *snapshot =
-        templates_find_local(templates, reference, &local, &err);
-    AUTO_CONTENTS struct snapshot_contents contents = { 0 };
-    if (!snapshot || snapshot_read(snapshot, &contents, &err) < 0)
-        return mirror_shape(templates->mirror, record, out);
-    *out = contents.shape;
-    return true;
+        templates_find_local(templates, record->tenant, reference, &local, &err);
+    return (snapshot && snapshot_shape(snapshot, out, &err) == 0) ||
+           mirror_shape(templates->mirror, record, out);
 }
 
 bool template_matches(const struct template_record *record, const char *reference)
@@ -241,14 +201,13 @@ static bool is_spelled(const char *text, const char *characters)
 
 static int refuse_if_built_in(const struct family *family, struct error *err)
 {
-    const struct tag *tag = family ? map_get(&family->tags, DEFAULT_TAG) : NULL;
-    if (tag && *tag->record.recipe)
+    if (family && family->built_in)
         return error_set(err, ERROR_INVALID, "template '%s' is built in, and cannot be changed",
                          family->name);
     return 0;
 }
 
-int templates_parse_name(struct templates *templates, const char *reference,
+int templates_parse_name(struct templates *templates, const char *tenant, const char *reference,
                          struct template_record *record, struct error *err)
 {
     const char *colon = strchrnul(reference, ':');
@@ -259,27 +218,19 @@ int templates_parse_name(struct templates *templates, const char *reference,
                          "'%s' is not a name or name:tag: each has 1 to %d of a-z, 0-9, '_' and "
                          "'-', and a tag may have '.'",
                          reference, NAME_LIMIT);
+    TEXT_COPY(record->tenant, tenant);
     TEXT_COPY(record->name, name);
     TEXT_COPY(record->tag, tag);
 
     LOCK(&templates->lock);
-    if (map_get(&templates->by_id, name))
+    if (shelves_by_id(&templates->shelves, tenant, name))
         return error_set(err, ERROR_INVALID, "'%s' is the id of a template, so it cannot be a name",
                          name);
-    return refuse_if_built_in(map_get(&templates->by_name, name), err);
+    return refuse_if_built_in(shelves_by_name(&templates->shelves, tenant, name), err);
 }
 
-static bool is_listed(const json_t *array, const json_t *value)
-{
-    for (size_t i = 0; i < json_array_size(array); i++) {
-        if (json_equal(json_array_get(array, i), value))
-            return true;
-    }
-    return false;
-}
-
-int templates_parse_tags(struct templates *templates, const char *name, const json_t *tags,
-                         json_t *out, struct error *err)
+int templates_parse_tags(struct templates *templates, const char *tenant, const char *name,
+                         const json_t *tags, json_t *out, struct error *err)
 {
     if (json_array_size(tags) > TAG_COUNT_LIMIT)
         return error_set(err, ERROR_INVALID, "there are more than %d tags", TAG_COUNT_LIMIT);
@@ -288,22 +239,24 @@ int templates_parse_tags(struct templates *templates, const char *name, const js
     json_array_foreach (tags, index, tag) {
         struct template_record unused;
         AUTO_FREE char *reference = xasprintf("%s:%s", name, json_string_value(tag));
-        if (templates_parse_name(templates, reference, &unused, err) < 0)
+        if (templates_parse_name(templates, tenant, reference, &unused, err) < 0)
             return -1;
-        if (!is_listed(out, tag))
+        if (!json_array_holds(out, tag))
             json_array_append(out, tag);
     }
     return 0;
 }
 
 /* It follows from the name, so that all who build that name at once are told the same. */
-void templates_id_for(struct templates *templates, const char *name, char out[ID_SIZE])
+void templates_id_for(struct templates *templates, const char *tenant, const char *name,
+                      char out[ID_SIZE])
 {
     uint8_t digest[SHA256_DIGEST_LENGTH];
-    text_hex(out, SHA256((const uint8_t *)name, strlen(name), digest), ID_SIZE / 2);
+    AUTO_FREE char *whole = tenant_qualify(tenant, name);
+    text_hex(out, SHA256((const uint8_t *)whole, strlen(whole), digest), ID_SIZE / 2);
     out[0] = 't';
     LOCK(&templates->lock);
-    const struct family *family = map_get(&templates->by_name, name);
+    const struct family *family = shelves_by_name(&templates->shelves, tenant, name);
     if (family)
         text_copy(out, ID_SIZE, family->id);
 }
@@ -311,50 +264,63 @@ void templates_id_for(struct templates *templates, const char *name, char out[ID
 static bool has_tag(struct templates *templates, const struct template_record *record)
 {
     LOCK(&templates->lock);
-    const struct family *family = map_get(&templates->by_name, record->name);
+    const struct family *family =
+        shelves_by_name(&templates->shelves, record->tenant, record->name);
     return family && map_get(&family->tags, record->tag);
-}
-
-/* With a lock held. */
-static struct tag *tag_of(const struct templates *templates, const struct template_record *record)
-{
-    const struct family *family = map_get(&templates->by_id, record->id);
-    return family ? map_get(&family->tags, record->tag) : NULL;
 }
 
 /* Sets *old to the tag that this one replaces, or NULL. */
 static int write_tag(struct templates *templates, struct template_record *record,
-                     struct snapshot *snapshot, struct tag **old, struct error *err)
+                     struct snapshot *snapshot, bool within_quota, struct tag **old,
+                     struct error *err)
 {
     LOCK(&templates->write_lock);
     if (*record->name)
-        templates_id_for(templates, record->name, record->id);
+        templates_id_for(templates, record->tenant, record->name, record->id);
     else
         random_id(record->id);
     TEXT_COPY(record->snapshot, snapshot->id);
     /* Among nodes the later wins, so it must be later than what it replaces on any clock. */
-    const struct tag *present = tag_of(templates, record);
+    const struct tag *present = shelves_tag_of(&templates->shelves, record);
     record->created_at = MAX(clock_wall(), present ? present->record.created_at + 1 : 0);
-    if (catalog_put_template(templates->catalog, record, err) < 0)
+
+    /* The room is kept for it until the shelves have counted it. */
+    struct quotas *quotas = templates->shelves.quotas;
+    struct amounts room = { 0 };
+    if (within_quota)
+        room.of[QUOTA_DISK] = shelves_growth(&templates->shelves, record);
+    if (quotas_take(quotas, record->tenant, room, err) < 0)
         return -1;
-    *old = insert(templates, record, snapshot);
-    mirror_touch(templates->mirror, record);
-    return 0;
+    int result = catalog_put_template(templates->catalog, record, err);
+    if (result == 0) {
+        *old = insert(templates, record, snapshot);
+        mirror_touch(templates->mirror, record);
+    }
+    quotas_give_back(quotas, record->tenant, room);
+    return result;
 }
 
-int templates_put(struct templates *templates, struct template_record *record,
-                  struct snapshot *snapshot, struct error *err)
+static int put(struct templates *templates, struct template_record *record,
+               struct snapshot *snapshot, bool within_quota, struct error *err)
 {
+    assert(*record->tenant);
+    note_disk(record, snapshot);
     /* What a tag meant before may go only once the new meaning would survive power loss. */
-    struct tag *old;
+    struct tag *old = NULL;
     if ((has_tag(templates, record) && fleet_flush(templates->fleet, snapshot, true, err) < 0) ||
-        write_tag(templates, record, snapshot, &old, err) < 0)
+        write_tag(templates, record, snapshot, within_quota, &old, err) < 0)
         return -1;
     FAILPOINT("template.recorded");
     int result = fleet_flush(templates->fleet, snapshot, old != NULL, err);
     fleet_forget_template(templates->fleet, old ? old->snapshot : NULL);
     tag_free(old);
     return result;
+}
+
+int templates_put(struct templates *templates, struct template_record *record,
+                  struct snapshot *snapshot, struct error *err)
+{
+    return put(templates, record, snapshot, true, err);
 }
 
 int templates_put_tags(struct templates *templates, const struct template_record *record,
@@ -372,14 +338,16 @@ int templates_put_tags(struct templates *templates, const struct template_record
 int templates_install(struct templates *templates, struct template_record *record,
                       struct snapshot *snapshot, struct error *err)
 {
+    note_disk(record, snapshot);
     {
         LOCK(&templates->write_lock);
-        const struct family *family = map_get(&templates->by_name, record->name);
+        const struct family *family =
+            shelves_by_name(&templates->shelves, record->tenant, record->name);
         if (refuse_if_built_in(family, err) < 0)
             return -1;
         if (family)
             TEXT_COPY(record->id, family->id);
-        const struct tag *present = tag_of(templates, record);
+        const struct tag *present = shelves_tag_of(&templates->shelves, record);
         if (present && present->snapshot)
             return 0;
         TEXT_COPY(record->snapshot, snapshot->id);
@@ -407,67 +375,71 @@ int templates_drop(struct templates *templates, const struct template_record *re
                    struct error *err)
 {
     LOCK(&templates->write_lock);
-    struct tag *tag = tag_of(templates, record);
+    struct tag *tag = shelves_tag_of(&templates->shelves, record);
     return tag && tag->record.created_at == record->created_at ? delete_tag(templates, tag, err)
                                                                : 0;
 }
 
-static int delete_local(struct templates *templates, const char *reference, struct error *err)
+static int delete_local(struct templates *templates, const char *tenant, const char *reference,
+                        struct error *err)
 {
     LOCK(&templates->write_lock);
     const char *only;
-    const struct family *family = look_up(templates, reference, &only);
+    const struct family *family = look_up(templates, tenant, reference, &only);
     if (!family || (only && !map_get(&family->tags, only)))
         return not_found(reference, err);
     if (refuse_if_built_in(family, err) < 0)
         return -1;
 
     AUTO_BUFFER struct buffer tags = { 0 };
-    list_tags(family, &tags);
+    family_list(family, &tags);
     BUFFER_FOREACH (struct tag *, tag, &tags)
         if ((!only || text_equal(only, (*tag)->record.tag)) && delete_tag(templates, *tag, err) < 0)
             return -1;
     return 0;
 }
 
-int templates_delete(struct templates *templates, const char *reference, struct error *err)
+int templates_delete(struct templates *templates, const char *tenant, const char *reference,
+                     struct error *err)
 {
-    int result = delete_local(templates, reference, err);
+    int result = delete_local(templates, tenant, reference, err);
     if (result < 0 && err->kind != ERROR_NOT_FOUND)
         return -1;
     if (result < 0)
         mirror_refresh(templates->mirror);
-    int elsewhere = mirror_delete(templates->mirror, reference, err);
+    int elsewhere = mirror_delete(templates->mirror, tenant, reference, err);
     return elsewhere == 0 ? result : MIN(elsewhere, 0);
 }
 
-void templates_each(struct templates *templates, catalog_template_fn *visit, void *context)
+void templates_each(struct templates *templates, const char *tenant, catalog_template_fn *visit,
+                    void *context)
 {
     mirror_refresh(templates->mirror);
-    templates_each_local(templates, visit, context);
-    mirror_each(templates->mirror, NULL, visit, context);
+    templates_each_local(templates, tenant, visit, context);
+    mirror_each(templates->mirror, tenant, NULL, visit, context);
 }
 
-void templates_each_local(struct templates *templates, catalog_template_fn *visit, void *context)
+void templates_each_local(struct templates *templates, const char *tenant,
+                          catalog_template_fn *visit, void *context)
 {
     LOCK(&templates->lock);
     AUTO_BUFFER struct buffer tags = { 0 };
-    list_all_tags(templates, &tags);
+    shelves_list(&templates->shelves, tenant, &tags);
     BUFFER_FOREACH (struct tag *, tag, &tags)
         visit(context, &(*tag)->record);
 }
 
-int templates_each_tag(struct templates *templates, const char *reference,
+int templates_each_tag(struct templates *templates, const char *tenant, const char *reference,
                        catalog_template_fn *visit, void *context, struct error *err)
 {
-    size_t elsewhere = mirror_each(templates->mirror, reference, visit, context);
+    size_t elsewhere = mirror_each(templates->mirror, tenant, reference, visit, context);
     LOCK(&templates->lock);
     const char *unused;
-    const struct family *family = look_up(templates, reference, &unused);
+    const struct family *family = look_up(templates, tenant, reference, &unused);
     if (!family)
         return elsewhere ? 0 : not_found(reference, err);
     AUTO_BUFFER struct buffer tags = { 0 };
-    list_tags(family, &tags);
+    family_list(family, &tags);
     BUFFER_FOREACH (struct tag *, tag, &tags)
         visit(context, &(*tag)->record);
     return 0;
@@ -477,7 +449,7 @@ int templates_flush(struct templates *templates, bool wait, struct error *err)
 {
     LOCK(&templates->write_lock);
     AUTO_BUFFER struct buffer tags = { 0 };
-    list_all_tags(templates, &tags);
+    shelves_list(&templates->shelves, NULL, &tags);
     BUFFER_FOREACH (struct tag *, tag, &tags) {
         if ((*tag)->snapshot && fleet_flush(templates->fleet, (*tag)->snapshot, wait, err) < 0)
             return -1;

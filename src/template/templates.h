@@ -1,6 +1,7 @@
 /*
  * Templates: snapshots with names. A reference is an id or a name, with ":tag" or without, which
- * means the tag "default". Safe from any thread.
+ * means the tag "default". A tenant sees its own, and those that are built in. Safe from any
+ * thread.
  */
 #pragma once
 
@@ -11,35 +12,41 @@
 struct templates;
 
 struct templates *templates_open(struct catalog *catalog, struct snapshots *snapshots,
-                                 struct fleet *fleet, struct error *err);
+                                 struct fleet *fleet, struct quotas *quotas, struct error *err);
 
 /* From now on the remote's templates are found and listed too. */
 int templates_start(struct templates *templates, struct error *err);
 void templates_close(struct templates *templates);
 
 /* Copies its record, and gives a hold on its snapshot. */
-struct snapshot *templates_find(struct templates *templates, const char *reference,
-                                struct template_record *out, struct error *err);
+struct snapshot *templates_find(struct templates *templates, const char *tenant,
+                                const char *reference, struct template_record *out,
+                                struct error *err);
 
 /* Whether the template that a reference names exists, with whatever tags. */
-bool templates_have(struct templates *templates, const char *reference);
+bool templates_have(struct templates *templates, const char *tenant, const char *reference);
 
 /* The size of a listed tag's machine, unless it is damaged. Fetches nothing. */
 bool templates_shape(struct templates *templates, const struct template_record *record,
                      struct shape *out);
 
-/* Fills in a new record's name and tag from a name or name:tag that is free for a snapshot. */
-int templates_parse_name(struct templates *templates, const char *reference,
+/* Fills in a new record's tenant, name and tag from a name or name:tag that is free for a snapshot.
+ */
+int templates_parse_name(struct templates *templates, const char *tenant, const char *reference,
                          struct template_record *record, struct error *err);
 
 /* Checks an array of tags for a name likewise, and appends to another those that it lacks. */
-int templates_parse_tags(struct templates *templates, const char *name, const json_t *tags,
-                         json_t *out, struct error *err);
+int templates_parse_tags(struct templates *templates, const char *tenant, const char *name,
+                         const json_t *tags, json_t *out, struct error *err);
 
 /* The id that a name has, or will have once it has a tag. */
-void templates_id_for(struct templates *templates, const char *name, char out[ID_SIZE]);
+void templates_id_for(struct templates *templates, const char *tenant, const char *name,
+                      char out[ID_SIZE]);
 
-/* Adds a tag, or moves it to this snapshot. Fills in the record's id, snapshot and time. */
+/*
+ * Adds a tag, or moves it to this snapshot, if the disk quota has room. The record must have a
+ * tenant. Fills in its id, snapshot, disk and time.
+ */
 int templates_put(struct templates *templates, struct template_record *record,
                   struct snapshot *snapshot, struct error *err);
 
@@ -48,7 +55,8 @@ int templates_put_tags(struct templates *templates, const struct template_record
                        const json_t *tags, struct snapshot *snapshot, struct error *err);
 
 /* With no tag in the reference, deletes them all. */
-int templates_delete(struct templates *templates, const char *reference, struct error *err);
+int templates_delete(struct templates *templates, const char *tenant, const char *reference,
+                     struct error *err);
 
 /* With no tag in the reference, any tag matches. */
 bool template_matches(const struct template_record *record, const char *reference);
@@ -57,8 +65,9 @@ bool template_matches(const struct template_record *record, const char *referenc
 char *template_build_id(const struct template_record *record, char out[UUID_SIZE]);
 
 /* The callbacks run under a lock, and must be quick. */
-void templates_each(struct templates *templates, catalog_template_fn *visit, void *context);
-int templates_each_tag(struct templates *templates, const char *reference,
+void templates_each(struct templates *templates, const char *tenant, catalog_template_fn *visit,
+                    void *context);
+int templates_each_tag(struct templates *templates, const char *tenant, const char *reference,
                        catalog_template_fn *visit, void *context, struct error *err);
 
 /* Flushes every template's snapshot: now, or with wait unset, soon. */

@@ -46,9 +46,9 @@ struct builder {
 char *order_describe(const struct order *order)
 {
     AUTO_JSON json_t *description =
-        json_pack("[o i I I s s]", plan_describe(&order->plan), (int)order->size.cpus,
-                  (json_int_t)order->size.memory, (json_int_t)order->size.free_disk,
-                  order->parent.snapshot, order->parent.build);
+        json_pack("[s o i I I s s]", order->tenant.name, plan_describe(&order->plan),
+                  (int)order->size.cpus, (json_int_t)order->size.memory,
+                  (json_int_t)order->size.free_disk, order->parent.snapshot, order->parent.build);
     AUTO_BUFFER struct buffer text = { 0 };
     json_append(&text, description);
     return xstrdup(buffer_text(&text));
@@ -56,6 +56,7 @@ char *order_describe(const struct order *order)
 
 void order_free(struct order *order)
 {
+    tenant_record_free(&order->tenant);
     plan_free(&order->plan);
     template_record_free(&order->parent);
     snapshot_release(take_pointer(&order->parent_snapshot));
@@ -115,8 +116,9 @@ static int open_site(struct builder *builder, struct site *out, struct error *er
     if (!builder->workshop) {
         journal_note(builder->journal, LOG_LEVEL_INFO, "Booting a guest");
         AUTO_SNAPSHOT struct snapshot *disk = fit(builder, err);
-        if (!disk || !(builder->workshop =
-                           workshop_open(builder->config->fleet, disk, builder->deadline, err)))
+        if (!disk ||
+            !(builder->workshop = workshop_open(builder->config->fleet, builder->order->tenant.name,
+                                                disk, builder->deadline, err)))
             return -1;
         if (json_is_true(json_object_get(builder->layer.facts, "bare")) &&
             workshop_furnish(builder->workshop, !builder->order->plan.as_docker, err) < 0)
@@ -131,6 +133,13 @@ static int open_site(struct builder *builder, struct site *out, struct error *er
 }
 
 /* The first layer */
+
+/* Each tenant has first layers of its own, and so shares none of those above them. */
+static json_t *name_first_layer(const struct builder *builder, const char *kind)
+{
+    AUTO_FREE char *name = tenant_qualify(builder->order->tenant.name, kind);
+    return json_string(name);
+}
 
 static uint64_t room_for_steps(const struct builder *builder)
 {
@@ -157,6 +166,7 @@ static int begin_with_image(struct builder *builder, struct error *err)
 {
     const struct plan *plan = &builder->order->plan;
     struct image_request request = {
+        .tenant = &builder->order->tenant,
         .reference = plan->image,
         .username = plan->username,
         .password = plan->password,
@@ -167,8 +177,8 @@ static int begin_with_image(struct builder *builder, struct error *err)
     if (images_obtain(builder->config->images, &request, &builder->image, err) < 0)
         return -1;
     builder->deadline = deadline_in(builder->config->timeout); /* the pull does not count */
-    json_t *recipe = json_pack("[s i s I o]", "image", CONVERT_VERSION, builder->image.digest,
-                               (json_int_t)room_for_steps(builder),
+    json_t *recipe = json_pack("[o i s I o]", name_first_layer(builder, "image"), CONVERT_VERSION,
+                               builder->image.digest, (json_int_t)room_for_steps(builder),
                                json_text(buffer_text(builder->config->ca_bundle)));
     return stack(builder, recipe, make_from_image, err);
 }
@@ -182,8 +192,8 @@ static int make_from_template(void *pointer, struct product *out, struct error *
     if (snapshot_read(parent, &contents, err) < 0)
         return -1;
     if (contents.needs && *builder->order->parent.sandbox_id) {
-        AUTO_WORKSHOP struct workshop *workshop =
-            workshop_open(builder->config->fleet, parent, builder->deadline, err);
+        AUTO_WORKSHOP struct workshop *workshop = workshop_open(
+            builder->config->fleet, builder->order->tenant.name, parent, builder->deadline, err);
         out->snapshot = workshop ? workshop_capture_disk(workshop, err) : NULL;
     } else {
         out->snapshot =
@@ -195,8 +205,8 @@ static int make_from_template(void *pointer, struct product *out, struct error *
 static int begin_with_template(struct builder *builder, struct error *err)
 {
     const struct order *order = builder->order;
-    json_t *recipe =
-        json_pack("[s s I]", "template", order->parent.snapshot, (json_int_t)order->size.free_disk);
+    json_t *recipe = json_pack("[o s I]", name_first_layer(builder, "template"),
+                               order->parent.snapshot, (json_int_t)order->size.free_disk);
     return stack(builder, recipe, make_from_template, err);
 }
 
@@ -207,7 +217,8 @@ static int begin(struct builder *builder, struct error *err)
     journal_enter(builder->journal, "base");
     journal_note(builder->journal, LOG_LEVEL_INFO, "FROM %s", plan->image ?: plan->template);
     AUTO_TEMPLATE struct template_record base = { 0 };
-    if (!(builder->base = templates_find(builder->config->templates, BASE_TEMPLATE, &base, err)) ||
+    if (!(builder->base = templates_find(builder->config->templates, DEFAULT_TENANT, BASE_TEMPLATE,
+                                         &base, err)) ||
         (plan->image ? begin_with_image : begin_with_template)(builder, err) < 0)
         return -1;
 
@@ -246,7 +257,8 @@ static int copy(const struct builder *builder, const struct site *site, struct e
     const struct step *step = builder->step;
     AUTO_FREE char *destination = scope_expand(&builder->scope, step->arguments.items[1], err);
     AUTO_FREE char *owner = destination ? choose_owner(builder, err) : NULL;
-    AUTO_CLOSE int archive = owner ? uploads_read(builder->uploads, step->upload, err) : -1;
+    AUTO_FREE char *upload = tenant_qualify(builder->order->tenant.name, step->upload);
+    AUTO_CLOSE int archive = owner ? uploads_read(builder->uploads, upload, err) : -1;
     if (archive < 0)
         return -1;
     struct copying copying = { archive, step->arguments.items[0], destination, owner,
@@ -255,7 +267,7 @@ static int copy(const struct builder *builder, const struct site *site, struct e
         return 0;
     /* Or the client would be told that it need not send it again. */
     if (copying.is_damaged)
-        uploads_remove(builder->uploads, step->upload);
+        uploads_remove(builder->uploads, upload);
     return error_wrap(err, "copy '%.200s' to '%.200s'", copying.source, destination);
 }
 

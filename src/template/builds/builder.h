@@ -14,6 +14,7 @@ struct build_config {
     struct templates *templates;
     struct products *products;
     struct images *images;
+    struct quotas *quotas;
     const struct buffer *ca_bundle;
     json_t *guest_env;
 
@@ -24,6 +25,7 @@ struct build_config {
 };
 
 struct order {
+    struct tenant_record tenant;
     struct plan plan;
     struct build_size size;
     /* The plan's template as it was when the build was started, if it has one. */

@@ -33,9 +33,15 @@ static void each_upload(struct builds *builds, const struct job *job,
                         void (*visit)(struct uploads *uploads, const char *name))
 {
     BUFFER_FOREACH (struct step, step, &job->order.plan.steps) {
+        AUTO_FREE char *name = tenant_qualify(job->order.tenant.name, step->upload);
         if (step->kind == STEP_COPY)
-            visit(builds->uploads, step->upload);
+            visit(builds->uploads, name);
     }
+}
+
+static struct amounts amounts_of(const struct order *order)
+{
+    return amounts_to_run(&(struct shape){ order->size.cpus, order->size.memory });
 }
 
 static void job_free(struct builds *builds, struct job *job)
@@ -61,6 +67,7 @@ static int put_tags(struct builds *builds, const struct build_record *build,
                     const struct outcome *outcome, struct error *err)
 {
     struct template_record record = { .env = outcome->env, .defaults = outcome->defaults };
+    TEXT_COPY(record.tenant, build->tenant);
     TEXT_COPY(record.name, build->name);
     TEXT_COPY(record.build, build->id);
     return templates_put_tags(builds->config.templates, &record, build->tags, outcome->snapshot,
@@ -98,6 +105,7 @@ static void run_job(void *pointer, const char *key)
         LOCK(&builds->lock);
         map_remove(&builds->jobs, key);
     }
+    quotas_give_back(builds->config.quotas, job->order.tenant.name, amounts_of(&job->order));
 
     BUFFER_FOREACH (struct build_record, build, &job->members) {
         if (built && put_tags(builds, build, &outcome, &err) == 0)
@@ -161,21 +169,22 @@ struct uploads *builds_uploads(struct builds *builds)
     return builds->uploads;
 }
 
-int builds_reserve(struct builds *builds, const char *name, const json_t *tags,
+int builds_reserve(struct builds *builds, const char *tenant, const char *name, const json_t *tags,
                    const struct build_size *size, struct build_record *out, struct error *err)
 {
     struct templates *templates = builds->config.templates;
     struct template_record named = { 0 };
-    if (templates_parse_name(templates, name, &named, err) < 0)
+    if (templates_parse_name(templates, tenant, name, &named, err) < 0)
         return -1;
     *out = (struct build_record){ .tags = json_array(), .size = *size };
     if (strchr(name, ':') || json_array_size(tags) == 0)
         json_array_append_new(out->tags, json_string(named.tag));
-    if (templates_parse_tags(templates, named.name, tags, out->tags, err) < 0)
+    if (templates_parse_tags(templates, tenant, named.name, tags, out->tags, err) < 0)
         return -1;
 
+    TEXT_COPY(out->tenant, tenant);
     TEXT_COPY(out->name, named.name);
-    templates_id_for(templates, named.name, out->template_id);
+    templates_id_for(templates, tenant, named.name, out->template_id);
     uint8_t bytes[UUID_BYTES];
     random_bytes(bytes, sizeof(bytes));
     text_uuid(out->id, bytes);
@@ -193,14 +202,17 @@ static void adopt_if_same(void *pointer, const struct template_record *record)
     }
 }
 
-int builds_get(struct builds *builds, const char *template, const char *id,
+int builds_get(struct builds *builds, const char *tenant, const char *template, const char *id,
                struct build_record *out, struct error *err)
 {
-    if (catalog_get_build(builds->config.catalog, id, out, err) < 0) {
-        if (err->kind != ERROR_NOT_FOUND)
-            return -1;
+    if (catalog_get_build(builds->config.catalog, id, out, err) < 0 && err->kind != ERROR_NOT_FOUND)
+        return -1;
+    if (!text_equal(out->tenant, tenant)) {
+        build_record_free(out);
+        *out = (struct build_record){ 0 };
         TEXT_COPY(out->id, id);
-        if (templates_each_tag(builds->config.templates, template, adopt_if_same, out, err) < 0)
+        if (templates_each_tag(builds->config.templates, tenant, template, adopt_if_same, out,
+                               err) < 0)
             return -1;
     }
     if (text_equal(template, out->template_id) || text_equal(template, out->name))
@@ -224,12 +236,18 @@ static int enlist(struct builds *builds, struct build_record *build, struct orde
     if (!job && builds->jobs.count == BUILDS_QUEUE_LIMIT)
         return error_set(err, ERROR_EXHAUSTED, "%d builds are queued, which is the limit",
                          BUILDS_QUEUE_LIMIT);
+    struct quotas *quotas = builds->config.quotas;
+    struct amounts amounts = job ? (struct amounts){ 0 } : amounts_of(order);
+    if (quotas_take(quotas, build->tenant, amounts, err) < 0)
+        return -1;
     struct journal journal;
     journal_open(&journal, builds->config.catalog);
     build->state = BUILD_RUNNING;
     TEXT_COPY(build->log, job ? job->journal.next.log : journal.next.log);
-    if (save(builds, build, err) < 0)
+    if (save(builds, build, err) < 0) {
+        quotas_give_back(quotas, build->tenant, amounts);
         return -1;
+    }
 
     if (!job) {
         if (builds->jobs.count >= builds->config.concurrency)
@@ -246,21 +264,22 @@ static int enlist(struct builds *builds, struct build_record *build, struct orde
     return 0;
 }
 
-int builds_start(struct builds *builds, const char *template, const char *id, struct plan *plan,
-                 struct error *err)
+int builds_start(struct builds *builds, const struct tenant_record *tenant, const char *template,
+                 const char *id, struct plan *plan, struct error *err)
 {
     AUTO_ORDER struct order order = { .plan = *plan };
     *plan = (struct plan){ 0 };
+    tenant_record_copy(&order.tenant, tenant);
     if (fleet_check_space(builds->config.fleet, err) < 0)
         return -1;
     if (order.plan.template &&
-        !(order.parent_snapshot =
-              templates_find(builds->config.templates, order.plan.template, &order.parent, err)))
+        !(order.parent_snapshot = templates_find(builds->config.templates, tenant->name,
+                                                 order.plan.template, &order.parent, err)))
         return -1;
 
     LOCK(&builds->lock);
     AUTO_BUILD struct build_record build = { 0 };
-    if (builds_get(builds, template, id, &build, err) < 0)
+    if (builds_get(builds, tenant->name, template, id, &build, err) < 0)
         return -1;
     if (build.state != BUILD_WAITING)
         return error_set(err, ERROR_CONFLICT, "build \"%s\" has been started already", id);

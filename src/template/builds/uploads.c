@@ -71,7 +71,8 @@ int uploads_read(struct uploads *uploads, const char *name, struct error *err)
 {
     LOCK(&uploads->lock);
     if (!uploads_has(uploads, name))
-        return error_set(err, ERROR_NOT_FOUND, "no files were uploaded under the hash %s", name);
+        return error_set(err, ERROR_NOT_FOUND, "no files were uploaded under the hash %s",
+                         name + strlen(name) - (UPLOAD_NAME_SIZE - 1));
     int fd = openat(uploads->folder, name, O_RDONLY | O_CLOEXEC);
     return fd < 0 ? error_system(err, errno, "open the upload %s", name) : fd;
 }

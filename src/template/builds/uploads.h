@@ -17,7 +17,7 @@ struct uploads;
 struct uploads *uploads_open(const char *data_dir, uint64_t space, struct error *err);
 void uploads_close(struct uploads *uploads);
 
-/* The other calls take only a name that has passed this. */
+/* The other calls take only a name that has passed this, and then tenant_qualify(). */
 int uploads_check_name(const char *name, struct error *err);
 
 /* Both count as a use. The second gives a descriptor. */

@@ -1,6 +1,8 @@
 /* Walks the table of routes. The service has no fleet, so a handler that ran would crash. */
 #include "api/routes.h"
+#include "base/file.h"
 #include "base/memory.h"
+#include "govern/keys.h"
 #include "http/raw_client.h"
 #include "unit.h"
 
@@ -41,12 +43,20 @@ int main(void)
         cmocka_unit_test(test_every_route_refuses_what_it_does_not_know),
     };
     struct error err;
-    struct service *service = service_new(&(struct service){ .api_key = "right" });
+    char folder[] = "/tmp/ramet-routes.XXXXXX";
+    struct catalog *catalog = mkdtemp(folder) ? catalog_open(folder, &err) : NULL;
+    struct keys *keys = catalog ? keys_open(catalog, "right", &err) : NULL;
+    if (!keys)
+        return 1;
+    struct service *service = service_new(&(struct service){ .keys = keys });
     api = api_start(service, &(struct api_options){ .listen = "127.0.0.1:0" }, &err);
     if (!api)
         return 1;
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     api_stop(api);
     service_free(service);
+    keys_close(keys);
+    catalog_close(catalog);
+    remove_tree(folder, &err);
     return failures;
 }

@@ -37,6 +37,7 @@
 #define LISTED UINT32_C(0xc0000201)
 #define UNLISTED UINT32_C(0xcb007101)
 #define PORT 7000
+#define TENANT "acme"
 
 static struct error err;
 static int host_socket = -1;
@@ -61,12 +62,20 @@ static void enter_closed_host(void)
     assert_return_code(bind(host_socket, (struct sockaddr *)&any, sizeof(any)), 0);
 }
 
+static void set_exceptions(struct network *network, const char *entry)
+{
+    AUTO_BUFFER struct buffer list = { 0 };
+    assert_ok(exception_parse(entry, &list, &err));
+    assert_ok(network_set_exceptions(network, TENANT, &list, &err));
+}
+
 static struct network *open_network(void)
 {
-    struct network_options options = { RUN_DIR, true, "192.0.2.1", "127.0.0.1", 1500 };
+    struct network_options options = { RUN_DIR, true, "127.0.0.1", 1500 };
     struct network *network = network_open(&options, &err);
     if (!network)
         fail_msg("%s", err.message);
+    set_exceptions(network, "192.0.2.1");
     return network;
 }
 
@@ -75,7 +84,7 @@ static struct link *create_link(struct network *network, bool internet)
     struct link *link = link_create(network, &err);
     if (!link)
         fail_msg("%s", err.message);
-    assert_ok(link_set_rules(link, &(struct egress){ .internet = internet }, &err));
+    assert_ok(link_set_rules(link, &(struct egress){ internet, .tenant = TENANT }, &err));
     return link;
 }
 
@@ -170,17 +179,22 @@ static void only_a_change_of_rules_costs_a_transaction(void **state)
     enter_closed_host();
     struct network *network = open_network();
     uint32_t before = transactions_in_hub();
-    struct link *link = create_link(network, true);
-    assert_true(reaches(link_tap(link), GUEST_ADDRESS, LISTED));
+    struct link *link = link_create(network, &err);
+    assert_non_null(link);
+    assert_ok(link_set_rules(link, &(struct egress){ true, .tenant = "other" }, &err));
     assert_int_equal(transactions_in_hub(), before);
+    assert_ok(link_set_rules(link, &(struct egress){ true, .tenant = TENANT }, &err));
+    assert_true(reaches(link_tap(link), GUEST_ADDRESS, LISTED));
+    assert_int_equal(transactions_in_hub(), before + 1);
 
     AUTO_JSON json_t *longest = json_array();
     for (uint32_t i = 0; i < EGRESS_ENTRY_LIMIT; i++)
         json_array_append_new(longest, json_string(ADDRESS_TEXT(LISTED + i)));
     for (int i = 0; i < 2; i++)
-        assert_ok(link_set_rules(link, &(struct egress){ true, .deny = longest }, &err));
+        assert_ok(link_set_rules(link, &(struct egress){ true, .deny = longest, .tenant = TENANT },
+                                 &err));
     assert_false(reaches(link_tap(link), GUEST_ADDRESS, LISTED));
-    assert_int_equal(transactions_in_hub(), before + 1);
+    assert_int_equal(transactions_in_hub(), before + 2);
 
     link_destroy(link);
     network_close(network);
@@ -264,7 +278,7 @@ static void the_next_server_adopts_some_links_and_sweeps_the_rest(void **state)
     assert_false(reaches(kept_tap, GUEST_ADDRESS, LISTED));
     assert_non_null(kept = link_adopt(network, kept_number, &err));
     assert_null(link_adopt(network, kept_number, &err));
-    assert_ok(link_set_rules(kept, &(struct egress){ .internet = true }, &err));
+    assert_ok(link_set_rules(kept, &(struct egress){ true, .tenant = TENANT }, &err));
     assert_true(reaches(kept_tap, GUEST_ADDRESS, LISTED));
     network_sweep(network);
     link_detach(kept);
@@ -281,6 +295,39 @@ static void the_next_server_adopts_some_links_and_sweeps_the_rest(void **state)
 
     assert_ok(network_remove(RUN_DIR, &err));
     assert_int_equal(if_nametoindex(UPLINK_NAME_PREFIX "0"), 0);
+}
+
+static void exceptions_are_one_tenants_and_change_under_its_links(void **state)
+{
+    enter_closed_host();
+    struct network *network = open_network();
+    struct link *own = create_link(network, true), *other = create_link(network, true);
+    unsigned number = link_number(own);
+    AUTO_CLOSE int tap = dup(link_tap(own));
+    assert_ok(link_set_rules(other, &(struct egress){ true, .tenant = "other" }, &err));
+    assert_true(reaches(tap, GUEST_ADDRESS, LISTED));
+    assert_false(reaches(link_tap(other), GUEST_ADDRESS, LISTED));
+
+    set_exceptions(network, "203.0.113.0/24");
+    assert_false(reaches(tap, GUEST_ADDRESS, LISTED));
+    set_exceptions(network, "192.0.2.1:7001");
+    assert_false(reaches(tap, GUEST_ADDRESS, LISTED));
+    set_exceptions(network, "192.0.2.0/25");
+    assert_true(reaches(tap, GUEST_ADDRESS, LISTED));
+    set_exceptions(network, "203.0.113.1:7000");
+    link_destroy(other);
+    link_detach(own);
+    network_close(network);
+    assert_true(reaches(tap, GUEST_ADDRESS, UNLISTED));
+
+    /* The next server lists another, and must find this one to take it away. */
+    network = open_network();
+    assert_non_null(own = link_adopt(network, number, &err));
+    assert_ok(link_set_rules(own, &(struct egress){ true, .tenant = TENANT }, &err));
+    assert_false(reaches(tap, GUEST_ADDRESS, UNLISTED));
+    assert_true(reaches(tap, GUEST_ADDRESS, LISTED));
+    link_destroy(own);
+    network_close(network);
 }
 
 static void a_firewall_that_drops_forwarding_is_noticed(void **state)
@@ -304,6 +351,7 @@ int main(void)
         cmocka_unit_test(a_link_does_not_speak_ipv6),
         cmocka_unit_test(flushing_the_hosts_firewall_opens_nothing),
         cmocka_unit_test(the_next_server_adopts_some_links_and_sweeps_the_rest),
+        cmocka_unit_test(exceptions_are_one_tenants_and_change_under_its_links),
         cmocka_unit_test(a_firewall_that_drops_forwarding_is_noticed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,7 +1,7 @@
 #include "unit.h"
 
 #include "base/memory.h"
-#include "net/guard.h"
+#include "net/exceptions.h"
 #include "net/policy.h"
 #include "net/resolver.h"
 
@@ -111,9 +111,9 @@ static void bad_entries_are_named(void **state)
 static void bad_settings_are_named(void **state)
 {
     AUTO_BUFFER struct buffer rules = { 0 };
-    assert_fails(guard_write("10.0.0.0/8, 10.0.0/8", &rules, &err), "\"10.0.0/8\"");
-    assert_fails(guard_write("10.0.0.1:0", &rules, &err), "a port");
-    assert_fails(guard_write("127.0.0.1:80", &rules, &err), "loopback");
+    assert_fails(exception_parse("10.0.0/8", &rules, &err), "\"10.0.0/8\"");
+    assert_fails(exception_parse("10.0.0.1:0", &rules, &err), "a port");
+    assert_fails(exception_parse("127.0.0.1:80", &rules, &err), "loopback");
     assert_null(resolver_new("192.0.2.1, dns.test", &err));
     assert_non_null(strstr(err.message, "net.dns: \"dns.test\""));
 }

@@ -1,0 +1,51 @@
+/*
+ * How much each tenant may have at once, and how much it has. The counts are in memory alone: those
+ * who hold something add it again at each start. Safe from any thread, and takes no other lock.
+ */
+#pragma once
+
+#include "catalog/records.h"
+
+enum quota {
+    QUOTA_SANDBOXES,
+    QUOTA_MEMORY,  /* in MiB */
+    QUOTA_DISK,    /* likewise */
+    QUOTA_CREATES, /* in each second; what is taken comes back with time */
+    QUOTA_COUNT,
+};
+
+/* The public name, which is the stored one too. */
+const char *quota_name(enum quota quota);
+
+struct amounts {
+    int64_t of[QUOTA_COUNT];
+};
+
+/* What a machine holds while it is paused, and what it holds beside that while it is not. */
+struct amounts amounts_at_rest(const struct shape *shape);
+struct amounts amounts_to_run(const struct shape *shape);
+
+/* Those two, and one create. */
+struct amounts amounts_to_start(const struct shape *shape);
+
+struct quotas;
+
+struct quotas *quotas_new(void);
+void quotas_free(struct quotas *quotas);
+
+/* limits has a number for each that is limited, by name, or is NULL. What is held stays. */
+void quotas_limit(struct quotas *quotas, const char *tenant, const json_t *limits);
+
+/* All or nothing. Fails with ERROR_EXHAUSTED and the name of the quota. */
+int quotas_take(struct quotas *quotas, const char *tenant, struct amounts amounts,
+                struct error *err);
+
+/* Fails if that would now, and takes nothing: to refuse before work that is slow. */
+int quotas_check(struct quotas *quotas, const char *tenant, struct amounts amounts,
+                 struct error *err);
+
+/* Takes what the tenant has already, whatever its limits. */
+void quotas_count(struct quotas *quotas, const char *tenant, struct amounts amounts);
+void quotas_give_back(struct quotas *quotas, const char *tenant, struct amounts amounts);
+
+struct amounts quotas_held(struct quotas *quotas, const char *tenant);

@@ -189,10 +189,10 @@ def test_ends_are_recorded_with_no_client_attached(server):
         with envd.Command(server, sandbox, envd.shell("echo up; sleep 9999")) as daemon:
             daemon.read(until=b"up\n")
         sandbox.set_timeout(1)
-        assert wait_until(lambda: trail(server, sandbox, "&action=sandbox.end"), "its deadline")
+        last = wait_until(lambda: trail(server, sandbox, "&action=sandbox.end"), "its deadline")
     cut = result_of(server, sandbox, "echo up; sleep 9999")
     assert (cut["outcome"], cut["stdout"]) == ("interrupted", "up\n")
-    assert trail(server, sandbox)[-1]["endReason"] == "timeout"
+    assert last[0]["endReason"] == "timeout"
 
 
 def test_a_pause_is_recorded_once_whoever_asks(server):

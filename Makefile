@@ -8,6 +8,7 @@ options_release :=
 options_lint := --werror
 options_asan := --werror -Dfailpoints=enabled -Db_sanitize=address,undefined \
 	-Dc_link_args='-static-libasan -static-libubsan'
+options_tsan := -Db_sanitize=thread -Doptimization=1
 options_fuzz := -Db_sanitize=address,undefined -Db_lundef=false -Dc_args=-fsanitize=fuzzer-no-link
 
 # $(call compile,FLAVOUR,TARGETS) builds in build/FLAVOUR, with the links that ramet looks for.
@@ -21,7 +22,7 @@ endef
 
 .PHONY: all assets venv clients promtool install demo test lab test-lab test-slow test-sleepy fuzz bench \
 	bench-scale lint format clean
-.PHONY: test-faults
+.PHONY: test-faults test-tsan soak
 .NOTPARALLEL:
 
 all:
@@ -64,6 +65,16 @@ test-sleepy: assets clients promtool
 test-faults: assets clients
 	$(call compile,asan,all meson-test-prereq)
 	@scripts/isolated $(PYTHON) -m pytest -m 'faults or counts_faults' --timeout 3600 $(T)
+
+test-tsan: assets clients
+	$(call compile,tsan,all meson-test-prereq)
+	@scripts/isolated env RAMET_TEST_BINARY=build/tsan/ramet \
+		$(PYTHON) -m pytest $(or $(T),tests/unit tests/e2e)
+
+MINUTES ?= 20
+soak: all assets venv
+	@scripts/isolated env RAMET_TEST_BINARY=build/release/ramet RAMET_SOAK_MINUTES=$(MINUTES) \
+		RAMET_SOAK_SEED=$(SEED) $(PYTHON) -m pytest -m soak -s --timeout 0 tests/e2e/test_soak.py
 
 # The release build, because these cases are about size and number.
 test-slow: all assets clients

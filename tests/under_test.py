@@ -12,4 +12,6 @@ def sanitizer_environment(log_path="stderr"):
     return {
         "ASAN_OPTIONS": f"log_path={log_path}:detect_leaks=1:handle_abort=1",
         "UBSAN_OPTIONS": f"log_path={log_path}:halt_on_error=1:print_stacktrace=1",
+        "TSAN_OPTIONS": f"log_path={log_path}:halt_on_error=0:second_deadlock_stack=1:"
+        f"suppressions={CHECKOUT}/tests/tsan.supp",
     }

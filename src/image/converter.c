@@ -29,7 +29,7 @@ static const struct {
 } limits[] = {
     { RLIMIT_CORE, 0 },       { RLIMIT_CPU, 3600 },
     { RLIMIT_NPROC, 8 },      { RLIMIT_FSIZE, CONVERT_DISK_SIZE },
-#ifndef __SANITIZE_ADDRESS__ /* whose shadow is terabytes */
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) /* their shadows are vast */
     { RLIMIT_DATA, 2 * GiB },
 #endif
 };

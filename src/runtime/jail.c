@@ -43,6 +43,12 @@ struct process_facts {
     int32_t status;
 };
 
+#ifdef __SANITIZE_THREAD__
+/* Its clone() takes the child for a copy, and would reset its own state in the server's memory. */
+extern __typeof__(clone) unwatched_clone __asm__("__clone");
+#define clone unwatched_clone
+#endif
+
 struct jails {
     struct cgroups *cgroups;
     char *stage; /* an empty folder, on which each child mounts its root where only it can see it */

@@ -100,7 +100,7 @@ void working_sets_record(struct working_sets *sets, const struct lineage *lineag
         return;
     }
     LOCK(&sets->lock);
-    struct working_set *set;
+    struct working_set *set = NULL;
     if (!find(sets, lineage, &set)) {
         set = make_way(sets);
         set->lineage = *lineage;

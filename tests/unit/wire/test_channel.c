@@ -103,8 +103,9 @@ static void note_lost(void *context)
 
 static void await(sem_t *event)
 {
-    struct timespec until = clock_timespec(PATIENCE);
-    assert_return_code(sem_clockwait(event, CLOCK_MONOTONIC, &until), errno);
+    /* ThreadSanitizer does not know sem_clockwait(). */
+    struct timespec until = clock_timespec(clock_wall() + (PATIENCE - clock_now()));
+    assert_return_code(sem_timedwait(event, &until), errno);
 }
 
 static void connect_rig(struct rig *rig)

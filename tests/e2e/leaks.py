@@ -32,6 +32,14 @@ def slots(server):
     return os.listdir(server.data / "run/store/slots")
 
 
+def gauge(server, prefix):
+    """The sum of the metrics that begin so."""
+    lines = server.request("GET", "/metrics").body.decode().splitlines()
+    values = [float(line.split()[-1]) for line in lines if line.startswith(prefix)]
+    assert values, prefix
+    return sum(values)
+
+
 def zombies(server):
     command = ["ps", "--no-headers", "-o", "state,pid", "--ppid", str(server.process.pid)]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
@@ -45,6 +53,7 @@ def find(server, pooled=0):
         "cgroups": len(cgroups(server)),
         "slots": len(slots(server)),
         "links": links(server),
+        "in the pools": gauge(server, "ramet_pool_ready"),
     }
     found = {what: count for what, count in counts.items() if count != pooled}
 
@@ -60,6 +69,7 @@ def find(server, pooled=0):
         "folders": folders if len(folders) > pooled else [],
         "mounts": server.mounts()[2:],  # the store's, and the hub's namespace
         "zombies": zombies(server),
+        "admitted": gauge(server, ("ramet_admission_starting", "ramet_admission_waiting")),
     }
     return found | {what: names for what, names in rest.items() if names}
 

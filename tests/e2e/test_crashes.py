@@ -29,9 +29,6 @@ QUIET = {
     "pool.memory": 0,
     "idle.park_after": "1h",
     "idle.store_after": "1h",
-    # A start keeps 48 MiB of this until it is over, so one that a fault left counted would soon
-    # leave no room for the next.
-    "node.memory": "768MiB",
 }
 VICTIMS = ("server", "store", "vmm")
 CAPTURE = "capture.stopped capture.examined capture.written capture.sealed capture.committed"
@@ -203,7 +200,7 @@ class CreateWarm(Operation):
 
     def __init__(self, rig):
         self.rig, self.server = rig, rig.server
-        self.server.restart()  # It is healthy only once it has a warm guest.
+        wait_until(lambda: leaks.gauge(self.server, "ramet_pool_ready"), "a warm guest")
 
     def act(self):
         return self.rig.ask_to_create("base")
@@ -309,6 +306,24 @@ class Rollback(Operation):
     def check(self, answer, victim):
         unchanged = [] if answer else [self.subject.words]
         self.check_sandbox(self.subject, victim, self.rig.seed.words, *unchanged)
+
+
+class Merge(Operation):
+    steps = "merge.*"
+    in_background = True
+
+    def prepare(self):
+        self.captured = [self.subject.words]
+        self.take_turns(8)
+
+    def take_turns(self, count):
+        """Each capture adds a layer, and 16 are merged. The fault may come at any of them."""
+        for _ in range(count):
+            self.subject.post("pause")
+            self.subject.post("connect", **LONG)
+
+    def act(self):
+        self.take_turns(12)
 
 
 class Delete(Operation):
@@ -427,7 +442,7 @@ class Withdraw(Publish):
 
 # Those with the same settings follow one another, and share a server.
 OPERATIONS = [
-    *(Create, Pause, ResumeParked, Fork, Snapshot, Rollback, Delete, DeleteSnapshot),
+    *(Create, Pause, ResumeParked, Fork, Snapshot, Rollback, Merge, Delete, DeleteSnapshot),
     *(Build, BuildAfresh, CreateWarm, Flush, Sleep, ResumeStored, Publish, Withdraw),
 ]
 SAMPLE = {
@@ -457,7 +472,7 @@ pytestmark = pytest.mark.skipif(not failpoints.POINTS, reason="this build has no
 
 
 @pytest.fixture(scope="module")
-def rigs():
+def rigs(runtime):
     """Holds the one rig that is up."""
     held = []
     yield held

@@ -272,6 +272,15 @@ def measure(server):
     }
 
 
+def measure_at_rest(server):
+    """A pool may yet make a guest that was wanted a moment ago."""
+    while True:
+        leaks.assert_none(server, pooled=POOLED)
+        figures = measure(server)
+        if figures["taps"] == POOLED:
+            return figures
+
+
 def report(*cells):
     print("".join(f"{cell:>13}" for cell in cells), flush=True)
 
@@ -306,8 +315,7 @@ def test_soak(fresh_server):
         each(Client.clear, clients)
         while snapshots:
             clients[0].delete_snapshot(None)
-        leaks.assert_none(server, pooled=POOLED)
-        samples.append(measure(server))
+        samples.append(measure_at_rest(server))
         if index == 0:
             report("round", "operations", *samples[0])
         done = sum((client.done for client in clients), Counter())

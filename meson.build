@@ -16,6 +16,16 @@ if failpoints
   add_project_arguments('-DRAMET_FAILPOINTS', language: 'c')
 endif
 
+# Sanitizers check more than these do, and fortified calls would hide faults from them.
+if get_option('b_sanitize') == 'none'
+  add_project_arguments(cc.get_supported_arguments('-U_FORTIFY_SOURCE', '-fstack-protector-strong',
+    '-fstack-clash-protection', '-fcf-protection=full'), language: 'c')
+  if get_option('optimization') != '0'
+    add_project_arguments('-D_FORTIFY_SOURCE=3', language: 'c')
+  endif
+  add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack', language: 'c')
+endif
+
 includes = include_directories('src')
 threads = dependency('threads')
 

@@ -27,7 +27,8 @@ int service_pull(struct service *service, const struct caller *caller,
     AUTO_SNAPSHOT struct snapshot *booted = images_boot(service->images, &disk, shape, err);
     record.env = disk.env;
     record.defaults = disk.defaults;
-    if (!booted || (name && templates_put(service->templates, &record, booted, err) < 0))
+    if (images_settle(service->images, &disk, booted, err) < 0 ||
+        (name && templates_put(service->templates, &record, booted, err) < 0))
         return -1;
     TEXT_COPY(out->digest, disk.pinned);
     if (name)

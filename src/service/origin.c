@@ -98,7 +98,8 @@ static struct snapshot *find_image(struct service *service, const char *tenant_n
     TEXT_COPY(out->name, name);
     out->env = json_incref(disk.env);
     out->defaults = json_incref(disk.defaults);
-    return images_boot(service->images, &disk, &shape, err);
+    AUTO_SNAPSHOT struct snapshot *booted = images_boot(service->images, &disk, &shape, err);
+    return images_settle(service->images, &disk, booted, err) < 0 ? NULL : take_pointer(&booted);
 }
 
 const char *service_origin_name(struct service *service, const char *template,

@@ -2,7 +2,7 @@
  * Four kinds of product lead from a name to a running guest, each found without the next one's
  * makings, so that an image which is here costs three look-ups and no request:
  *
- *   tag     the digest that a name and tag stood for. Recorded only once that image is whole
+ *   tag     the digest that a name and tag stood for. Kept only if that image proves usable
  *   disk    by repository and digest: the top layer's snapshot, and the image's settings
  *   layer   by chain id; see image_layers.c
  *   booted  by the image's contents, a shape, and all that `base` was made from
@@ -108,6 +108,7 @@ static void pull_free(struct pull *pull)
     source_close(pull->source);
     buffer_free(&pull->root);
     free(pull->scope);
+    free(pull->tag);
 }
 
 static int resolve(struct pull *pull, struct error *err)
@@ -154,6 +155,12 @@ static int obtain_disk(struct pull *pull, struct product *out, struct error *err
     return products_obtain(pull->images->config.products, &order, out, err);
 }
 
+static int record_tag(void *disk, struct product *out, struct error *err)
+{
+    out->facts = json_pack("{ss}", "digest", ((const struct image_disk *)disk)->pinned);
+    return 0;
+}
+
 static int make_tag(void *context, struct product *out, struct error *err)
 {
     struct pull *pull = context;
@@ -161,20 +168,26 @@ static int make_tag(void *context, struct product *out, struct error *err)
     if (resolve(pull, err) < 0 || obtain_disk(pull, &disk, err) < 0)
         return -1;
     out->facts = json_pack("{ss}", "digest", pull->pinned);
-    log_info("the image %s is %s", pull->request->reference, pull->pinned);
     return 0;
 }
 
+/* A first digest is recorded at once, for the creates that come while it boots. */
 static int recall_tag(struct pull *pull, struct error *err)
 {
     const struct reference *name = &pull->reference;
     AUTO_FREE char *recipe = xasprintf("tag %s/%s:%s%s%s", name->host, name->repository, name->tag,
                                        *pull->common ? " " : "", pull->common);
-    struct product_order order = { PRODUCT_IMAGE, recipe, pull->request->refresh,
-                                   make_tag,      pull,   .fails_for_all = true };
+    if (pull->request->refresh) {
+        pull->tag = take_pointer(&recipe);
+        return resolve(pull, err);
+    }
+    struct product_order order = { PRODUCT_IMAGE, recipe, .make = make_tag, .context = pull,
+                                   .fails_for_all = true };
     AUTO_PRODUCT struct product tag = { 0 };
-    if (products_obtain(pull->images->config.products, &order, &tag, err) < 0)
+    int made = products_obtain(pull->images->config.products, &order, &tag, err);
+    if (made < 0)
         return -1;
+    pull->tag = made ? take_pointer(&recipe) : NULL;
     TEXT_COPY(pull->pinned, json_get_text(tag.facts, "digest", ""));
     return 0;
 }
@@ -228,14 +241,30 @@ int images_obtain(struct images *images, const struct image_request *request,
         .size = json_integer_value(json_object_get(disk.facts, "size")),
         .env = json_incref(json_object_get(disk.facts, "env")),
         .defaults = json_incref(json_object_get(disk.facts, "defaults")),
+        .tag = take_pointer(&pull.tag),
+        .tag_is_recorded = !request->refresh,
     };
     TEXT_COPY(out->digest, json_get_text(disk.facts, "digest", ""));
     TEXT_COPY(out->pinned, pull.pinned);
     return 0;
 }
 
+int images_settle(struct images *images, struct image_disk *disk, bool usable, struct error *err)
+{
+    struct products *products = images->config.products;
+    if (disk->tag && !usable && disk->tag_is_recorded)
+        products_forget(products, PRODUCT_IMAGE, disk->tag);
+    if (!disk->tag || !usable)
+        return usable ? 0 : -1;
+    log_info("the image %s is %s", disk->tag + strlen("tag "), disk->pinned);
+    struct product_order order = { PRODUCT_IMAGE, disk->tag, true, record_tag, disk };
+    AUTO_PRODUCT struct product tag = { 0 };
+    return disk->tag_is_recorded || products_obtain(products, &order, &tag, err) >= 0 ? 0 : -1;
+}
+
 void image_disk_free(struct image_disk *disk)
 {
+    free(take_pointer(&disk->tag));
     snapshot_release(take_pointer(&disk->snapshot));
     json_decref(take_pointer(&disk->env));
     json_decref(take_pointer(&disk->defaults));

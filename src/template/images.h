@@ -59,6 +59,8 @@ struct image_disk {
     json_t *defaults;          /* its USER and WORKDIR, as in struct sandbox_options, or NULL */
     uint64_t size;             /* of its file system, which cannot shrink */
     char pinned[DIGEST_SIZE];  /* what the reference stood for: a manifest or an index */
+    char *tag;                 /* the recipe of a tag that has just been resolved, or NULL */
+    bool tag_is_recorded;
 };
 
 void image_disk_free(struct image_disk *disk);
@@ -68,6 +70,12 @@ void image_disk_free(struct image_disk *disk);
 /* Fetches and converts whatever of it this node has not got. */
 int images_obtain(struct images *images, const struct image_request *request,
                   struct image_disk *out, struct error *err);
+
+/*
+ * Says whether what the disk was wanted for has worked. A tag comes to stand for it only if so.
+ * If not, it returns -1 and leaves err as it is. A zeroed disk is fine.
+ */
+int images_settle(struct images *images, struct image_disk *disk, bool usable, struct error *err);
 
 /*
  * Gives a hold on a snapshot that can be booted: this disk, with room for free_space more bytes,

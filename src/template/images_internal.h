@@ -35,6 +35,7 @@ struct pull {
     struct reference reference; /* zeroed for files */
     const char *common;         /* the scope of what it shares with other pulls */
     char *scope; /* where it keeps what it makes: that one, or one for the client's credentials */
+    char *tag;   /* as in struct image_disk */
 
     char pinned[DIGEST_SIZE];
     struct source *source; /* these two only once the source has been asked */

@@ -134,6 +134,13 @@ def box(server):
         yield created
 
 
+@pytest.fixture
+def web():
+    """Makes `oci.Web` servers for this test alone."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *arguments: stack.enter_context(contextlib.closing(oci.Web(*arguments)))
+
+
 @pytest.fixture(scope="session")
 def registry():
     """A real registry that asks for no credentials. See `oci.Registry`."""

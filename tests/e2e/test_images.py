@@ -61,12 +61,6 @@ def node(booted, hub, trusted):
 
 
 @pytest.fixture
-def web():
-    with contextlib.ExitStack() as stack:
-        yield lambda *arguments: stack.enter_context(contextlib.closing(oci.Web(*arguments)))
-
-
-@pytest.fixture
 def log_in(node):
     """Writes the server's config.json."""
     path = node.folder / "config.json"
@@ -219,6 +213,21 @@ def test_pull_makes_a_template_from_a_relative_path(node, tmp_path, first):
     assert result.returncode == 1 and result.stderr.endswith("one of v1, v2\n")
     assert refusal(node, "other")[0] == 404
     assert node.run("pull", "app:1", "--name", "base").returncode == 2
+
+
+@pytest.mark.faults
+def test_an_image_that_does_not_boot_gets_no_tag(node, registry):
+    files = {"proc": "a file, on which the guest cannot mount anything"}
+    broken = oci.Image([oci.busybox(), oci.layer(files)], **SETTINGS)
+    name = registry.push(broken, "fickle:1")
+    assert "boot the image" in refusal(node, name)[1]
+    registry.push(app(), "fickle:1")
+    node.create(name).kill()
+
+    registry.push(broken, "fickle:1")
+    assert "boot the image" in failure(node, name)
+    with node.create(name) as sandbox:
+        assert sandbox.files.read("/opt/version") == "one"
 
 
 def test_a_clients_login_opens_nothing_for_others_and_pull_moves_a_tag(

@@ -453,7 +453,9 @@ int builder_run(const struct build_config *config, struct uploads *uploads,
     __attribute__((cleanup(builder_free))) struct builder builder = {
         config, uploads, order, journal, .deadline = started_at + config->timeout
     };
-    if (begin(&builder, err) < 0 || take_steps(&builder, err) < 0 || finish(&builder, err) < 0)
+    bool built =
+        begin(&builder, err) >= 0 && take_steps(&builder, err) >= 0 && finish(&builder, err) >= 0;
+    if (images_settle(config->images, &builder.image, built, err) < 0)
         return -1;
     *out = (struct outcome){
         .snapshot = snapshot_hold(builder.layer.snapshot),

@@ -247,7 +247,8 @@ static int conclude(struct errand *errand, int result, struct error *err)
 {
     if (result < 0 || errand->reply.status / 100 == 2)
         return result;
-    return registry_refusal(errand->registry->description, &errand->reply, err);
+    AUTO_FREE char *authorization = copy_authorization(errand->registry);
+    return registry_refusal(errand->registry->description, authorization, &errand->reply, err);
 }
 
 int registry_read_manifest(struct registry *registry, const char *name, struct buffer *out,

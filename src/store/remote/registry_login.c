@@ -7,6 +7,7 @@
 #include "http/url.h"
 
 #define TOKEN_REPLY_LIMIT (256 * KiB)
+#define SHORTEST_SECRET 4 /* a shorter one is in any sentence */
 
 static bool has_credentials(const json_t *description)
 {
@@ -14,11 +15,27 @@ static bool has_credentials(const json_t *description)
            json_object_get(description, "identityToken");
 }
 
-int registry_refusal(const json_t *description, const struct fetch_reply *reply, struct error *err)
+/* The words may end in a log, and a server may quote the request that it failed on. */
+static bool quotes_secret(const char *words, const json_t *description, const char *authorization)
+{
+    const char *const secrets[] = { json_get_text(description, "password", ""),
+                                    json_get_text(description, "identityToken", ""),
+                                    *authorization ? strrchr(authorization, ' ') + 1 : "" };
+    for (size_t i = 0; i < ARRAY_LEN(secrets); i++) {
+        if (strlen(secrets[i]) >= SHORTEST_SECRET && strstr(words, secrets[i]))
+            return true;
+    }
+    return false;
+}
+
+int registry_refusal(const json_t *description, const char *authorization,
+                     const struct fetch_reply *reply, struct error *err)
 {
     AUTO_JSON json_t *body = json_parse_object(buffer_text(&reply->body), reply->body.len, err);
     const json_t *first = json_array_get(json_object_get(body, "errors"), 0);
     const char *words = json_get_text(first, "message", json_get_text(body, "details", ""));
+    if (quotes_secret(words, description, authorization))
+        words = "";
 
     enum error_kind kind = ERROR_DISCONNECTED;
     const char *meaning = "the registry failed";
@@ -128,8 +145,10 @@ static int ask_for_token(const json_t *description, const char *realm, struct bu
     for (unsigned attempt = 0;; attempt++) {
         int result = fetch(&request, reply, err);
         if (!fetch_should_retry(result, reply, err, attempt, request.deadline))
-            return result < 0 || reply->status == 200 ? result
-                                                      : registry_refusal(description, reply, err);
+            return result < 0 || reply->status == 200
+                       ? result
+                       : registry_refusal(description, headers.count ? headers.items[0] : "", reply,
+                                          err);
     }
 }
 
@@ -170,6 +189,6 @@ char *registry_login(const json_t *description, const char *challenge,
         return bearer_header(description, challenge + strlen("Bearer "), terms, err);
     if (has_credentials(description))
         return basic_header(description);
-    registry_refusal(description, &(struct fetch_reply){ .status = 401 }, err);
+    registry_refusal(description, "", &(struct fetch_reply){ .status = 401 }, err);
     return NULL;
 }

@@ -65,11 +65,14 @@ static char *xml_text(const char *xml, const char *name)
     return xml_next(&xml, name) ?: xstrdup("");
 }
 
-static int refusal(const struct s3_request *request, const struct fetch_reply *reply,
-                   struct error *err)
+static int refusal(const struct s3 *s3, const struct s3_request *request,
+                   const struct fetch_reply *reply, struct error *err)
 {
     AUTO_FREE char *code = xml_text(buffer_text(&reply->body), "Code");
     AUTO_FREE char *message = xml_text(buffer_text(&reply->body), "Message");
+    const char *token = s3->signer.session_token;
+    if (strstr(message, s3->signer.access_key) || (token && strstr(message, token)))
+        *message = '\0'; /* it may end in a log */
     long status = reply->status;
     enum error_kind kind = ERROR_DISCONNECTED;
     const char *advice = "";
@@ -139,7 +142,8 @@ static int send_request(struct s3 *s3, const struct s3_request *request, struct 
     for (unsigned tries = 0;; tries++) {
         int result = fetch(&attempt, reply, err);
         if (s3->base.stopping || !fetch_should_retry(result, reply, err, tries, retry_until))
-            return result < 0 || reply->status / 100 == 2 ? result : refusal(request, reply, err);
+            return result < 0 || reply->status / 100 == 2 ? result
+                                                          : refusal(s3, request, reply, err);
     }
 }
 
@@ -219,7 +223,7 @@ static int put_parts(struct multipart *upload, struct error *err)
         return -1;
     /* This one request can fail after its 200 has been sent. */
     bool complete = strstr(buffer_text(&reply.body), "<CompleteMultipartUploadResult");
-    return complete ? 0 : refusal(&request, &reply, err);
+    return complete ? 0 : refusal(upload->s3, &request, &reply, err);
 }
 
 static void abort_upload(struct s3 *s3, const char *key, const char *id)

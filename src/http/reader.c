@@ -30,8 +30,11 @@ struct http_reader {
     llhttp_t parser;
     enum http_message kind;
     _Atomic enum stage stage;
-    size_t overhead;      /* bytes parsed since the last one of the body */
-    uint8_t last_of_head; /* the byte before the next, for http_check_lines() */
+    size_t overhead; /* bytes parsed since the last one of the body */
+
+    /* All but the body's own bytes goes through http_check_lines(). */
+    const uint8_t *unchecked;
+    uint8_t last_checked;
 
     struct buffer text; /* the target, then each name and value, all ended by NULs */
     struct http_head head;
@@ -66,9 +69,21 @@ static int on_head_complete(llhttp_t *parser)
     return HPE_PAUSED;
 }
 
+static int check_up_to(struct http_reader *reader, const char *end, struct error *err)
+{
+    return http_check_lines(reader->unchecked, (const uint8_t *)end - reader->unchecked,
+                            &reader->last_checked, err);
+}
+
 static int on_body(llhttp_t *parser, const char *data, size_t len)
 {
     struct http_reader *reader = parser->data;
+    struct error ignored;
+    if (check_up_to(reader, data, &ignored) < 0) {
+        llhttp_set_error_reason(parser, "a line of its chunks is not ended by CR LF alone");
+        return HPE_USER;
+    }
+    reader->unchecked = (const uint8_t *)data + len;
     if (reader->piece_len == 0)
         reader->piece = (uint8_t *)data;
     else
@@ -138,6 +153,7 @@ int http_reader_await(struct http_reader *reader, int64_t deadline, struct error
 static int parse(struct http_reader *reader, size_t len, struct error *err)
 {
     const char *text = (const char *)reader->input + reader->start;
+    reader->unchecked = (const uint8_t *)text;
     llhttp_errno_t outcome = llhttp_execute(&reader->parser, text, len);
     if (outcome == HPE_PAUSED) {
         len = llhttp_get_error_pos(&reader->parser) - text;
@@ -146,6 +162,8 @@ static int parse(struct http_reader *reader, size_t len, struct error *err)
         return error_set(err, ERROR_INVALID, "malformed HTTP: %s",
                          llhttp_get_error_reason(&reader->parser));
     }
+    if (check_up_to(reader, text + len, err) < 0)
+        return -1;
     reader->start += len;
     reader->overhead = reader->piece_len ? 0 : reader->overhead + len;
     if (reader->overhead > HTTP_HEAD_LIMIT)
@@ -256,7 +274,7 @@ static void begin_message(struct http_reader *reader, enum http_message kind)
     reader->kind = kind;
     reader->stage = STAGE_HEAD;
     reader->overhead = reader->piece_len = 0;
-    reader->last_of_head = 0;
+    reader->last_checked = 0;
     buffer_clear(&reader->text);
     free(reader->head.headers);
     reader->head = (struct http_head){ 0 };
@@ -267,12 +285,8 @@ int http_reader_head(struct http_reader *reader, enum http_message kind, struct 
 {
     begin_message(reader, kind);
     while (reader->stage == STAGE_HEAD) {
-        if (http_reader_await(reader, deadline, err) < 0)
-            return -1;
-        size_t from = reader->start;
-        if (parse(reader, reader->end - from, err) < 0 ||
-            http_check_lines(reader->input + from, reader->start - from, &reader->last_of_head,
-                             err) < 0)
+        if (http_reader_await(reader, deadline, err) < 0 ||
+            parse(reader, reader->end - reader->start, err) < 0)
             return -1;
     }
     collect_head(reader);

@@ -50,8 +50,8 @@ ssize_t http_reader_raw(struct http_reader *reader, const uint8_t **data, int64_
                         struct error *err);
 
 /*
- * Refuses a bare CR or LF and a folded header in a piece of a head, which older versions of llhttp
- * let through. *last is the byte before the piece, 0 at first.
+ * Refuses a bare CR or LF and a folded header in a piece of a head or of framing, which older
+ * versions of llhttp let through. *last is the byte before the piece, 0 at first.
  */
 int http_check_lines(const uint8_t *text, size_t len, uint8_t *last, struct error *err);
 

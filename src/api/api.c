@@ -46,6 +46,16 @@ json_t *api_list_routes(void)
     return list;
 }
 
+/* Before any credential is looked at, or the limit would stop no guessing. */
+static bool turn_away(struct http_request *request)
+{
+    if (!http_is_barred(request) || text_equal(request->path, "/health"))
+        return false;
+    http_add_header(request, "Retry-After", "1");
+    api_reply_message(request, 429, "this address has sent too many wrong credentials");
+    return true;
+}
+
 static void handle_own(struct api *api, struct http_request *request)
 {
     for (size_t i = 0; i < ARRAY_LEN(own_routes); i++) {
@@ -63,6 +73,8 @@ static void dispatch(struct api *api, struct http_request *request)
 {
     struct destination destination;
     struct error err;
+    if (turn_away(request))
+        return;
     int to_sandbox = destination_find(request, api->domain, &destination, &err);
     if (to_sandbox < 0)
         api_reply_error(request, &err);
@@ -114,6 +126,7 @@ static int listen_as_told(struct api *api, const struct api_options *options, st
         .refuse = refuse,
         .context = api,
         .tls = api->tls,
+        .limits = options->limits,
     };
     api->server = http_server_start(&server, err);
     return api->server ? 0 : -1;

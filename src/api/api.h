@@ -16,6 +16,7 @@ struct api_options {
     const char *tls_cert; /* PEM files; both NULL for plain HTTP */
     const char *tls_key;
     unsigned sample_percent; /* of the requests that bring no traceparent, those that are traced */
+    struct http_limits limits;
 };
 
 struct api {

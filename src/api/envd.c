@@ -218,9 +218,11 @@ static int run(struct envd_call *call, const struct envd_route *route, struct er
     AUTO_BUFFER struct buffer user = { 0 };
     if (api_read_query(call->request, route->query, &call->query, err) < 0 ||
         read_user(call, &user, err) < 0 || read_credentials(call, err) < 0 ||
-        service_admit(call->service, &call->visitor, err) < 0 || read_message(call, route, err) < 0)
+        service_admit(call->service, &call->visitor, err) < 0)
         return -1;
-    return route->handle(call, err);
+    /* A signed URL is for handing to strangers. */
+    (call->visitor.token == call->pass.token ? http_spare : http_vouch)(call->request);
+    return read_message(call, route, err) < 0 ? -1 : route->handle(call, err);
 }
 
 /* A reply that has begun and is not ended here is cut, which is how SDKs learn of the trouble. */

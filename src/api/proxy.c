@@ -6,6 +6,7 @@
 #include "service/ports.h"
 
 #define TRAFFIC_TOKEN "E2b-Traffic-Access-Token"
+#define API_KEY "X-API-Key"
 #define ACCESS_TOKEN "X-Access-Token"
 
 static char *fill_mask(const char *mask, unsigned port)
@@ -23,12 +24,21 @@ bool proxy_mask_is_valid(const char *mask)
     return url_is_host(host);
 }
 
+/* A guest's own server may have keys of its own under that name. */
+static bool holds_api_key(const struct api *api, const struct http_request *request)
+{
+    struct caller caller = { http_header(request, API_KEY), http_descriptor(request) };
+    struct error err;
+    return caller.api_key && (service_authorize(api->service, &caller, MAY_VIEW, NULL, &err) == 0 ||
+                              err.kind != ERROR_UNAUTHENTICATED);
+}
+
 static int relay(const struct api *api, struct http_request *request, struct port_visit *visit,
                  uint16_t port, struct error *err)
 {
     const char *host = http_header(request, "Host") ?: "localhost";
     AUTO_FREE char *masked = fill_mask(visit->host_mask, port);
-    struct http_header edits[8] = {
+    struct http_header edits[9] = {
         { "Host", *masked ? masked : host },
         { "E2b-Sandbox-Id" },
         { "E2b-Sandbox-Port" },
@@ -37,10 +47,13 @@ static int relay(const struct api *api, struct http_request *request, struct por
     struct http_header *next = &edits[4];
     if (visit->holds_token)
         *next++ = (struct http_header){ ACCESS_TOKEN };
+    if (holds_api_key(api, request))
+        *next++ = (struct http_header){ API_KEY };
     if (*masked)
         *next++ = (struct http_header){ "X-Forwarded-Host", host };
     if (api->tls)
         *next = (struct http_header){ "X-Forwarded-Proto", "https" };
+    http_spare(request);
     return http_relay(request, &visit->port.transport, edits, err);
 }
 

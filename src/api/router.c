@@ -100,6 +100,7 @@ static int handle_once(struct call *call, const struct route *route, const char 
 
 static int run(struct call *call, const struct route *route, struct error *err)
 {
+    http_vouch(call->request);
     if (read_parameters(call, route, err) < 0 ||
         api_read_query(call->request, route->query, &call->query, err) < 0 ||
         read_body(call, route, err) < 0)

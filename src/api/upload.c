@@ -11,8 +11,10 @@ char *upload_url(const struct api *api, const struct http_request *request,
                      permit->name, (intmax_t)permit->expires, permit->key_id, permit->signature);
 }
 
+/* Nothing is read before the signature has been accepted. */
 static ssize_t read_body(void *request, const uint8_t **data, struct error *err)
 {
+    http_spare(request);
     return http_read(request, data, deadline_in(HTTP_BODY_TIMEOUT), err);
 }
 
@@ -30,7 +32,8 @@ static int receive(struct api *api, struct http_request *request, struct error *
 
     struct upload_permit permit = { text_after(request->path, UPLOAD_PATH), (int64_t)expires };
     TEXT_COPY(permit.key_id, url_query_get(&query, "keyID") ?: OPERATOR_KEY_ID);
-    TEXT_COPY(permit.signature, url_query_get(&query, "signature") ?: "");
+    const char *signature = url_query_get(&query, "signature") ?: "";
+    TEXT_COPY(permit.signature, strlen(signature) < sizeof(permit.signature) ? signature : "");
     struct upload_source source = { request->content_length, read_body, request };
     return service_accept_upload(api->service, &permit, http_descriptor(request), source, err);
 }

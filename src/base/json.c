@@ -2,30 +2,38 @@
 
 #include "base/text.h"
 
-/* jansson recurses, and its own limit is deeper than a thread's stack. */
-static bool nests_too_deep(const char *text, size_t len)
+#define VALUE_LIMIT (512 * 1024)
+
+/*
+ * jansson recurses, and its own limit is deeper than a thread's stack. It also spends up to 80
+ * times a small value's text on holding it.
+ */
+static int check_shape(const char *text, size_t len, struct error *err)
 {
-    int depth = 0;
+    int depth = 0, values = 0;
     bool quoted = false;
-    for (size_t i = 0; i < len && depth <= JSON_DEPTH_LIMIT; i++) {
-        if (text[i] == '"')
+    for (size_t i = 0; i < len && depth <= JSON_DEPTH_LIMIT && values <= VALUE_LIMIT; i++) {
+        if (text[i] == '"') {
             quoted = !quoted;
-        else if (quoted)
+        } else if (quoted) {
             i += text[i] == '\\';
-        else if (text[i] == '{' || text[i] == '[')
-            depth++;
-        else if (text[i] == '}' || text[i] == ']')
-            depth--;
+        } else {
+            bool opens = text[i] == '{' || text[i] == '[';
+            depth += opens - (text[i] == '}' || text[i] == ']');
+            values += opens || text[i] == ',';
+        }
     }
-    return depth > JSON_DEPTH_LIMIT;
+    if (depth > JSON_DEPTH_LIMIT)
+        return error_set(err, ERROR_INVALID, "JSON nests deeper than %d levels", JSON_DEPTH_LIMIT);
+    if (values > VALUE_LIMIT)
+        return error_set(err, ERROR_INVALID, "JSON holds more than %d values", VALUE_LIMIT);
+    return 0;
 }
 
 json_t *json_parse_object(const void *data, size_t len, struct error *err)
 {
-    if (nests_too_deep(data, len)) {
-        error_set(err, ERROR_INVALID, "JSON nests deeper than %d levels", JSON_DEPTH_LIMIT);
+    if (check_shape(data, len, err) < 0)
         return NULL;
-    }
     json_error_t fault;
     json_t *value =
         json_loadb(len ? data : "", len, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);

@@ -15,6 +15,7 @@
 #define LINE_LIMIT (8 * KiB)
 
 #define KEY(member) #member, offsetof(struct config, member)
+#define SERVER_LIMIT(member) "server." #member, offsetof(struct config, server.limits.member)
 
 /* docs/configuration.md describes each of them. */
 const struct setting config_settings[] = {
@@ -24,6 +25,11 @@ const struct setting config_settings[] = {
     { KEY(server.tls_cert), &setting_text },
     { KEY(server.tls_key), &setting_text },
     { KEY(server.allow_private), &setting_text },
+    { SERVER_LIMIT(connections), &setting_count, "16384", .min = "1", .max = "1000000" },
+    { SERVER_LIMIT(connections_per_address), &setting_count, "12288", .min = "0",
+      .max = "1000000" },
+    { SERVER_LIMIT(anonymous_connections), &setting_count, "4096", .min = "0", .max = "1000000" },
+    { SERVER_LIMIT(failures_per_minute), &setting_count, "600", .min = "0", .max = "1000000" },
     { KEY(log.level), &setting_log_level, "info" },
     { KEY(log.format), &setting_log_format, "text" },
     { KEY(otlp.endpoint), &setting_text },

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "http/server.h"
 #include "runtime/runtime.h"
 #include "store/client.h"
 
@@ -18,6 +19,7 @@ struct config {
         char *tls_cert; /* NULL for plain HTTP */
         char *tls_key;
         char *allow_private; /* NULL, or as http/reach.h lists them */
+        struct http_limits limits;
     } server;
     struct log_options log;
     struct {

@@ -80,6 +80,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         .sample_percent = node->otlp ? config->otlp.sample_percent : 0,
         .tls_cert = config->server.tls_cert,
         .tls_key = config->server.tls_key,
+        .limits = config->server.limits,
     };
     struct service *service = service_new(&(struct service){
         .fleet = node->fleet,

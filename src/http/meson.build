@@ -12,7 +12,7 @@ if not llhttp.found()
   llhttp = declare_dependency(link_with: llhttp_library, include_directories: llhttp_headers)
 endif
 
-sources += files('client.c', 'fetch.c', 'reach.c')
+sources += files('client.c', 'crowd.c', 'fetch.c', 'reach.c')
 sources += files('otlp.c')
 sources += files('multipart.c', 'reader.c', 'relay.c', 'server.c', 'socket.c', 'status.c', 'tls.c',
   'transaction.c', 'url.c')

@@ -1,26 +1,50 @@
 #include "http/server.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <sys/queue.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "http/crowd.h"
 #include "http/tls.h"
 #include "http/transaction.h"
 
-/* Past the limit, this many at a time are told why. Any more are just closed. */
+/* Past a limit, this many at a time are told why. Any more are just closed. */
 #define REFUSAL_LIMIT 64
+
+struct refusal {
+    int status;
+    const char *message;
+};
+
+static const struct refusal server_is_full = { 503, "the server has too many connections" };
+static const struct refusal address_is_full = { 429, "this address has too many connections" };
+
+enum standing {
+    STANDING_ANONYMOUS, /* it is among those that may be cut */
+    STANDING_SPARED,
+    STANDING_VOUCHED,
+    STANDING_CUT,
+    STANDING_REFUSED,
+    STANDING_COUNT,
+};
 
 struct connection {
     struct http_server *server;
     int fd;
-    bool surplus;
-    LIST_ENTRY(connection) link;
+    const struct refusal *refusal; /* or NULL */
+
+    /* The server's lock guards these. */
+    struct client *client;
+    enum standing standing;
+    TAILQ_ENTRY(connection) link;
 };
 
 struct http_server {
@@ -32,12 +56,72 @@ struct http_server {
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t emptied;
-    LIST_HEAD(, connection) connections;
+    TAILQ_HEAD(, connection) connections[STANDING_COUNT]; /* each in the order of getting there */
+    size_t counts[STANDING_COUNT];
     size_t connection_count;
+    struct crowd crowd;
     /* Each connection's thread joins the one that left before it; the last is joined at the end. */
     pthread_t last_to_leave;
     bool any_has_left;
 };
+
+/* These three need the lock. */
+
+static void enlist(struct connection *connection, enum standing standing)
+{
+    connection->standing = standing;
+    TAILQ_INSERT_TAIL(&connection->server->connections[standing], connection, link);
+    connection->server->counts[standing]++;
+}
+
+static void delist(struct connection *connection)
+{
+    TAILQ_REMOVE(&connection->server->connections[connection->standing], connection, link);
+    connection->server->counts[connection->standing]--;
+}
+
+/* One that was vouched for, cut or refused stays so. */
+static void move(struct connection *connection, enum standing standing)
+{
+    if (connection->standing != STANDING_ANONYMOUS && connection->standing != STANDING_SPARED)
+        return;
+    delist(connection);
+    enlist(connection, standing);
+}
+
+void http_vouch(struct http_request *request)
+{
+    struct connection *connection = transaction_of(request)->connection;
+    LOCK(&connection->server->lock);
+    connection->client->trusted_until = deadline_in(CROWD_TRUST_TIME);
+    move(connection, STANDING_VOUCHED);
+}
+
+void http_spare(struct http_request *request)
+{
+    struct connection *connection = transaction_of(request)->connection;
+    LOCK(&connection->server->lock);
+    move(connection, STANDING_SPARED);
+}
+
+bool http_is_barred(const struct http_request *request)
+{
+    struct connection *connection = transaction_of(request)->connection;
+    struct http_server *server = connection->server;
+    LOCK(&server->lock);
+    return client_is_barred(connection->client, server->options.limits.failures_per_minute,
+                            clock_now());
+}
+
+static void note_reply(struct connection *connection, int status)
+{
+    struct http_server *server = connection->server;
+    LOCK(&server->lock);
+    if (status == 401)
+        client_count_failure(connection->client, server->options.limits.failures_per_minute,
+                             clock_now());
+    move(connection, STANDING_ANONYMOUS);
+}
 
 static void refuse_head(const struct http_server *server, struct http_request *request,
                         const struct error *err)
@@ -49,30 +133,33 @@ static void refuse_head(const struct http_server *server, struct http_request *r
 }
 
 /* Says whether another request may follow. */
-static bool serve_request(const struct connection *connection, struct socket_transport *socket,
+static bool serve_request(struct connection *connection, struct socket_transport *socket,
                           struct http_reader *reader)
 {
     const struct http_server_options *options = &connection->server->options;
     struct transaction transaction;
     struct error err;
     transaction_init(&transaction, socket, reader);
-    if (connection->surplus)
-        options->refuse(&transaction.request, 503, "the server has too many connections");
+    transaction.connection = connection;
+    if (connection->refusal)
+        options->refuse(&transaction.request, connection->refusal->status,
+                        connection->refusal->message);
     else if (transaction_read_head(&transaction, deadline_in(options->head_timeout), &err) < 0)
         refuse_head(connection->server, &transaction.request, &err);
     else
         options->handle(options->context, &transaction.request);
+    note_reply(connection, transaction.status);
     return transaction_conclude(&transaction);
 }
 
-static void serve_requests(const struct connection *connection, struct socket_transport *socket)
+static void serve_requests(struct connection *connection, struct socket_transport *socket)
 {
     struct http_reader *reader = http_reader_new(&socket->base);
     int64_t patience = connection->server->options.head_timeout;
     struct error err;
     while (http_reader_await(reader, deadline_in(patience), &err) == 0 &&
            !connection->server->stopping && serve_request(connection, socket, reader))
-        patience = HTTP_IDLE_TIMEOUT;
+        patience = connection->server->options.idle_timeout;
     http_reader_free(reader);
     socket_linger(socket);
 }
@@ -81,7 +168,8 @@ static void serve_requests(const struct connection *connection, struct socket_tr
 static void remove_connection(struct connection *connection)
 {
     struct http_server *server = connection->server;
-    LIST_REMOVE(connection, link);
+    delist(connection);
+    crowd_leave(&server->crowd, connection->client);
     close_fd(&connection->fd);
     free(connection);
     if (--server->connection_count == 0)
@@ -117,31 +205,58 @@ static void run_connection(void *argument)
     leave(connection);
 }
 
-static struct connection *add_connection(struct http_server *server, int *fd)
+static bool exceeds(size_t count, unsigned limit)
+{
+    return limit > 0 && count > limit;
+}
+
+/* With the lock held, and the newcomer counted for its client only. Gives NULL to let it in. */
+static const struct refusal *find_room(struct http_server *server, const struct client *client)
+{
+    const struct http_limits *limits = &server->options.limits;
+    if (exceeds(client->connections, limits->connections_per_address) ||
+        (exceeds(client->connections, limits->anonymous_connections) &&
+         !client_is_trusted(client, clock_now())))
+        return &address_is_full;
+    size_t leaving = server->counts[STANDING_CUT] + server->counts[STANDING_REFUSED];
+    if (server->connection_count - leaving < limits->connections)
+        return NULL;
+    struct connection *oldest = TAILQ_FIRST(&server->connections[STANDING_ANONYMOUS]);
+    if (!oldest || server->counts[STANDING_CUT] >= limits->connections)
+        return &server_is_full;
+    shutdown(oldest->fd, SHUT_RDWR);
+    move(oldest, STANDING_CUT);
+    return NULL;
+}
+
+static struct connection *add_connection(struct http_server *server, int *fd,
+                                         const struct sockaddr *from)
 {
     LOCK(&server->lock);
-    size_t limit = server->options.connection_limit;
-    if (server->connection_count >= limit + REFUSAL_LIMIT)
+    struct client *client = crowd_enter(&server->crowd, from);
+    const struct refusal *refusal = find_room(server, client);
+    if (refusal && server->counts[STANDING_REFUSED] >= REFUSAL_LIMIT) {
+        crowd_leave(&server->crowd, client);
         return NULL;
+    }
     struct connection *connection = xmalloc(sizeof(*connection));
-    *connection = (struct connection){
-        .server = server,
-        .fd = take_fd(fd),
-        .surplus = server->connection_count++ >= limit,
-    };
-    LIST_INSERT_HEAD(&server->connections, connection, link);
+    *connection = (struct connection){ server, take_fd(fd), refusal, client };
+    enlist(connection, refusal ? STANDING_REFUSED : STANDING_ANONYMOUS);
+    server->connection_count++;
     return connection;
 }
 
 static int accept_one(struct http_server *server, struct error *err)
 {
     fd_wait(server->listener, POLLIN, NEVER);
-    AUTO_CLOSE int fd = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    struct sockaddr_storage from = { 0 };
+    AUTO_CLOSE int fd = accept4(server->listener, (struct sockaddr *)&from,
+                                &(socklen_t){ sizeof(from) }, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd < 0) {
         bool harmless = errno == EAGAIN || errno == ECONNABORTED || server->stopping;
         return harmless ? 0 : error_system(err, errno, "accept a connection");
     }
-    struct connection *connection = add_connection(server, &fd);
+    struct connection *connection = add_connection(server, &fd, (struct sockaddr *)&from);
     pthread_t joined_by_the_next;
     if (!connection ||
         thread_start(&joined_by_the_next, "http", run_connection, connection, err) == 0)
@@ -166,8 +281,17 @@ static void run_acceptor(void *argument)
 static void server_free(struct http_server *server)
 {
     close_fd(&server->listener);
+    crowd_free(&server->crowd);
     free(server->address);
     free(server);
+}
+
+/* The other half is for the sandboxes. */
+static unsigned fit_descriptors(unsigned connections)
+{
+    struct rlimit descriptors = { RLIM_INFINITY };
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    return MIN(connections ?: UINT_MAX, descriptors.rlim_cur / 2);
 }
 
 struct http_server *http_server_start(const struct http_server_options *options, struct error *err)
@@ -178,8 +302,12 @@ struct http_server *http_server_start(const struct http_server_options *options,
 
     struct http_server *server = xcalloc(1, sizeof(*server));
     server->options = *options;
-    server->options.connection_limit = options->connection_limit ?: HTTP_CONNECTION_LIMIT;
+    server->options.limits.connections = fit_descriptors(options->limits.connections);
     server->options.head_timeout = options->head_timeout ?: HTTP_HEAD_TIMEOUT;
+    server->options.idle_timeout = options->idle_timeout ?: HTTP_IDLE_TIMEOUT;
+    for (enum standing standing = 0; standing < STANDING_COUNT; standing++)
+        TAILQ_INIT(&server->connections[standing]);
+    crowd_init(&server->crowd);
     server->listener = listener;
     server->address = socket_local_address(listener);
     if (thread_start(&server->acceptor, "accept", run_acceptor, server, err) == 0)
@@ -197,8 +325,10 @@ static void cut_connections(struct http_server *server)
 {
     LOCK(&server->lock);
     struct connection *connection;
-    LIST_FOREACH (connection, &server->connections, link)
-        shutdown(connection->fd, SHUT_RDWR);
+    for (enum standing standing = 0; standing < STANDING_COUNT; standing++) {
+        TAILQ_FOREACH (connection, &server->connections[standing], link)
+            shutdown(connection->fd, SHUT_RDWR);
+    }
     while (server->connection_count > 0) {
         if (!condition_wait(&server->emptied, &server->lock, deadline_in(5 * SECOND)))
             log_warn("waiting for %zu requests to end", server->connection_count);

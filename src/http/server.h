@@ -14,7 +14,6 @@
 
 #define HTTP_HEAD_LIMIT (64 * KiB) /* the request line and all headers */
 #define HTTP_HEADER_COUNT_LIMIT 256
-#define HTTP_CONNECTION_LIMIT 8192
 #define HTTP_HEAD_TIMEOUT (30 * SECOND)  /* from a request's first byte to the end of its head */
 #define HTTP_IDLE_TIMEOUT (620 * SECOND) /* between requests, and for a reader to take a byte */
 #define HTTP_BODY_TIMEOUT (60 * SECOND)  /* the usual wait for the next piece of a body */
@@ -82,6 +81,27 @@ int http_reply_status(const struct http_request *request);
 /* For poll(POLLRDHUP) alone, which fires when the client hangs up or the server stops. */
 int http_descriptor(const struct http_request *request);
 
+/*
+ * A connection is anonymous until a handler vouches for it, because a request has shown a
+ * credential. Its address is then trusted for a day. A server that is full makes room by cutting
+ * the anonymous connection whose last request is the oldest.
+ */
+void http_vouch(struct http_request *request);
+
+/* Keeps an anonymous connection from being cut so, until this request ends. */
+void http_spare(struct http_request *request);
+
+/* Whether the client's address is not trusted, and has had too many replies of 401 lately. */
+bool http_is_barred(const struct http_request *request);
+
+/* 0 is no limit. */
+struct http_limits {
+    unsigned connections; /* whatever it says, they take at most half of the descriptors */
+    unsigned connections_per_address;
+    unsigned anonymous_connections; /* of an address that is not trusted */
+    unsigned failures_per_minute;
+};
+
 struct http_server;
 struct tls;
 
@@ -91,9 +111,10 @@ struct http_server_options {
     /* Words the reply to what never became a request: malformed, too large, or one too many. */
     void (*refuse)(struct http_request *request, int status, const char *message);
     void *context;
-    struct tls *tls;         /* NULL for plain HTTP */
-    size_t connection_limit; /* 0 for HTTP_CONNECTION_LIMIT */
-    int64_t head_timeout;    /* 0 for HTTP_HEAD_TIMEOUT */
+    struct tls *tls; /* NULL for plain HTTP */
+    struct http_limits limits;
+    int64_t head_timeout; /* 0 for HTTP_HEAD_TIMEOUT */
+    int64_t idle_timeout; /* 0 for HTTP_IDLE_TIMEOUT */
 };
 
 struct http_server *http_server_start(const struct http_server_options *options, struct error *err);

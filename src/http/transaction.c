@@ -186,10 +186,10 @@ void http_begin(struct http_request *request, int status, const char *type, int6
     assert(transaction->stage == REPLY_NOT_BEGUN);
     settle_connection(transaction, status);
     add_request_id(transaction);
-    transaction->status = status;
 
     bool unframed = status < 200 || status == 204 || status == 304;
     transaction->stage = REPLY_STREAMING;
+    transaction->status = status;
     transaction->bodiless = unframed || text_equal(request->method, "HEAD");
     transaction->chunked =
         !transaction->bodiless && length == HTTP_CHUNKED && transaction->head.version_1_1;

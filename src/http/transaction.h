@@ -18,6 +18,7 @@ struct transaction {
     struct http_head head;
     struct socket_transport *socket;
     struct http_reader *reader;
+    struct connection *connection; /* server.c's */
 
     pthread_mutex_t lock; /* guards owes_continue: it goes out before the reply, or never */
     bool owes_continue;

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "http/crowd.h"
 #include "http/raw_client.h"
 #include "http/server.h"
 #include "unit.h"
@@ -62,6 +63,8 @@ static void handle(void *context, struct http_request *request)
         http_begin(request, 200, NULL, 10);
         http_end(request, "abc", 3);
     } else if (text_equal(request->path, "/hang")) {
+        if (*request->query)
+            (text_equal(request->query, "vouched") ? http_vouch : http_spare)(request);
         http_begin(request, 200, NULL, HTTP_CHUNKED);
         http_write(request, "waiting", 7, &err);
         if (fd_wait(http_descriptor(request), POLLRDHUP, deadline_in(20 * SECOND)))
@@ -179,6 +182,13 @@ static void test_ambiguous_requests_are_refused(void **state)
         POST("/gather") "Transfer-Encoding: chunked\r\n" CHUNKED "0\r\n\r\n",
         POST("/gather") CHUNKED "1\r\nabc\r\n0\r\n\r\n",
         POST("/gather") CHUNKED "1\na\r\n0\r\n\r\n",
+        POST("/gather") CHUNKED "1;x\ny\r\na\r\n0\r\n\r\n",
+        POST("/gather") CHUNKED "1;x=\"\n\"\r\na\r\n0\r\n\r\n",
+        POST("/gather") CHUNKED "1\rxa\r\n0\r\n\r\n",
+        POST("/gather") CHUNKED "1\r\na\n\n0\r\n\r\n",
+        POST("/gather") CHUNKED "0\r\n\n",
+        POST("/gather") CHUNKED "0\r\nA: b\n\n",
+        POST("/gather") CHUNKED "0\r\nA: b\r\n\n",
         POST("/gather") CHUNKED "0x1\r\na\r\n0\r\n\r\n",
         "POST /gather HTTP/1.0\r\n" CHUNKED "0\r\n\r\n",
         GET("/") "A: b\r\n c\r\n\r\n",
@@ -231,37 +241,105 @@ static void test_a_reply_that_falls_short_ends_the_connection(void **state)
     assert_string_equal(answer, "HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\nabc");
 }
 
-static int open_stream(const char *to)
+static int open_stream(const char *to, const char *standing)
 {
     AUTO_BUFFER struct buffer seen = { 0 };
     int fd = client_connect(to);
-    client_send(fd, GET("/hang") "\r\n");
+    AUTO_FREE char *request = xasprintf(GET("/hang?%s") "\r\n", standing);
+    client_send(fd, request);
     client_expect(fd, "waiting\r\n", &seen);
     return fd;
 }
 
 static void test_a_handler_sees_a_hang_up(void **state)
 {
-    int fd = open_stream(address);
+    int fd = open_stream(address, "");
     close_fd(&fd);
     struct timespec until = clock_timespec(deadline_in(20 * SECOND));
     assert_int_equal(sem_clockwait(&hung_up, CLOCK_MONOTONIC, &until), 0);
 }
 
-static void test_one_too_many_is_told_and_a_stop_cuts_the_rest(void **state)
+static void assert_ends_in_silence(int fd)
 {
-    struct http_server *server = start((struct http_server_options){ .connection_limit = 2 });
-    AUTO_CLOSE int idle = client_connect(http_server_address(server));
-    AUTO_CLOSE int stream = open_stream(http_server_address(server));
-    AUTO_FREE char *answer = client_ask(http_server_address(server), GET("/") "\r\n");
+    AUTO_BUFFER struct buffer seen = { 0 };
+    client_read_to_end(fd, &seen);
+    assert_int_equal(seen.len, 0);
+}
+
+static void test_a_full_server_cuts_the_anonymous_and_then_refuses(void **state)
+{
+    struct http_server *server = start((struct http_server_options){ .limits.connections = 3 });
+    const char *to = http_server_address(server);
+    AUTO_CLOSE int vouched = open_stream(to, "vouched");
+    AUTO_CLOSE int stuck = open_stream(to, "");
+    AUTO_CLOSE int idle = client_connect(to);
+    AUTO_CLOSE int spared = open_stream(to, "spared");
+    assert_ends_in_silence(stuck);
+    assert_false(fd_wait(idle, POLLIN, 0));
+    AUTO_CLOSE int last = open_stream(to, "vouched");
+    assert_ends_in_silence(idle);
+    AUTO_FREE char *answer = client_ask(to, GET("/") "\r\n");
     assert_contains(answer, "503 Service Unavailable");
+    assert_false(fd_wait(vouched, POLLIN, 0) || fd_wait(spared, POLLIN, 0));
 
     http_server_stop(server);
-    assert_int_equal(sem_trywait(&hung_up), 0);
+    for (int i = 0; i < 4; i++)
+        assert_int_equal(sem_trywait(&hung_up), 0);
+    assert_ends_in_silence(vouched);
+}
+
+static void test_an_address_gets_more_connections_once_it_is_trusted(void **state)
+{
+    struct http_server *server = start((struct http_server_options){
+        .limits = { .connections_per_address = 4, .anonymous_connections = 2 } });
+    const char *to = http_server_address(server);
     AUTO_BUFFER struct buffer seen = { 0 };
-    client_read_to_end(idle, &seen);
-    client_read_to_end(stream, &seen);
-    assert_int_equal(seen.len, 0);
+    int open[6] = { client_connect(to), client_connect(to), client_connect(to) };
+    client_send(open[2], GET("/") "\r\n");
+    client_expect(open[2], "429 Too Many Requests", &seen);
+    client_send(open[0], GET("/hang?vouched") "\r\n");
+    client_expect(open[0], "waiting", &seen);
+    open[3] = open_stream(to, "");
+    open[4] = client_connect(to);
+    open[5] = client_connect(to); /* the one that was refused may have left by now */
+    client_send(open[5], GET("/") "\r\n");
+    client_expect(open[5], "this address has too many connections", &seen);
+    for (size_t i = 0; i < ARRAY_LEN(open); i++)
+        close_fd(&open[i]);
+    http_server_stop(server);
+}
+
+static void test_failures_are_forgiven_at_their_rate(void **state)
+{
+    struct client client = { 0 };
+    const int64_t start = SECOND;
+    for (int i = 0; i < 60; i++) {
+        assert_false(client_is_barred(&client, 60, start));
+        client_count_failure(&client, 60, start);
+    }
+    assert_true(client_is_barred(&client, 60, start + SECOND - 1));
+    assert_false(client_is_barred(&client, 60, start + SECOND));
+    assert_false(client_is_barred(&client, 0, start));
+    client.trusted_until = start + 1;
+    assert_false(client_is_barred(&client, 60, start));
+}
+
+static void test_addresses_are_remembered_by_network_and_not_for_ever(void **state)
+{
+    struct crowd crowd;
+    crowd_init(&crowd);
+    struct sockaddr_in6 from = { AF_INET6, .sin6_addr.s6_addr = { 0x20, 0x01, 0x0d, 0xb8 } };
+    struct client *first = crowd_enter(&crowd, (struct sockaddr *)&from);
+    from.sin6_addr.s6_addr[8] = 1;
+    assert_ptr_equal(crowd_enter(&crowd, (struct sockaddr *)&from), first);
+    crowd_leave(&crowd, first);
+    for (uint32_t network = 1; network < CROWD_MEMORY + 10; network++) {
+        from.sin6_addr.s6_addr32[1] = network;
+        crowd_leave(&crowd, crowd_enter(&crowd, (struct sockaddr *)&from));
+    }
+    assert_int_equal(crowd.clients.count, CROWD_MEMORY + 1);
+    crowd_leave(&crowd, first);
+    crowd_free(&crowd);
 }
 
 static void test_a_stalled_head_times_out(void **state)
@@ -271,6 +349,17 @@ static void test_a_stalled_head_times_out(void **state)
     AUTO_BUFFER struct buffer seen = { 0 };
     client_send(fd, GET("/"));
     client_expect(fd, "HTTP/1.1 408", &seen);
+    http_server_stop(server);
+}
+
+static void test_an_idle_connection_is_closed(void **state)
+{
+    struct http_server *server = start((struct http_server_options){ .idle_timeout = MILLISECOND });
+    AUTO_CLOSE int fd = client_connect(http_server_address(server));
+    AUTO_BUFFER struct buffer seen = { 0 };
+    client_send(fd, GET("/") "\r\n");
+    client_expect(fd, "none>", &seen);
+    assert_ends_in_silence(fd);
     http_server_stop(server);
 }
 
@@ -297,8 +386,12 @@ int main(void)
         cmocka_unit_test(test_a_header_value_cannot_start_a_line),
         cmocka_unit_test(test_a_reply_that_falls_short_ends_the_connection),
         cmocka_unit_test(test_a_handler_sees_a_hang_up),
-        cmocka_unit_test(test_one_too_many_is_told_and_a_stop_cuts_the_rest),
+        cmocka_unit_test(test_a_full_server_cuts_the_anonymous_and_then_refuses),
+        cmocka_unit_test(test_an_address_gets_more_connections_once_it_is_trusted),
+        cmocka_unit_test(test_failures_are_forgiven_at_their_rate),
+        cmocka_unit_test(test_addresses_are_remembered_by_network_and_not_for_ever),
         cmocka_unit_test(test_a_stalled_head_times_out),
+        cmocka_unit_test(test_an_idle_connection_is_closed),
         cmocka_unit_test(test_a_bad_address_is_named),
     };
     sem_init(&hung_up, 0, 0);

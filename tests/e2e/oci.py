@@ -310,7 +310,7 @@ class Web:
                     self.end_headers()
                     self.wfile.write(body)
 
-            do_HEAD = do_POST = do_GET
+            do_HEAD = do_POST = do_PUT = do_GET
 
         self._server = http.server.ThreadingHTTPServer((host, 0), Handler)
         if certificate:

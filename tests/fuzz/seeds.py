@@ -107,7 +107,14 @@ STACKS = {
     "disk": {"size": 4096, "layers": [{"kind": "overlaybd", "blobs": []}]},
 }
 STORED = chosen(
-    [b"RAMETSNP" + struct.pack("<4I3Q", 1, 1, 2, 0, 4096, 8192, 0) + b"a1" * 30 + PARTS],
+    [
+        b"RAMETSNP"
+        + struct.pack("<4I3Q", version, 1, 2, 0, 4096, 8192, 0)
+        + by
+        + b"a1" * 30
+        + PARTS
+        for version, by in [(1, b""), (2, b"b" * 20 + struct.pack("<3I", 1, 1, 0))]
+    ],
     [
         spool(0, (0, b"out"), (1, b"error"), (0, b"more")),
         spool(65536 - 27, (0, b"end"), (0, b"start"), (1, b"error")),

@@ -32,18 +32,14 @@ static void read_manifest(const uint8_t *data, size_t len)
     if (manifest_read_parts(AT_FDCWD, file.path, &parts, &err) == 0)
         REQUIRE(parts.machine.len + parts.devices.len + parts.host.len < len);
 
-    struct layers layers = { 0 };
-    struct chain chains[ROLE_COUNT] = { 0 };
-    REQUIRE(layers_open(&layers, folder, &err) == 0);
-    manifest_read_chains(AT_FDCWD, file.path, &layers, chains, &err);
+    AUTO_OUTLINE struct outline outline = { 0 };
+    manifest_read_outline(AT_FDCWD, file.path, &outline, &err);
     for (size_t role = 0; role < ROLE_COUNT; role++) {
-        for (size_t i = 0; i < chains[role].count; i++) {
-            const char *id = layer_id(chains[role].layers[i]);
+        for (size_t i = 0; i < outline.layers[role].count; i++) {
+            const char *id = outline.layers[role].items[i];
             REQUIRE(strlen(id) == ID_SIZE - 1 && !strpbrk(id, "./"));
         }
-        chain_free(&chains[role]);
     }
-    layers_close(&layers);
 }
 
 /* A record is its checksum, 16 bits of length, a lane, its padding and each lane's count. */

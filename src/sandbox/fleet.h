@@ -18,6 +18,8 @@ struct fleet_witness {
     /* As command_end_fn in sandbox/outputs.h. */
     void (*command_ended)(void *context, struct sandbox *sandbox, const struct spool *spool,
                           const struct error *refusal);
+    /* One is found to have ended, perhaps under `ramet down` or just as a server died. */
+    void (*command_found)(void *context, struct sandbox *sandbox, const struct spool *spool);
     /* Its deadline is about to end it. Called without its turn, so it may still be captured. */
     void (*expiring)(void *context, struct sandbox *sandbox);
 };

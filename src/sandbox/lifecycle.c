@@ -79,6 +79,14 @@ static void command_ended(void *context, const struct spool *spool, const struct
         witness->command_ended(witness->context, sandbox, spool, refusal);
 }
 
+static void command_found(void *context, const struct spool *spool, const struct error *refusal)
+{
+    struct sandbox *sandbox = context;
+    const struct fleet_witness *witness = &sandbox->fleet->config.witness;
+    if (witness->command_found)
+        witness->command_found(witness->context, sandbox, spool);
+}
+
 /* With saved NULL, keeps the guest that it has or takes up its folder; see guest_open(). */
 static int open_guest(struct sandbox *sandbox, const struct buffer *saved, struct error *err)
 {
@@ -93,6 +101,8 @@ static int open_guest(struct sandbox *sandbox, const struct buffer *saved, struc
     struct guest *guest = guest_open(folder, saved, err);
     if (guest)
         outputs_on_end(guest_outputs(guest), command_ended, sandbox);
+    if (guest && !saved)
+        outputs_each_unseen_end(guest_outputs(guest), command_found, sandbox);
     {
         LOCK(&sandbox->lock);
         sandbox->guest = guest;

@@ -384,6 +384,16 @@ void outputs_on_end(struct outputs *outputs, command_end_fn *tell, void *context
     outputs->tell_context = context;
 }
 
+void outputs_each_unseen_end(struct outputs *outputs, command_end_fn *tell, void *context)
+{
+    LOCK(&outputs->lock);
+    const struct command *command;
+    TAILQ_FOREACH (command, &outputs->commands, link)
+        if (command->spool.header.status.record && !command_is_running(command) &&
+            is_worth_saving(command))
+            tell(context, &command->spool, NULL);
+}
+
 void outputs_interrupt(struct outputs *outputs)
 {
     LOCK(&outputs->lock);

@@ -36,11 +36,14 @@ void outputs_free(struct outputs *outputs);
 int outputs_save(struct outputs *outputs, struct buffer *out, struct error *err);
 
 /*
- * Is told once of each command that has a record, when it ends, and before any reader is. It runs
- * under a lock, and may read the spool. refusal is NULL unless the command did not start.
+ * Is told of each command that has a record, when it ends, and before any reader is. It runs under
+ * a lock, and may read the spool. refusal is NULL unless the command did not start.
  */
 typedef void command_end_fn(void *context, const struct spool *spool, const struct error *refusal);
 void outputs_on_end(struct outputs *outputs, command_end_fn *tell, void *context);
+
+/* Likewise gives those that have ended unseen by any client, and so perhaps by any listener. */
+void outputs_each_unseen_end(struct outputs *outputs, command_end_fn *tell, void *context);
 
 /* Tells it of those that still run, as their guest is about to be discarded, and then of no more.
  */

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/memory.h"
+#include "govern/redaction.h"
 #include "service/internal.h"
 #include "service/turns.h"
 
@@ -30,7 +31,9 @@ int deed_for_visitor(struct deed *deed, struct service *service, const struct vi
 static struct audit_entry entry_of(const struct deed *deed)
 {
     return (struct audit_entry){
-        .tenant = deed->sandbox ? sandbox_tenant(deed->sandbox) : NULL,
+        .tenant = deed->sandbox   ? sandbox_tenant(deed->sandbox)
+                  : *deed->tenant ? deed->tenant
+                                  : NULL,
         .who = &deed->who,
         .sandbox_id = deed->sandbox ? sandbox_id(deed->sandbox) : NULL,
         .action = deed->action,
@@ -102,6 +105,25 @@ int deed_begin(struct deed *deed, struct intent intent, struct error *err)
     deed->concluded = true;
     *err = denial;
     return -1;
+}
+
+int deed_begin_on_template(struct deed *deed, struct service *service, const struct caller *caller,
+                           struct intent intent, struct tenant_record *out, struct error *err)
+{
+    if (deed_for_caller(deed, service, caller, NULL, err) < 0 ||
+        service_choose_tenant(service, caller, MAY_ACT, out, err) < 0) {
+        json_decref(intent.input);
+        return -1;
+    }
+    TEXT_COPY(deed->tenant, out->name);
+    return deed_begin(deed, intent, err);
+}
+
+json_t *deed_describe_name(const char *verb, const char *name, const json_t *tags)
+{
+    AUTO_FREE char *text = xasprintf("%s %s", verb, name);
+    return json_pack("{so so sO*}", "text", redaction_one_line(text), "name", json_text(name),
+                     "tags", tags);
 }
 
 int deed_visit(struct deed *deed, const struct visitor *visitor, struct visit *out,

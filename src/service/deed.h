@@ -12,7 +12,8 @@
 struct deed {
     struct service *service;
     struct principal who;
-    struct sandbox *sandbox; /* a hold; NULL for a create */
+    struct sandbox *sandbox;  /* a hold; NULL for a create */
+    char tenant[TENANT_SIZE]; /* of what it acts on, if that is no sandbox */
     struct asked_mark asked;
     int client_fd;
 
@@ -46,6 +47,17 @@ struct intent {
 
 /* Moves to the turn that was asked for, asks policy, and records. After a failure, do nothing. */
 int deed_begin(struct deed *deed, struct intent intent, struct error *err);
+
+/*
+ * All of the above for an action on a template or an image, which policy has no say in. Copies the
+ * record of the tenant, as service_choose_tenant() does. Takes the reference to the intent's input.
+ */
+struct tenant_record;
+int deed_begin_on_template(struct deed *deed, struct service *service, const struct caller *caller,
+                           struct intent intent, struct tenant_record *out, struct error *err);
+
+/* A new object: the input of such an action. tags may be NULL. */
+json_t *deed_describe_name(const char *verb, const char *name, const json_t *tags);
 
 /* Wakes the sandbox, for the visitor's user and connection. */
 int deed_visit(struct deed *deed, const struct visitor *visitor, struct visit *out,

@@ -82,6 +82,8 @@ static json_t *describe_status(const struct command_status *status, const struct
                             json_integer(status->state == COMMAND_EXITED ? status->result : -1));
     if (status->state == COMMAND_KILLED)
         json_object_set_new(result, "signal", json_integer(status->result));
+    if (status->out_of_memory)
+        json_object_set_new(result, "outOfMemory", json_true());
     for (enum output_lane lane = 0; lane < LANE_COUNT; lane++)
         json_object_set_new(result, lane_names[lane][1],
                             json_integer((json_int_t)status->written[lane]));
@@ -130,6 +132,15 @@ static void record_command_end(void *context, struct sandbox *sandbox, const str
     audit_append(audit, &entry, &(struct error){ 0 });
 }
 
+static void catch_up(void *context, struct sandbox *sandbox, const struct spool *spool)
+{
+    struct error err;
+    struct audit_query query = { .cause = spool->header.status.record };
+    AUTO_JSON json_t *end = audit_find(((struct recorder *)context)->audit, &query, &err);
+    if (!end && err.kind == ERROR_NOT_FOUND)
+        record_command_end(context, sandbox, spool, NULL);
+}
+
 static void close_last_turn(void *recorder, struct sandbox *sandbox)
 {
     turns_close(recorder, NULL, sandbox);
@@ -139,7 +150,7 @@ struct fleet_witness recorder_witness(struct recorder *recorder)
 {
     if (!recorder)
         return (struct fleet_witness){ 0 };
-    return (struct fleet_witness){ recorder, record_command_end, close_last_turn };
+    return (struct fleet_witness){ recorder, record_command_end, catch_up, close_last_turn };
 }
 
 /* Changes of state */

@@ -189,7 +189,8 @@ static int start(struct replay *replay, const json_t *birth, const struct buffer
             "the starting point cannot be had: '%s' has been deleted or replaced since", template);
     replay->own = sequence_of(own);
     replay->visitor.sandbox_id = replay->sandbox.id;
-    replay->visitor.token = replay->sandbox.token;
+    service_give_tokens(replay->service, &replay->who, &replay->sandbox, &replay->tokens);
+    replay->visitor.token = replay->tokens.access;
     return 0;
 }
 

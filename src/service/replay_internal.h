@@ -3,6 +3,7 @@
 
 #include "govern/audit.h"
 #include "service/replay.h"
+#include "service/tokens.h"
 
 /* A command that has been started again, and whose recorded end is still to come. */
 struct understudy {
@@ -18,6 +19,7 @@ struct replay {
     struct caller caller; /* these two carry the mark and the user of the action in hand */
     struct visitor visitor;
     struct sandbox_record sandbox; /* the new one */
+    struct tokens tokens;
     int64_t lives_until;
     struct buffer running; /* of struct understudy */
 

@@ -337,7 +337,10 @@ int service_delete_template(struct service *service, const struct caller *caller
                             const char *template, struct error *err)
 {
     AUTO_TENANT struct tenant_record tenant = { 0 };
-    if (service_choose_tenant(service, caller, MAY_ACT, &tenant, err) < 0)
+    AUTO_DEED struct deed deed = { 0 };
+    struct intent intent = { "template.delete", deed_describe_name("delete", template, NULL),
+                             .unrefusable = true };
+    if (deed_begin_on_template(&deed, service, caller, intent, &tenant, err) < 0)
         return -1;
-    return templates_delete(service->templates, tenant.name, template, err);
+    return deed_check(&deed, templates_delete(service->templates, tenant.name, template, err), err);
 }

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "service/deed.h"
 #include "service/internal.h"
 
 #define PERMIT_SECONDS 3600
@@ -20,9 +21,11 @@ int service_start_build(struct service *service, const struct caller *caller, co
                         const char *id, struct plan *plan, struct error *err)
 {
     AUTO_TENANT struct tenant_record tenant = { 0 };
-    if (service_choose_tenant(service, caller, MAY_ACT, &tenant, err) < 0)
+    AUTO_DEED struct deed deed = { 0 };
+    struct intent intent = { "template.build", deed_describe_name("build", template, NULL) };
+    if (deed_begin_on_template(&deed, service, caller, intent, &tenant, err) < 0)
         return -1;
-    return builds_start(service->builds, &tenant, template, id, plan, err);
+    return deed_check(&deed, builds_start(service->builds, &tenant, template, id, plan, err), err);
 }
 
 int service_get_build(struct service *service, const struct caller *caller, const char *template,
@@ -80,14 +83,11 @@ int service_accept_upload(struct service *service, const struct upload_permit *p
     return uploads_put(builds_uploads(service->builds), name, source, err);
 }
 
-int service_assign_tags(struct service *service, const struct caller *caller, const char *target,
-                        const json_t *tags, struct template_record *out, struct error *err)
+static int assign_tags(struct service *service, const char *tenant, const char *target,
+                       const json_t *tags, struct template_record *out, struct error *err)
 {
-    AUTO_TENANT struct tenant_record tenant = { 0 };
-    if (service_choose_tenant(service, caller, MAY_ACT, &tenant, err) < 0)
-        return -1;
     AUTO_SNAPSHOT struct snapshot *snapshot =
-        templates_find(service->templates, tenant.name, target, out, err);
+        templates_find(service->templates, tenant, target, out, err);
     if (!snapshot)
         return -1;
     if (!*out->name)
@@ -95,9 +95,20 @@ int service_assign_tags(struct service *service, const struct caller *caller, co
                          target);
     out->automatic = false;
     AUTO_JSON json_t *checked = json_array();
-    if (templates_parse_tags(service->templates, tenant.name, out->name, tags, checked, err) < 0)
+    if (templates_parse_tags(service->templates, tenant, out->name, tags, checked, err) < 0)
         return -1;
     return templates_put_tags(service->templates, out, checked, snapshot, err);
+}
+
+int service_assign_tags(struct service *service, const struct caller *caller, const char *target,
+                        const json_t *tags, struct template_record *out, struct error *err)
+{
+    AUTO_TENANT struct tenant_record tenant = { 0 };
+    AUTO_DEED struct deed deed = { 0 };
+    struct intent intent = { "template.tag", deed_describe_name("tag", target, tags) };
+    if (deed_begin_on_template(&deed, service, caller, intent, &tenant, err) < 0)
+        return -1;
+    return deed_check(&deed, assign_tags(service, tenant.name, target, tags, out, err), err);
 }
 
 static void note_tag(void *present, const struct template_record *record)
@@ -110,16 +121,19 @@ int service_remove_tags(struct service *service, const struct caller *caller, co
 {
     AUTO_TENANT struct tenant_record tenant = { 0 };
     AUTO_STRINGS struct strings present = { 0 };
-    if (service_choose_tenant(service, caller, MAY_ACT, &tenant, err) < 0 ||
+    AUTO_DEED struct deed deed = { 0 };
+    struct intent intent = { "template.untag", deed_describe_name("remove tags of", template, tags),
+                             .unrefusable = true };
+    if (deed_begin_on_template(&deed, service, caller, intent, &tenant, err) < 0 ||
         templates_each_tag(service->templates, tenant.name, template, note_tag, &present, err) < 0)
-        return -1;
+        return deed_check(&deed, -1, err);
     for (size_t i = 0; i < json_array_size(tags); i++) {
         const char *tag = json_string_value(json_array_get(tags, i));
         AUTO_FREE char *reference = xasprintf("%s:%s", template, tag);
         if (strings_contain(&present, tag) &&
             templates_delete(service->templates, tenant.name, reference, err) < 0 &&
             err->kind != ERROR_NOT_FOUND)
-            return -1;
+            return deed_check(&deed, -1, err);
     }
     return 0;
 }

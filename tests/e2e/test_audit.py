@@ -145,6 +145,8 @@ def test_a_fork_is_replayed_from_its_parents_actions(server, sandbox):
     with server.create(snapshot) as orphan:
         Sandbox.delete_snapshot(snapshot)
         assert "starting point cannot be had" in replay(server, orphan, status=1)
+    deletion = server.request("GET", "/ramet/v1/audit?action=template.delete&order=desc").json()[0]
+    assert deletion["input"]["name"] == snapshot
 
 
 def test_tenants_and_policy_govern_the_trail_and_replay(server, episode):
@@ -229,15 +231,25 @@ def cramped(fresh_server):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-def test_the_trail_survives_a_crash_a_full_disk_and_shows_tampering(cramped):
+def test_the_trail_survives_a_crash_being_off_and_a_full_disk_and_shows_tampering(cramped):
     server, folder = cramped, cramped.data / "audit"
     sandbox = server.create(metadata=AWAKE)
     script = "until [ -e go ]; do sleep .1; done; echo done"
-    envd.Command(server, sandbox, envd.shell(script), {"X-Ramet-Turn": "t"}).connection.close()
+    with envd.Command(server, sandbox, envd.shell(script), {"X-Ramet-Turn": "t"}) as command:
+        pass
     server.kill()
+    server.settings["audit.enabled"] = False
     server.start()
     sandbox.files.write("go", "")
-    end = wait_until(lambda: result_of(server, sandbox, script), "its end")
+    process = f"/ramet/v1/sandboxes/{sandbox.sandbox_id}/processes/{command.pid}"
+    wait_until(lambda: server.request("GET", process).json()["state"] == "exited", "its end")
+    assert "audit.enabled" in server.run("audit").stderr
+    with pytest.raises(SandboxException, match=r"audit\.enabled"):
+        server.create(metadata={"ramet.checkpoint": "turn"})
+
+    del server.settings["audit.enabled"]
+    server.restart()
+    end = wait_until(lambda: result_of(server, sandbox, script), "its record")
     assert (end["stdout"], end["turn"]) == ("done\n", "t")
 
     subprocess.run(["dd", "if=/dev/zero", f"of={folder}/ballast", "bs=4k"], capture_output=True)
@@ -256,14 +268,3 @@ def test_the_trail_survives_a_crash_a_full_disk_and_shows_tampering(cramped):
     found = server.run("audit", "verify", "--data", server.data)
     assert found.returncode == 1
     assert found.stdout.startswith(f"record {end['sequence']} is altered")
-
-
-def test_without_the_trail_all_else_works(fresh_server):
-    server = fresh_server(audit_enabled=False, pool_size=0, pool_spares=0)
-    with server.create() as sandbox:
-        assert envd.run(server, sandbox, "echo hi", {"X-Ramet-Turn": "1"}) == b"hi\n"
-        sandbox.files.write("note", "kept")
-        assert sandbox.files.read("note") == "kept"
-    assert "audit.enabled" in server.run("audit").stderr
-    with pytest.raises(SandboxException, match=r"audit\.enabled"):
-        server.create(metadata={"ramet.checkpoint": "turn"})

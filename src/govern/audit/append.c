@@ -12,7 +12,6 @@
 /* Room for the hash, the number and the time. */
 #define LINE_OVERHEAD 256
 
-/* A record, but for what it gets under the lock. */
 static struct metric records = { "ramet_audit_records_total", METRIC_COUNTER,
                                  "Records that were appended to the audit trail." };
 static struct metric failures = {
@@ -22,6 +21,7 @@ static struct metric failures = {
     { "outcome" }
 };
 
+/* A record, but for what it gets under the lock. */
 struct draft {
     struct buffer text;
     size_t shown;

@@ -84,8 +84,9 @@ static int failure(sqlite3 *db, struct error *err)
 {
     int code = sqlite3_errcode(db);
     bool damaged = code == SQLITE_CORRUPT || code == SQLITE_NOTADB;
-    return error_set(err, damaged ? ERROR_INVALID : ERROR_INTERNAL, "the audit trail's index: %s%s",
-                     sqlite3_errmsg(db), damaged ? "; without it, a new server makes another" : "");
+    return error_set(err, damaged ? ERROR_INVALID : ERROR_INTERNAL, "audit/index.db: %s%s",
+                     sqlite3_errmsg(db),
+                     damaged ? "; a server that starts without it makes another" : "");
 }
 
 static int execute(sqlite3 *db, const char *sql, struct error *err)
@@ -157,7 +158,7 @@ static int connect_all(struct index *index, const char *path, struct error *err)
         return failure(index->writer, err);
     bool is_new = text_equal(buffer_text(&identity), "0 0 ");
     if (!is_new && !text_equal(buffer_text(&identity), APPLICATION_ID " " VERSION " "))
-        return error_set(err, ERROR_INVALID, "the audit trail's index is of another version");
+        return error_set(err, ERROR_INVALID, "audit/index.db is of another version");
     if ((is_new && execute(index->writer, schema, err) < 0) ||
         connect_to(path, &index->reader, err) < 0)
         return -1;
@@ -189,7 +190,7 @@ struct index *index_open(const char *folder, struct error *err)
     struct index *index = try_open(path, err);
     if (index || err->kind != ERROR_INVALID)
         return index;
-    log_warn("%s", err->message);
+    log_warn("the audit trail is being indexed anew: %s", err->message);
     static const char *const suffixes[] = { "-wal", "-shm", "" };
     for (size_t i = 0; i < ARRAY_LEN(suffixes); i++) {
         AUTO_FREE char *part = xasprintf("%s%s", path, suffixes[i]);

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <zlib.h>
 
 #include "sandbox/spool.h"
 #include "scratch.h"
@@ -70,6 +71,29 @@ static uint64_t disk_use(const struct spool *spool)
     struct stat status;
     assert_int_equal(stat(spool->path, &status), 0);
     return (uint64_t)status.st_blocks * 512;
+}
+
+static void an_image_of_version_1_is_taken_up(void **state)
+{
+    struct rig *rig = *state;
+    struct error err;
+    AUTO_BUFFER struct buffer new = { 0 }, old = { 0 };
+    assert_ok(add(&rig->spool, LANE_STDOUT, 100, &err));
+    assert_ok(spool_export(&rig->spool, SPOOL_CAPACITY, &new, &err));
+    struct spool_header header;
+    memcpy(&header, new.data, sizeof(header));
+    header.version = 1;
+    header.checksum = 0;
+    header.checksum = crc32_z(0, (const uint8_t *)&header, 616);
+    buffer_append(&old, &header, 616);
+    buffer_append(&old, new.data + sizeof(header), new.len - sizeof(header));
+
+    spool_free(&rig->spool);
+    assert_int_equal(spool_import(&rig->spool, rig->folder, old.data, old.len, &err), old.len);
+    assert_int_equal(check_lane(&rig->spool, LANE_STDOUT), 0);
+    assert_ok(file_replace(AT_FDCWD, rig->spool.path, &header, 616, false, &err));
+    reload(rig);
+    assert_int_equal(rig->spool.header.status.written[LANE_STDOUT], 100);
 }
 
 static void any_slice_is_right_over_several_laps(void **state)
@@ -193,6 +217,7 @@ static void damage_is_reported(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        TEST(an_image_of_version_1_is_taken_up),
         TEST(any_slice_is_right_over_several_laps),
         TEST(trimming_frees_the_disk),
         TEST(a_write_that_fails_half_done_counts_for_nothing),

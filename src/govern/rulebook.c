@@ -1,5 +1,7 @@
 #include "govern/rulebook.h"
 
+#include <ctype.h>
+
 #include "base/memory.h"
 
 struct rule {
@@ -75,8 +77,25 @@ static int check_path_pattern(const char *pattern, struct error *err)
     return 0;
 }
 
+/* What comes along when a pattern is pasted from a page, and would keep it from ever matching. */
+static int check_unseen(enum action_kind kind, const char *pattern, struct error *err)
+{
+    static const char *const unseen[] = { "\u00a0", "\u200b", "\u202f", "\ufeff" };
+    for (size_t i = 0; i < ARRAY_LEN(unseen); i++) {
+        if (strstr(pattern, unseen[i]))
+            return error_set(err, ERROR_INVALID,
+                             "it holds a no-break or zero-width space: type it anew, or write ?");
+    }
+    if (kind != ACTION_CODE &&
+        (isspace((unsigned char)*pattern) || isspace((unsigned char)pattern[strlen(pattern) - 1])))
+        return error_set(err, ERROR_INVALID, "it begins or ends with a blank");
+    return 0;
+}
+
 static int compile(struct rulebook *book, struct rule *rule, const char *pattern, struct error *err)
 {
+    if (check_unseen(rule->kind, pattern, err) < 0)
+        return -1;
     if (rule->kind == ACTION_EGRESS) {
         book->wall = book->wall ?: wall_new();
         return wall_add(book->wall, pattern, (struct judgement){ rule->effect, book->count }, err);

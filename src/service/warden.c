@@ -54,10 +54,6 @@ static void hear_news(void *pointer, enum approval_news news, const struct appro
         hold_deadline(service, record->sandbox_id);
     if (news == APPROVAL_FOUND)
         return;
-    webhooks_send(service->webhooks, record->tenant,
-                  news == APPROVAL_REQUESTED ? WEBHOOK_APPROVAL_REQUESTED
-                                             : WEBHOOK_APPROVAL_DECIDED,
-                  approval_view(record));
     fleet_catalog_changed(service->fleet);
     webhooks_send(service->webhooks, record->tenant,
                   news == APPROVAL_REQUESTED ? WEBHOOK_APPROVAL_REQUESTED

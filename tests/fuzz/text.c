@@ -3,9 +3,11 @@
 #include "api/range.h"
 #include "base/base64.h"
 #include "base/clock.h"
+#include "base/path.h"
 #include "cli/client/build/dockerfile.h"
 #include "cli/client/build/ignore.h"
 #include "cli/config.h"
+#include "govern/rulebook.h"
 #include "http/reach.h"
 #include "image/reference.h"
 #include "net/policy.h"
@@ -88,11 +90,27 @@ static void require_name_is_stable(const char *text)
         REQUIRE(text_equal(again.repository, name.repository));
 }
 
+static void judge_by_itself(const char *text)
+{
+    for (enum action_kind kind = 0; kind <= ACTION_CREATE; kind++) {
+        AUTO_JSON json_t *rules = json_pack("[{ss so ss}]", "action", action_name(kind), "match",
+                                            json_text(text), "effect", "deny");
+        struct error err;
+        AUTO_RULEBOOK struct rulebook *book = rulebook_parse(rules, &err);
+        AUTO_FREE char *path = path_resolve("/root", text);
+        struct action action = { kind, action_is_on_files(kind) ? path : text, .whole_tree = true };
+        struct judgement judgement;
+        if (book && rulebook_judge(book, &action, &judgement, &err) == 0)
+            REQUIRE(judgement.effect == (judgement.rule ? EFFECT_DENY : EFFECT_ALLOW));
+    }
+}
+
 /* One text, as each of the short formats. */
 static void read_word(const uint8_t *data, size_t len)
 {
     AUTO_FREE char *text = xstrndup((const char *)data, len);
     require_name_is_stable(text);
+    judge_by_itself(text);
 
     struct file_range range;
     if (range_parse(text, 1000, &range) == RANGE_PART)

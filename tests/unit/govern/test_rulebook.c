@@ -182,6 +182,8 @@ static void a_rule_that_would_not_mean_what_it_seems_to_is_refused(void **state)
         { "block command x", "\"effect\" must be" },
         { "deny exec x", "\"action\" must be" },
         { "deny command", "\"match\" must be a string" },
+        { "deny command rm\u00a0*", "no-break" },
+        { "deny command reboot ", "ends with a blank" },
         { "deny command [ -f", "never closed" },
         { "deny command [z-a]", "rising ranges" },
         { "deny command [[:alpha:]]", "rising ranges" },

@@ -22,7 +22,7 @@ json_t *launch_to_json(const struct command_launch *launch, const char *user, st
     if (strlen(spec->program) + strlen(spec->folder ?: "") + strlen(spec->tag ?: "") +
             size_of(&spec->arguments) + size_of(&spec->variables) >
         MESSAGE_SIZE_LIMIT) {
-        error_set(err, ERROR_INVALID, "the command and its variables are larger than %u MiB",
+        error_set(err, ERROR_INVALID, "the command and its variables take more than %u MiB",
                   (unsigned)(MESSAGE_SIZE_LIMIT / MiB));
         return NULL;
     }

@@ -124,12 +124,13 @@ static int show(struct remote *remote, const struct arguments *arguments, const 
         url_add_parameter(&target, "action", arguments->action ?: "");
         if (remote_each(remote, buffer_text(&target), print_record, &printer, err) < 0)
             return -1;
+        if (id && !printer.last && !arguments->turn && !arguments->action)
+            return error_set(err, ERROR_NOT_FOUND, "the audit trail has nothing of sandbox \"%s\"",
+                             id);
         if (!(arguments->given & FLAG_FOLLOW) || (id && printer.has_seen_end) ||
             fflush(stdout) != 0)
             break;
     }
-    if (id && !printer.last && !arguments->turn && !arguments->action)
-        return error_set(err, ERROR_NOT_FOUND, "the audit trail has nothing of sandbox \"%s\"", id);
     if (style == STYLE_ARRAY)
         print_json(array);
     return EXIT_SUCCESS;

@@ -331,6 +331,8 @@ int chain_append(struct chain *chain, int64_t time, const struct buffer *text, s
     chain->last = link;
     /* A head that lags behind only proves less. */
     write_header(chain->head, &link);
+    if (line->capacity > ALLOCATION_STEP)
+        buffer_free(line);
     return 0;
 }
 

@@ -752,6 +752,7 @@ components:
         - sandbox.lifecycle.killed
         - approval.requested
         - approval.decided
+        - policy.updated
     WebhookSettings:
       type: object
       properties:

@@ -24,7 +24,7 @@ typedef void span_sink_fn(void *context, const struct span *span, int64_t durati
                           const struct log_field *attributes);
 
 /* While no request is in progress. With no sink, which NULL gives too, spans go nowhere. */
-void span_set_sink(span_sink_fn *sink, void *context);
+void span_set_sink(span_sink_fn *take, void *context);
 
 /* A span that is also counted in the histogram of operations, whether or not it is sampled. */
 struct operation_span {

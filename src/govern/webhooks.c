@@ -115,8 +115,8 @@ static int attempt(struct hook *hook, const struct webhook_record *record,
     }
     log_write(note_attempt(hook, &reply, err) ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG,
               "webhook %s of tenant %s: %s", record->id, record->tenant, err->message);
-    delivery->due_at = MIN(clock_wall() + back_off(++delivery->attempts, LONGEST_DELAY),
-                           delivery->created_at + hook->webhooks->retry_for);
+    int64_t due = clock_wall() + back_off(++delivery->attempts, LONGEST_DELAY);
+    delivery->due_at = MIN(due, delivery->created_at + hook->webhooks->retry_for);
     return catalog_defer_delivery(hook->webhooks->catalog, delivery, err);
 }
 

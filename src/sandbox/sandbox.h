@@ -23,7 +23,6 @@ void sandbox_describe(struct sandbox *sandbox, struct sandbox_record *out);
 /* These never change. */
 const char *sandbox_id(const struct sandbox *sandbox);
 const char *sandbox_tenant(const struct sandbox *sandbox);
-const char *sandbox_id(const struct sandbox *sandbox);
 const json_t *sandbox_defaults(const struct sandbox *sandbox);
 const char *sandbox_token(const struct sandbox *sandbox);
 

@@ -141,7 +141,8 @@ const struct command webhook_command = {
         "       ramet webhook rm|enable|disable|test [OPTION]... ID\n\n"
         "add prints the new webhook's id and the secret that signs its requests, which is not\n"
         "shown again. With no EVENT it takes all: sandbox.lifecycle.created, .updated, .paused,\n"
-        ".resumed, .checkpointed, .rolled_back and .killed; approval.requested and .decided.\n"
+        ".resumed, .checkpointed, .rolled_back and .killed; approval.requested and .decided;\n"
+        "policy.updated.\n"
         "test sends it an event, and fails with the reason if the receiver does not take it.\n\n"
         "  --name NAME              for add: what to call it\n"
         "  --tenant NAME            for add and ls, with the operator's key\n" JSON_HELP DATA_HELP

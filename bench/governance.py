@@ -1,4 +1,4 @@
-"""What policy and the audit trail cost. Each side has a server of its own, so they can take turns."""
+"""What policy and the audit trail cost. The sides take turns, so each has its own server."""
 
 import contextlib
 import os

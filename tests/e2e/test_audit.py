@@ -149,6 +149,34 @@ def test_a_fork_is_replayed_from_its_parents_actions(server, sandbox):
     assert deletion["input"]["name"] == snapshot
 
 
+@pytest.mark.slow
+def test_replay_follows_signals_terminals_rollbacks_and_boots(server):
+    with server.create(metadata={"ramet.checkpoint": "turn"}) as sandbox:
+        sleeper = sandbox.commands.run("sleep 999", background=True, timeout=0)
+        sleeper.kill()
+        terminal = sandbox.pty.create(PtySize(rows=24, cols=80))
+        sandbox.pty.send_stdin(terminal.pid, b"echo typed >note; exit\n")
+        terminal.wait()
+        path = f"/ramet/v1/sandboxes/{sandbox.sandbox_id}"
+        assert server.request("POST", f"{path}/end-turn").status == 409
+        sandbox.commands.run("seq 99999", envs={"RAMET_TURN": "a"})
+        saved = server.request("POST", f"{path}/end-turn").json()["snapshotID"]
+        sandbox.files.remove("note")
+        server.request("POST", f"{path}/rollback", json={"snapshotID": saved})
+        server.request("POST", f"/sandboxes/{sandbox.sandbox_id}/pause", json={"memory": False})
+        assert sandbox.connect().files.read("note") == "typed\n"
+        assert server.envd(sandbox, "GET", "/files?path=note", headers={"Range": "bytes=1-2"}).body
+        sandbox.commands.run("seq 99999; cat /proc/sys/kernel/random/uuid | tee random")
+        with sandbox.fork()[0] as child:
+            child.files.read("random")
+            assert replay(server, child, "--rm")["actions"] == 1
+
+    told = server.run("replay", sandbox.sandbox_id, "--rm")
+    assert told.returncode == 3, told.stderr
+    assert "differs in output: seq 99999; cat" in told.stdout
+    assert "11 actions repeated" in told.stdout
+
+
 def test_tenants_and_policy_govern_the_trail_and_replay(server, episode):
     agent, viewer = new_key(server, "audited", "agent"), new_key(server, "audited", "viewer")
     as_agent = {"env": server.environment | {"E2B_API_KEY": agent["key"]}}

@@ -123,12 +123,13 @@ static int change(struct approvals *approvals, struct entry *entry,
 static void write_digest(const struct approval_request *request, char out[APPROVAL_DIGEST_SIZE])
 {
     const struct action *action = request->action;
+    const char *destination = action->destination ?: "";
     AUTO_FREE char *input =
         json_dumps(request->input ?: json_null(), JSON_COMPACT | JSON_SORT_KEYS | JSON_ENCODE_ANY);
     AUTO_BUFFER struct buffer text = { 0 };
-    buffer_printf(&text, "%s %s %d %d %s%c%s%c%s", request->tenant, request->sandbox_id,
-                  action->kind, action->whole_tree, action->subject, '\0',
-                  action->destination ?: "", '\0', input);
+    buffer_printf(&text, "%s %s %d %d %zu %zu %s%s%s", request->tenant, request->sandbox_id,
+                  action->kind, action->whole_tree, strlen(action->subject), strlen(destination),
+                  action->subject, destination, input);
     uint8_t digest[SHA256_DIGEST_LENGTH];
     text_hex(out, SHA256(text.data, text.len, digest), sizeof(digest));
 }

@@ -44,7 +44,7 @@ static void mark_from(const json_t *envs, const char *name, const char **out)
 }
 
 static int begin_command(struct deed *deed, const json_t *launch, const struct command_spec *spec,
-                         struct error *err)
+                         int64_t lifetime, struct error *err)
 {
     mark_from(json_object_get(launch, "envs"), "RAMET_TURN", &deed->asked.turn);
     mark_from(json_object_get(launch, "envs"), "RAMET_ROLE", &deed->asked.role);
@@ -59,7 +59,7 @@ static int begin_command(struct deed *deed, const json_t *launch, const struct c
         .input = describe_launch(deed, launch, subject),
         .secret = &secret,
         .gate = { spec->has_terminal ? ACTION_TERMINAL : ACTION_COMMAND, .subject = subject,
-                  .input = repeated },
+                  .input = repeated, .patience = lifetime },
     };
     return deed_begin(deed, intent, err);
 }
@@ -71,7 +71,7 @@ int service_start_command(struct service *service, const struct visitor *visitor
     AUTO_DEED struct deed deed = { 0 };
     AUTO_JSON json_t *described = launch_to_json(launch, visitor->user, err);
     if (!described || deed_for_visitor(&deed, service, visitor, err) < 0 ||
-        begin_command(&deed, described, &launch->spec, err) < 0 ||
+        begin_command(&deed, described, &launch->spec, launch->lifetime, err) < 0 ||
         deed_visit(&deed, visitor, &out->visit, err) < 0)
         return -1;
 

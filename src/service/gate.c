@@ -28,7 +28,7 @@ struct hearing {
     struct service *service;
     const struct gate_request *request;
     struct approval_request question;
-    int64_t began_at;
+    int64_t deadline;
     struct approval_record approval;
 };
 
@@ -48,8 +48,7 @@ static int judge(struct service *service, const char *tenant, const struct actio
 static int check_client(const struct hearing *hearing, struct error *err)
 {
     int fd = hearing->request->client_fd, unread = 0;
-    bool waits =
-        fd < 0 ? clock_now() < hearing->began_at + BLIND_PATIENCE : !fd_wait(fd, POLLRDHUP, 0);
+    bool waits = clock_now() < hearing->deadline && (fd < 0 || !fd_wait(fd, POLLRDHUP, 0));
     if (fd >= 0 && hearing->approval.state == APPROVAL_PENDING)
         ioctl(fd, FIONREAD, &unread);
     if (waits && (size_t)unread <= UNREAD_LIMIT)
@@ -138,12 +137,13 @@ int gate_pass(struct service *service, const struct gate_request *request, struc
     if (result < 0 || judgement.effect == EFFECT_ALLOW)
         return result;
 
+    int64_t patience = request->patience ?: request->client_fd < 0 ? BLIND_PATIENCE : 0;
     struct hearing hearing = {
         .service = service,
         .request = request,
         .question = { tenant, request->who, sandbox ? sandbox_id(sandbox) : "", &action,
                       request->input, judgement.rule },
-        .began_at = clock_now(),
+        .deadline = patience ? deadline_in(patience) : NEVER,
     };
     result = hear(&hearing, out, err);
     approval_record_free(&hearing.approval);

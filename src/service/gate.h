@@ -22,7 +22,8 @@ struct gate_request {
     /* All that an identical retry must repeat, or NULL. Only its "user" and "cwd" are ever shown.
      */
     const json_t *input;
-    int client_fd; /* a wait for an approval ends when its peer hangs up; -1 for none */
+    int client_fd;    /* a wait for an approval ends when its peer hangs up; -1 for none */
+    int64_t patience; /* or after this long, if the client has said when it gives up; else 0 */
 
     const char *destination; /* of a move, from gate_path(); else NULL */
     bool whole_tree;         /* a remove, or a listing or watch that goes below the first level */

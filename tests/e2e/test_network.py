@@ -7,8 +7,9 @@ import socket
 import subprocess
 
 import pytest
-from e2b import SandboxException
+from e2b import BuildException, SandboxException, Template
 
+from governed import Tenant
 from harness import AWAKE, Server, wait_until
 from outside import (
     BULK_SIZE,
@@ -418,3 +419,113 @@ def test_a_second_server_denies_by_default_and_goes_down_without_a_trace(start, 
     second.down()
     assert host_state() == before
     assert start().ask(f"tcp('{CDN}')") == "reached"
+
+
+@pytest.fixture(scope="module")
+def default_tenant(net):
+    return Tenant(net, "default")
+
+
+@pytest.fixture
+def tenant(default_tenant):
+    yield default_tenant
+    default_tenant.set_policy()
+
+
+def refusals(tenant, box, count):
+    def recorded():
+        records = [record for record in tenant.audit(box) if record["action"] == "egress"]
+        return len(records) >= count and records
+
+    records = wait_until(recorded, "the refusals to be recorded")
+    return {
+        (record["input"]["text"], record["refusedBy"], record.get("rule")) for record in records
+    }
+
+
+def test_a_tenants_addresses_hold_at_once_beneath_the_sandboxes_own(start, tenant):
+    box = start(network={"allow_out": [ALL, OTHER]}, metadata=AWAKE)
+    box.ask(f"keep('open', '{OTHER}', {ECHO})")
+    tenant.set_policy(f"allow egress {CDN}", "deny egress 198.51.100.*")
+    assert box.ask("ping(kept['open'])") == REFUSED
+    box.update_network({"allow_out": [OTHER]})
+    for each in (box, start(*fork(box)), start()):
+        assert [each.ask(f"tcp('{host}')") for host in (CDN, OTHER)] == ["reached", REFUSED]
+    box.update_network({"deny_out": [CDN]})
+    assert box.ask(f"udp('{CDN}')") == box.ask(f"tcp('{PRIVATE}')") == REFUSED
+    assert refusals(tenant, box, 3) >= {(f"tcp {OTHER}:{ECHO}", "policy", 2)}
+    expected = {(f"udp {CDN}:{ECHO}", "sandbox", None), (f"tcp {PRIVATE}:{ECHO}", "private", None)}
+    wait_until(lambda: refusals(tenant, box, 3) >= expected, "the other two")
+    tenant.set_policy()
+    assert box.ask(f"tcp('{OTHER}')") == "reached"
+
+
+def test_a_tenants_names_hold_whatever_the_sandbox_allows(net, start, tenant, outside):
+    tenant.set_policy("deny egress neighbour.*")
+    box = start(network={"allow_out": [ALL]})
+    outside.questions.clear()
+    assert box.ask("resolve('neighbour.test')") == REFUSED
+    assert box.ask(f"http('{CDN}', 'neighbour.test')") == REFUSED
+    assert box.ask(f"http('{CDN}', '{CDN}')") == REFUSED
+    assert box.ask(f"http('{CDN}', 'private.wild.test')") == REFUSED
+    assert box.ask("http('allowed.test', 'allowed.test')") == f"{CDN} allowed.test {HOST}"
+    assert box.ask(f"tcp('{CDN}')") == "reached"
+    assert "neighbour.test" not in outside.questions
+    expected = {
+        ("dns neighbour.test", "policy", 1),
+        ("tcp neighbour.test:80", "policy", 1),
+        (f"tcp {CDN}:80", "nameless", None),
+        (f"tcp {PRIVATE}:80", "private", None),
+    }
+    wait_until(lambda: refusals(tenant, box, 1) >= expected, "each refusal")
+
+    tenant.set_policy("allow egress *.wild.test", "deny egress *")
+    net.restart()
+    assert box.ask("http('a.b.wild.test', 'a.b.wild.test')") == f"{CDN} a.b.wild.test {HOST}"
+    assert box.ask("resolve('allowed.test')") == box.ask(f"tcp('{CDN}')") == REFUSED
+
+
+def test_an_approval_opens_one_host_to_one_sandbox(start, tenant):
+    tenant.set_policy("ask egress allowed.test", f"ask egress {OTHER}")
+    box = start()
+    attempts = {"allowed.test": "http('allowed.test', 'allowed.test')", OTHER: f"tcp('{OTHER}')"}
+    for host, attempt in attempts.items():
+        assert box.ask(attempt) == box.ask(attempt) == REFUSED
+        approval = tenant.await_approval()
+        assert (approval["action"], approval["detail"]) == ("egress", host)
+        assert tenant.decide(approval, True)["snapshotID"]
+        assert REFUSED not in (box.ask(attempt), box.ask(attempt))
+
+    other = start()
+    assert other.ask(attempts[OTHER]) == REFUSED
+    tenant.decide(tenant.await_approval(), False)
+    assert other.ask(attempts[OTHER]) == REFUSED
+    tenant.set_policy(f"deny egress {OTHER}")
+    assert box.ask(attempts[OTHER]) == REFUSED
+    assert tenant.approvals() == []
+
+
+def test_a_flood_of_refusals_makes_few_records(start, tenant):
+    box = start(network={"deny_out": [CDN]})
+    ports = "range(2000, 2400)"
+    box.ask(f"[s.sendto(b'x', ('{CDN}', p)) for s in [socket.socket(type=2)] for p in {ports}]")
+    assert len(refusals(tenant, box, 100)) < 200
+
+
+@pytest.mark.slow
+def test_a_build_is_behind_its_tenants_wall(net, tenant):
+    tenant.set_policy(f"allow egress {CDN}", "ask egress *")
+    script = (
+        f"for host in {CDN} {OTHER}; do (: <>/dev/tcp/$host/{ECHO}); echo $host=$?; done; false"
+    )
+    log = []
+    with pytest.raises(BuildException):
+        Template.build(
+            Template().from_template("base").run_cmd(script),
+            "walled",
+            on_build_logs=lambda entry: log.append(entry.message),
+            **net.sdk,
+        )
+    assert f"{CDN}=0" in "\n".join(log)
+    assert f"{OTHER}=1" in "\n".join(log)
+    assert tenant.approvals() == []

@@ -125,7 +125,10 @@ STORED = chosen(
         spool(0, tag=b"t" * 256),
     ],
     [packed(b"a" * (128 << 10), b"b" * 8192)],
-    [parts({"stacks": STACKS, "parts": len(PARTS)}, zstd_frame(PARTS + b"attached"))],
+    [
+        parts({"stacks": STACKS, "parts": len(PARTS)}, zstd_frame(PARTS + b"attached")),
+        parts({}, zstd_frame(b"ab")[:5] + struct.pack("<I", 800 << 20) + bytes(9)),
+    ],
 )
 
 APP = oci.Image([oci.layer(b"tar", None)], Env=["A=1", "B"], User="1:2", WorkingDir="app")

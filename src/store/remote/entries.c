@@ -10,6 +10,7 @@
 #define ENTRY_MAGIC "RAMETENT"
 #define MANIFEST_MAGIC "RAMETMAN"
 #define UPLOAD_THREADS 4
+#define BEST_COMPRESSION (ZSTD_BLOCKSIZE_MAX / 4) /* a block of one repeated byte takes four */
 
 static const char *const role_names[ROLE_COUNT] = { "memory", "disk", "tools" };
 
@@ -225,7 +226,7 @@ static int decode_body(const struct document *manifest, struct snapshot_parts *p
     const struct buffer *body = &manifest->body;
     uint64_t len = ZSTD_getFrameContentSize(body->data, body->len);
     uint64_t parts_len = json_integer_value(json_object_get(manifest->head, "parts"));
-    if (len > 2 * PARTS_LIMIT || parts_len > len)
+    if (len > 2 * PARTS_LIMIT || len > body->len * BEST_COMPRESSION || parts_len > len)
         return damaged(err);
     AUTO_FREE uint8_t *plain = xmalloc(len);
     if (ZSTD_decompress(plain, len, body->data, body->len) != len ||

@@ -127,16 +127,16 @@ static bool is_own(const struct in6_addr *address)
     return found;
 }
 
-enum reach reach_needed(const struct sockaddr *given)
+enum reach reach_needed(const struct sockaddr *address)
 {
-    struct in6_addr address = destination_of(given);
-    if (is_within(innermost, &address))
+    struct in6_addr end = destination_of(address);
+    if (is_within(innermost, &end))
         return REACH_EVERYWHERE;
     /* Of IPv6, only the global unicast block is the internet, less Teredo's tunnels. */
-    bool is_private = IN6_IS_ADDR_V4MAPPED(&address)
-                          ? is_within(reach_private_ipv4, &address)
-                          : !is_within("2000::/3", &address) || is_within("2001::/32", &address);
-    return is_private || is_own(&address) ? REACH_NETWORK : REACH_INTERNET;
+    bool is_private = IN6_IS_ADDR_V4MAPPED(&end)
+                          ? is_within(reach_private_ipv4, &end)
+                          : !is_within("2000::/3", &end) || is_within("2001::/32", &end);
+    return is_private || is_own(&end) ? REACH_NETWORK : REACH_INTERNET;
 }
 
 struct entry {
@@ -189,17 +189,17 @@ static enum reach entry_grants(const struct entry *entry, const char *host,
                                                                         : REACH_INTERNET;
 }
 
-enum reach reach_listed(const char *list, const char *host, const struct sockaddr *given)
+enum reach reach_listed(const char *list, const char *host, const struct sockaddr *address)
 {
-    struct in6_addr address = destination_of(given);
-    AUTO_FREE char *port = xasprintf("%u", reach_port_of(given));
+    struct in6_addr end = destination_of(address);
+    AUTO_FREE char *port = xasprintf("%u", reach_port_of(address));
     AUTO_STRINGS struct strings entries = { 0 };
     strings_split(&entries, list ?: "", SEPARATORS);
     enum reach most = REACH_INTERNET;
     for (size_t i = 0; i < entries.count; i++) {
         struct entry entry;
         if (entry_parse(entries.items[i], &entry) && fnmatch(entry.port, port, 0) == 0) {
-            enum reach granted = entry_grants(&entry, host, &address);
+            enum reach granted = entry_grants(&entry, host, &end);
             most = MAX(most, granted);
         }
     }

@@ -216,7 +216,7 @@ def test_pull_makes_a_template_from_a_relative_path(node, tmp_path, first):
 
 
 @pytest.mark.faults
-def test_an_image_that_does_not_boot_gets_no_tag(node, registry):
+def test_an_image_that_does_not_boot_gets_no_tag(node, registry, first):
     files = {"proc": "a file, on which the guest cannot mount anything"}
     broken = oci.Image([oci.busybox(), oci.layer(files)], **SETTINGS)
     name = registry.push(broken, "fickle:1")

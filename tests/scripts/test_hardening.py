@@ -36,7 +36,7 @@ def test_nothing_is_both_writable_and_executable(program, name):
 
 def test_stacks_and_buffers_are_checked(program):
     imported = read_elf(program, "--dyn-syms")
-    assert "__stack_chk_fail" in imported and "__memcpy_chk" in imported
+    assert "__stack_chk_fail" in imported and "__snprintf_chk" in imported
     # No header records these two, but the compiler notes its options for each file.
     noted = re.findall(r"GNU C17 .*-std=gnu17.*", read_elf(program, "--string-dump=.debug_str"))
     assert noted

@@ -13,7 +13,8 @@ options_fuzz := -Db_sanitize=address,undefined -Db_lundef=false -Dc_args=-fsanit
 
 # $(call compile,FLAVOUR,TARGETS) builds in build/FLAVOUR, with the links that ramet looks for.
 define compile
-	@scripts/setup build
+	@scripts/setup build assets
+	@scripts/assets/build.sh build/web xterm
 	@test -f build/$1/build.ninja || meson setup build/$1 $(options_$1)
 	@ninja -C build/$1 $2
 	@ln -sfn agent/ramet-agent build/$1/ramet-agent
@@ -54,6 +55,7 @@ demo: all assets venv
 	@scripts/isolated scripts/demo build/ramet $(PYTHON) examples/rollouts.py
 
 test: assets clients promtool
+	@scripts/setup browser || echo "The console's cases will be SKIPPED."
 	$(call compile,asan,all meson-test-prereq)
 	@scripts/isolated $(PYTHON) -m pytest $(T)
 

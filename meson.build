@@ -40,6 +40,8 @@ foreach room : ['base', 'wire', 'http', 'store', 'net', 'catalog', 'runtime', 'g
   subdir('src' / room)
 endforeach
 
+subdir('web')
+
 core_library = static_library('ramet', sources, include_directories: includes,
   dependencies: libraries)
 core = declare_dependency(link_with: core_library, include_directories: includes,

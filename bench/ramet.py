@@ -113,7 +113,7 @@ class Ramet:
     def round_trip(self, settle: Callable[[], object]) -> float:
         """The median milliseconds of a request that asks nothing of a guest.
 
-        It is taken as a sample is: a pair of requests, each the first on its connection, after rest.
+        It is taken as a sample is: two requests, each the first on its connection, after a rest.
         """
 
         def get_set() -> None:

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include "api/access.h"
+#include "api/console.h"
 #include "api/destination.h"
 #include "api/envd.h"
 #include "api/idempotency.h"
@@ -25,6 +26,8 @@ static const struct {
 } own_routes[] = {
     { "GET", "/health", report_health },
     { "HEAD", "/health", report_health },
+    { "GET", CONSOLE_PATH, console_handle },
+    { "GET", CONSOLE_PATH "/*", console_handle },
     { "PUT", UPLOAD_PATH "*", upload_handle },
 };
 

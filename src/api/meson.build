@@ -1,6 +1,8 @@
 sources += files('api.c', 'create.c', 'destination.c', 'fields.c', 'idempotency.c', 'lifecycle.c',
   'lists.c', 'proxy.c', 'reply.c', 'router.c', 'routes.c', 'snapshots.c', 'views.c')
 sources += files('egress.c', 'policy.c')
+sources += files('egress.c')
+sources += files('console.c')
 
 # envd
 sources += files('connect.c', 'envd.c', 'envd_download.c', 'envd_filesystem.c',

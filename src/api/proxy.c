@@ -77,6 +77,10 @@ void proxy_handle(struct api *api, struct http_request *request, const struct de
     };
     __attribute__((cleanup(port_visit_end))) struct port_visit visit = { 0 };
     struct error err;
+    /* Headers can ask for a guest's page at the console's origin. No browser may keep it as ours.
+     */
+    if (http_header(request, "E2b-Sandbox-Id"))
+        http_add_header(request, "Vary", "E2b-Sandbox-Id");
     if (service_dial(api->service, &visitor, http_header(request, TRAFFIC_TOKEN), to->port, &visit,
                      &err) == 0 &&
         relay(api, request, &visit, to->port, &err) == 0)

@@ -99,8 +99,7 @@ void qemu_command_build(struct strings *argv, const char *program, const struct 
     strings_add(argv, program);
     add_machine(argv, platform, &spec->shape);
     add_devices(argv, spec->disk, &platform->config.disk_limits);
-    /* Emulated, an eventfd saves no exit, and each stop and start would remake one for each queue.
-     */
+    /* Emulated, an eventfd saves no exit, and each stop and start would remake them all. */
     if (is_emulated(platform))
         OPTION(argv, "-global", "virtio-mmio.ioeventfd=false");
     if (spec->boot) {

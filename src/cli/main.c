@@ -1,5 +1,7 @@
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/sysinfo.h>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -55,11 +57,20 @@ static int run(const struct command *command, int argc, char **argv)
     return 1;
 }
 
+/* Left alone, glibc keeps eight heaps for each CPU, each as large as its largest transfer was. */
+static void bound_heaps(void)
+{
+    mallopt(M_ARENA_MAX, get_nprocs());
+    mallopt(M_MMAP_THRESHOLD, 2 * MiB);
+    mallopt(M_TRIM_THRESHOLD, 4 * MiB);
+}
+
 int main(int argc, char **argv)
 {
     /* These come back as errors from the write instead. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    bound_heaps();
 
     if (argc < 2 || asks_for_help(argv[1])) {
         print_usage(argc < 2 ? stderr : stdout);

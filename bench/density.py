@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -40,16 +41,20 @@ def is_at_rest(server: Server) -> bool:
 
 
 def populate(server: Server, count: int) -> None:
-    """Each is created, and then left to fall asleep."""
+    """One in ten falls asleep. The others are paused, which stores them in half the time."""
 
     def create(number: int) -> None:
-        body = REQUEST | {"metadata": {"number": str(number)}}
+        sleeps = number % 10 == 0
+        body = REQUEST | {"metadata": {"number": str(number)} | ({} if sleeps else AWAKE)}
         while (response := server.request("POST", "/v2/sandboxes", json=body)).status == 429:
             pass
         if response.status != 201:
             raise RuntimeError(f"a create failed: {response.body!r}")
-        path = f"/ramet/v1/sandboxes/{response.json()['sandboxID']}"
-        wait_until(lambda: server.request("GET", path).json()["residency"] == "stored", "sleep")
+        path = f"/sandboxes/{response.json()['sandboxID']}"
+        if not sleeps:
+            server.request("POST", f"{path}/pause")
+        detail = partial(server.request, "GET", f"/ramet/v1{path}")
+        wait_until(lambda: detail().json()["residency"] == "stored", "it to be stored")
         if number % 500 == 499:
             print(f"  {number + 1} of {count} are stored", flush=True)
 

@@ -4,6 +4,7 @@ import contextlib
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from statistics import median
 
 from figures import Figure
@@ -13,17 +14,18 @@ from under_test import BINARY
 from workloads import MemoryLimit
 
 OWN_MIB = 100
-WORK = 0.3  # seconds
-THINK = 99 * WORK
+# The seconds that a turn works. An agent rests 99 times as long, so short turns mean more wakes.
+TURNS = {"long": 1.5, "short": 0.3}
 
-# Holds random blocks in memory. Each turn checks some and rewrites one; the last checks them all.
+# Holds its own blocks in memory. Each turn checks some and rewrites one; the last checks them all.
 AGENT = f"""
 import os, random, sys, time, zlib
-blocks = [os.urandom(1 << 16) for _ in range({OWN_MIB} << 4)]
+seed = os.urandom(1 << 17)  # Each block starts at another offset in it, so no two pages are equal.
+blocks = [seed[at : at + (1 << 16)] for at in range({OWN_MIB} << 4)]
 sums = [zlib.crc32(block) for block in blocks]
 print(sys.argv[1], 0, flush=True)
 for turn, line in enumerate(sys.stdin, 1):
-    end = time.monotonic() + {WORK}
+    end = time.monotonic() + (0 if line == "last\\n" else float(line))
     at = random.randrange(len(blocks) - 64)
     while time.monotonic() < end:
         index = at + random.randrange(64)
@@ -44,7 +46,6 @@ class Agent:
         handle = self._sandbox.commands.run(command, background=True, stdin=True, timeout=0)
         self._pid, self._output = handle.pid, iter(handle)
         self._turns = 0
-        self.waits: dict[str, list[float]] = {"running": [], "parked": [], "stored": []}
         self._expect_answer()
 
     def _expect_answer(self) -> None:
@@ -64,11 +65,14 @@ class Agent:
         self._expect_answer()
         return waited
 
-    def work_until(self, end: float) -> None:
-        while (due := time.monotonic() + random.expovariate(1 / THINK)) < end:
+    def work_until(self, end: float, work: float) -> list[tuple[str, float]]:
+        """Gives the residency that each turn found, and its wait."""
+        waits = []
+        while (due := time.monotonic() + random.expovariate(1 / (99 * work))) < end:
             time.sleep(max(due - time.monotonic(), 0))
             residency = self._server.describe(self._sandbox)["residency"]
-            self.waits[residency].append(self.take_turn("work"))
+            waits.append((residency, self.take_turn(str(work))))
+        return waits
 
 
 def latencies(name: str, waits: list[float]) -> list[Figure]:
@@ -79,26 +83,31 @@ def latencies(name: str, waits: list[float]) -> list[Figure]:
     return figures
 
 
+def take_turns(agents: list[Agent], length: str, seconds: int) -> list[Figure]:
+    end = time.monotonic() + seconds
+    with ThreadPoolExecutor(len(agents)) as everyone:
+        turns = list(chain(*everyone.map(lambda a: a.work_until(end, TURNS[length]), agents)))
+    return [
+        figure
+        for residency in ("running", "parked", "stored")
+        for figure in latencies(f"{length}_{residency}", [w for r, w in turns if r == residency])
+    ]
+
+
 def measure(count: int, limit_mib: int, seconds: int) -> list[Figure]:
     with MemoryLimit(limit_mib << 20) as limit, contextlib.closing(Server()) as server:
         server.start(limit.enclose(BINARY))
-        with ThreadPoolExecutor(4) as few, ThreadPoolExecutor(count) as everyone:
+        with ThreadPoolExecutor(4) as few:
             agents = list(few.map(lambda _: Agent(server), range(count)))
             print(f"  {count} agents hold their data", flush=True)
-            end = time.monotonic() + seconds
-            list(everyone.map(lambda agent: agent.work_until(end), agents))
+            waits = [figure for length in TURNS for figure in take_turns(agents, length, seconds)]
             list(few.map(lambda agent: agent.take_turn("last"), agents))
         nominal = server.request("GET", "/v2/sandboxes").json()[0]["memoryMB"]
         kills = limit.kills()
 
-    waits = {
-        name: [wait for agent in agents for wait in agent.waits[name]] for name in agents[0].waits
-    }
     return [
         Figure("overcommit_written", count * OWN_MIB / limit_mib, "times"),
         Figure("overcommit_nominal", count * nominal / limit_mib, "times"),
         Figure("overcommit_killed", kills, "", 0),
-        *latencies("any_call", [wait for each in waits.values() for wait in each]),
-        *latencies("wake_parked", waits["parked"]),
-        *latencies("wake_stored", waits["stored"]),
+        *waits,
     ]

@@ -19,7 +19,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--samples", type=int, default=40, help="of create, for density")
     parser.add_argument("--agents", type=int, default=100, help="sandboxes, for overcommit")
     parser.add_argument("--limit", type=int, default=1024, help="MiB for all of Ramet, likewise")
-    parser.add_argument("--seconds", type=int, default=180, help="for which the agents work")
+    parser.add_argument("--seconds", type=int, default=120, help="of each length of turn")
     arguments = parser.parse_args()
     if min(value for value in vars(arguments).values() if isinstance(value, int)) < 1:
         parser.error("every number must be at least 1")

@@ -6,21 +6,19 @@ import { badge, button, card, clock } from "./widgets.js";
 
 const BATCH = 200; // records
 
-const TONES = { allowed: null, done: null, approved: "good", pending: "pending" };
+const TONES = { allowed: null, ok: null, approved: "good", pending: "pending" };
 
 function verdict({ outcome, exitCode }) {
-  if (exitCode !== undefined) return badge(`exit ${exitCode}`, exitCode ? "bad" : "good");
+  if (exitCode != null) return badge(`exit ${exitCode}`, exitCode ? "bad" : "good");
   return TONES[outcome] !== null && badge(outcome, TONES[outcome] ?? "bad");
 }
 
 function rowsOf(records) {
   const results = Map.groupBy(records, (record) => record.cause);
   const rows = [];
-  let turn = null;
   for (const record of records.filter(({ cause }) => !cause)) {
-    if (record.turn && record.turn !== turn)
+    if (record.action === "turn.begin" || (record.turn && rows.length === 0))
       rows.push({ key: `turn ${record.sequence}`, turn: record.turn, role: record.role });
-    turn = record.turn;
     if (record.action !== "turn.begin")
       rows.push({ key: record.sequence, record, result: results.get(record.sequence)?.at(-1) });
   }

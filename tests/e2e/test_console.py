@@ -179,7 +179,7 @@ def test_a_page_from_a_guest_cannot_reach_the_key(server, sandbox, page):
     assert kept == [0, 0, ""]
     with page.expect_popup() as opened:
         page.evaluate("own => { window.popup = open(own + '/console') }", own)
-    expect(opened.value.get_by_label("API key")).to_be_visible()
+    expect(opened.value.get_by_role("img", name="Sandboxes by residency")).to_be_visible()
     assert page.evaluate("popup.closed"), "the guest's page keeps a handle on the console"
 
     # Routing headers fetch the guest's page under the console's origin. It must not be kept there.

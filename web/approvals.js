@@ -2,7 +2,7 @@
 
 import { call, list, mayApprove, url } from "./api.js";
 import { h, sync } from "./dom.js";
-import { badge, button, heading, sandboxLink, when } from "./widgets.js";
+import { badge, button, heading, sandboxLink, spelledOut, when } from "./widgets.js";
 
 function decision({ approvalID }) {
   const reason = h("input", { placeholder: "Reason (optional)", "aria-label": "Reason" });
@@ -20,6 +20,16 @@ function decision({ approvalID }) {
   );
 }
 
+function how({ destination, user, cwd, recursive }) {
+  const notes = Object.entries({ to: destination, as: user, in: cwd }).filter(([, text]) => text);
+  return h(
+    "p",
+    {},
+    notes.map(([word, text]) => [`${word} `, h("code", {}, spelledOut(text)), " "]),
+    recursive && "with all that lies beneath it",
+  );
+}
+
 function request(me, approval) {
   const { action, sandboxID, tenant, detail, createdAt, expiresAt } = approval;
   const about = h(
@@ -31,16 +41,15 @@ function request(me, approval) {
     h("span.quiet", {}, "asked ", when(createdAt), ", expires ", when(expiresAt)),
   );
   const choice = mayApprove(me) && decision(approval);
-  return h("li.card.approval", {}, about, h("pre", { tabindex: 0 }, detail), choice);
+  return h("li.card.approval", {}, about, h("pre", {}, spelledOut(detail)), how(approval), choice);
 }
 
 // What waits, in one sandbox or in all.
 export function inbox(me, sandboxID) {
   const element = h("ul.inbox", { "aria-label": "Waiting for approval" });
   async function refresh() {
-    const { items } = await list("/ramet/v1/approvals");
-    const own = items.filter((approval) => !sandboxID || approval.sandboxID === sandboxID);
-    sync(element, own, (approval) => approval.approvalID, request.bind(null, me));
+    const { items } = await list(url`/ramet/v1/approvals?sandboxID=${sandboxID ?? ""}`);
+    sync(element, items, (approval) => approval.approvalID, request.bind(null, me));
   }
   return { element, refresh };
 }

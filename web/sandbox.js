@@ -10,8 +10,8 @@ import { sandboxState, tags, when } from "./widgets.js";
 
 const LIFETIME = 900; // seconds, for what the console starts or resumes
 
-export async function startFrom(templateID) {
-  const { sandboxID } = await call("POST", "/v2/sandboxes", { templateID, timeout: LIFETIME });
+export async function start(request) {
+  const { sandboxID } = await call("POST", "/v2/sandboxes", { ...request, timeout: LIFETIME });
   location.hash = url`#/sandboxes/${sandboxID}`;
 }
 
@@ -61,7 +61,7 @@ const unlessForgotten = (error) => (error.status === 404 ? null : Promise.reject
 export function sandboxPage(me, id) {
   const [controls, summary] = [h("div"), h("div")];
   const approvals = inbox(me, id);
-  const history = timeline(me, id, startFrom);
+  const history = timeline(me, id, start);
   const terminal = terminalPanel(id);
   const side = h("div.side");
 

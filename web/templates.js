@@ -2,11 +2,12 @@
 
 import { get, list, mayAct } from "./api.js";
 import { h } from "./dom.js";
-import { startFrom } from "./sandbox.js";
+import { start } from "./sandbox.js";
 import { button, card, heading, mebibytes, table, when } from "./widgets.js";
 
 export function templatesPage(me) {
-  const start = (idOf) => mayAct(me) && ((row) => button("Start", () => startFrom(idOf(row))));
+  const starter = (idOf) =>
+    mayAct(me) && ((row) => button("Start", () => start({ templateID: idOf(row) })));
   const templateID = (template) => template.templateID;
   const snapshotID = (snapshot) => snapshot.snapshotID;
   const templates = table(
@@ -18,13 +19,13 @@ export function templatesPage(me) {
       Disk: (template) => mebibytes(template.diskSizeMB),
       Sandboxes: (template) => template.spawnCount,
       Updated: (template) => when(template.updatedAt),
-      Actions: start(templateID),
+      Actions: starter(templateID),
     },
     templateID,
     "No templates.",
   );
   const snapshots = table(
-    { Snapshot: (row) => h("span.mono", {}, row.snapshotID), Actions: start(snapshotID) },
+    { Snapshot: (row) => h("span.mono", {}, row.snapshotID), Actions: starter(snapshotID) },
     snapshotID,
     "No snapshots. sandbox.create_snapshot() takes one.",
   );

@@ -2,16 +2,30 @@
 
 import { list, mayAct, url } from "./api.js";
 import { h, sync } from "./dom.js";
-import { badge, button, card, clock } from "./widgets.js";
+import { badge, button, card, clock, spelledOut } from "./widgets.js";
 
 const BATCH = 200; // records
 
 const TONES = { allowed: null, ok: null, approved: "good", pending: "pending" };
 
-function verdict({ outcome, exitCode }) {
+function verdict(outcome, exitCode) {
   if (exitCode != null) return badge(`exit ${exitCode}`, exitCode ? "bad" : "good");
   return TONES[outcome] !== null && badge(outcome, TONES[outcome] ?? "bad");
 }
+
+// What a row shows of a record and its result.
+function momentOf(record, result) {
+  const { action, input = {} } = record;
+  const moment = { ...record, ...result, action, input, time: record.time, key: record.sequence };
+  if (action.startsWith("approval."))
+    return { ...moment, text: input.detail, outcome: input.state, remark: input.reason };
+  return { ...moment, text: action === "terminal.input" ? input.data : input.text };
+}
+
+const continues = (row, record) =>
+  record.action === "terminal.input" &&
+  row?.action === record.action &&
+  row.input.of === record.input.of;
 
 function rowsOf(records) {
   const results = Map.groupBy(records, (record) => record.cause);
@@ -19,8 +33,9 @@ function rowsOf(records) {
   for (const record of records.filter(({ cause }) => !cause)) {
     if (record.action === "turn.begin" || (record.turn && rows.length === 0))
       rows.push({ key: `turn ${record.sequence}`, turn: record.turn, role: record.role });
-    if (record.action !== "turn.begin")
-      rows.push({ key: record.sequence, record, result: results.get(record.sequence)?.at(-1) });
+    if (continues(rows.at(-1), record)) rows.at(-1).text += record.input.data;
+    else if (!["turn.begin", "approval.use"].includes(record.action))
+      rows.push(momentOf(record, results.get(record.sequence)?.at(-1)));
   }
   return rows;
 }
@@ -28,28 +43,36 @@ function rowsOf(records) {
 const drawTurn = ({ turn, role }) =>
   h("li.turn.row", {}, h("h3", {}, `Turn ${turn}`), role && badge(role, "role"));
 
-function drawMoment({ record, result }, onFork) {
-  const last = { ...record, ...result };
-  const text = record.input?.text;
+// The sandbox as it was when the turn ended, with the same rules for its network.
+function forkOf({ snapshotID, input }) {
+  const { metadata, internet, allowOut, denyOut, allowPublicTraffic } = input;
+  const network = { allowOut, denyOut, allowPublicTraffic };
+  return { templateID: snapshotID, metadata, allow_internet_access: internet, network };
+}
+
+function drawMoment(moment, start) {
+  const { action, time, key, text, error, remark, stdout, stderr } = moment;
+  const forkable = start && action === "turn.end" && moment.snapshotID;
   return h(
     "li.moment",
     {},
-    h("time", { datetime: record.time, title: `Record ${record.sequence}` }, clock(record.time)),
-    h("div", {}, h("span.quiet", {}, record.action), " ", text && h("code", {}, text)),
+    h("time", { datetime: time, title: `Record ${key}` }, clock(time)),
+    h("div", {}, h("span.quiet", {}, action), " ", text && h("code", {}, spelledOut(text))),
     h(
       "div",
       {},
-      verdict(last),
-      onFork && last.snapshotID && button("Fork from here", () => onFork(last.snapshotID)),
+      verdict(moment.outcome, moment.exitCode),
+      forkable && button("Fork from here", () => start(forkOf(moment))),
     ),
-    last.error && h("p.problem", {}, last.error),
-    last.stdout && h("pre", { tabindex: 0, "aria-label": "Output" }, last.stdout),
-    last.stderr && h("pre.stderr", { tabindex: 0, "aria-label": "Errors" }, last.stderr),
-    last.truncated && h("p.quiet", {}, "The rest was not recorded."),
+    remark && h("p", {}, remark),
+    error && h("p.problem", {}, error),
+    stdout && h("pre", { tabindex: 0, "aria-label": "Output" }, stdout),
+    stderr && h("pre.stderr", { tabindex: 0, "aria-label": "Errors" }, stderr),
+    moment.truncated && h("p.quiet", {}, "The rest was not recorded."),
   );
 }
 
-export function timeline(me, sandboxID, onFork) {
+export function timeline(me, sandboxID, start) {
   const path = url`/ramet/v1/audit?sandboxID=${sandboxID}&limit=${BATCH}`;
   const moments = h("ol");
   const note = h("p.quiet");
@@ -79,7 +102,7 @@ export function timeline(me, sandboxID, onFork) {
     } catch (error) {
       note.textContent = error.message;
     }
-    const draw = (row) => (row.record ? drawMoment(row, mayAct(me) && onFork) : drawTurn(row));
+    const draw = (row) => (row.action ? drawMoment(row, mayAct(me) && start) : drawTurn(row));
     sync(moments, rowsOf(records), (row) => row.key, draw);
   }
 

@@ -32,6 +32,12 @@ export function updateTimes() {
     time.firstChild.data = fromNow(time.dateTime);
 }
 
+// So that a command cannot pass for another: what would be unseen, or would reorder text, is named.
+export const spelledOut = (text) =>
+  text.replaceAll(/(?![\n\t])[\p{Cc}\p{Cf}]/gu, (letter) =>
+    letter === "\r" ? "⏎" : `\\u{${letter.codePointAt(0).toString(16)}}`,
+  );
+
 export const badge = (text, tone = text) => h("span.badge", { "data-tone": tone }, text);
 
 export const sandboxLink = (id) => h("a.mono", { href: url`#/sandboxes/${id}` }, id);

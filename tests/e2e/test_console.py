@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from e2b import Sandbox
 from playwright.sync_api import expect, sync_playwright
 
 from harness import API_KEY, PATIENCE, wait_until
@@ -89,7 +90,8 @@ def test_a_held_command_is_approved_and_seen_and_a_terminal_works_all_by_keyboar
     rules = [{"action": "command", "match": "rm *", "effect": "ask"}]
     server.request("PUT", "/ramet/v1/tenants/console/policy", json={"rules": rules})
     metadata = {"note": MARKUP, "ramet.checkpoint": "turn"}
-    with server.create(api_key=agent, metadata=metadata) as sandbox, ThreadPoolExecutor() as pool:
+    sandbox = server.create(api_key=agent, metadata=metadata, allow_internet_access=False)
+    with ThreadPoolExecutor() as pool, sandbox:
         (fork,) = sandbox.fork(count=1)
         sandbox.commands.run(f"echo '{MARKUP}' | tee draft", envs={"RAMET_TURN": "1"})
         held = pool.submit(
@@ -126,14 +128,18 @@ def test_a_held_command_is_approved_and_seen_and_a_terminal_works_all_by_keyboar
         expect(screen).to_contain_text("$")
         page.keyboard.type("echo é$((6 * 7)) | tee typed\n")
         expect(screen).to_contain_text("é42")
+        expect(page.locator(".moment code").last).to_have_text("echo é$((6 * 7)) | tee typed⏎")
         wait_until(lambda: sandbox.files.read("typed") == "é42\n", "the file")
         photograph(page, "sandbox")
 
         page.keyboard.press("Control+]")
-        page.keyboard.press("3")
-        expect(page.get_by_role("cell", name="base", exact=True)).to_be_visible()
-        photograph(page, "templates")
+        page.get_by_role("button", name="Fork from here").press("Enter")
+        expect(page.get_by_role("heading", level=1)).not_to_have_text(sandbox.sandbox_id)
+        past = Sandbox.connect(page.url.rpartition("/")[2], **server.sdk)
+        assert past.files.read("draft") == MARKUP + "\n"
+        assert past.get_info().allow_internet_access is False
         wait_until(lambda: sandbox.commands.list() == [], "the shell to end with its page")
+        past.kill()
         fork.kill()
 
 

@@ -86,6 +86,14 @@ int file_read(int dir, const char *path, size_t limit, struct buffer *out, struc
     return error_set(err, ERROR_TOO_LARGE, "%s is longer than %zu bytes", path, limit);
 }
 
+bool file_holds(int dir, const char *path, const struct buffer *contents)
+{
+    AUTO_BUFFER struct buffer present = { 0 };
+    return file_read(dir, path, contents->len, &present, &(struct error){ 0 }) == 0 &&
+           present.len == contents->len &&
+           memcmp(buffer_text(&present), buffer_text(contents), present.len) == 0;
+}
+
 int file_write_text(int dir, const char *path, const char *text, struct error *err)
 {
     AUTO_CLOSE int fd = openat(dir, path, O_WRONLY | O_CLOEXEC);
@@ -115,14 +123,19 @@ int file_replace(int dir, const char *path, const void *data, size_t len, bool d
     return 0;
 }
 
-int file_free_space(int dir, const char *path, uint64_t *out, struct error *err)
+int fd_free_space(int fd, uint64_t *out, struct error *err)
 {
-    AUTO_CLOSE int fd = openat(dir, path, O_PATH | O_CLOEXEC);
     struct statvfs disk;
-    if (fd < 0 || fstatvfs(fd, &disk) < 0)
-        return error_system(err, errno, "measure the free space of %s", path);
+    if (fstatvfs(fd, &disk) < 0)
+        return error_system(err, errno, "measure the disk's free space");
     *out = (uint64_t)disk.f_bavail * disk.f_frsize;
     return 0;
+}
+
+int file_free_space(const char *path, uint64_t *out, struct error *err)
+{
+    AUTO_CLOSE int fd = open(path, O_PATH | O_CLOEXEC);
+    return fd < 0 ? error_system(err, errno, "open %s", path) : fd_free_space(fd, out, err);
 }
 
 int make_folders(const char *path, mode_t mode, struct error *err)

@@ -33,6 +33,9 @@ int fd_wait(int fd, short events, int64_t deadline);
 /* Appends a whole file to out; one longer than limit is ERROR_TOO_LARGE. */
 int file_read(int dir, const char *path, size_t limit, struct buffer *out, struct error *err);
 
+/* Whether a file can be read, and has exactly these contents. */
+bool file_holds(int dir, const char *path, const struct buffer *contents);
+
 /* Writes text to a file that exists, as the kernel's control files want. */
 int file_write_text(int dir, const char *path, const char *text, struct error *err);
 
@@ -40,8 +43,9 @@ int file_write_text(int dir, const char *path, const char *text, struct error *e
 int file_replace(int dir, const char *path, const void *data, size_t len, bool durable,
                  struct error *err);
 
-/* The bytes that an ordinary user may still write to a path's file system. */
-int file_free_space(int dir, const char *path, uint64_t *out, struct error *err);
+/* The bytes that an ordinary user may still write to a file's file system. */
+int fd_free_space(int fd, uint64_t *out, struct error *err);
+int file_free_space(const char *path, uint64_t *out, struct error *err);
 
 /* Creates a folder and its parents; one that exists is fine. */
 int make_folders(const char *path, mode_t mode, struct error *err);

@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "catalog/query.h"
+#include "catalog/reserve.h"
 
 #define APPLICATION_ID 0x52616d74 /* "Ramt" */
 #define CHECKPOINT_SIZE (1 * MiB)
@@ -101,20 +102,29 @@ struct prepared {
 };
 
 struct catalog {
-    pthread_mutex_t lock; /* db and the statements */
+    pthread_mutex_t lock; /* db, the statements and the reserve */
     sqlite3 *db;
     struct buffer statements; /* of struct prepared */
+    struct reserve reserve;
 
     /* Waits for the disk on a connection of its own, so that it holds up no write. */
     pthread_mutex_t sync_lock;
     sqlite3 *sync_db;
     int log; /* SQLite's write-ahead log, on which it takes no lock */
+    bool log_is_suspect;
 };
+
+static bool is_full(sqlite3 *db)
+{
+    return sqlite3_errcode(db) == SQLITE_FULL ||
+           (sqlite3_errcode(db) == SQLITE_IOERR &&
+            (sqlite3_system_errno(db) == ENOSPC || sqlite3_system_errno(db) == EDQUOT));
+}
 
 static int failed(sqlite3 *db, struct error *err)
 {
-    return error_set(err, sqlite3_errcode(db) == SQLITE_FULL ? ERROR_NO_SPACE : ERROR_INTERNAL,
-                     "the catalog: %s", sqlite3_errmsg(db));
+    return error_set(err, is_full(db) ? ERROR_NO_SPACE : ERROR_INTERNAL, "the catalog: %s",
+                     sqlite3_errmsg(db));
 }
 
 static int execute(sqlite3 *db, const char *text, struct error *err)
@@ -159,9 +169,21 @@ struct rows rows_open(struct catalog *catalog, const struct query *query,
     return (struct rows){ catalog, query->columns, statement };
 }
 
+/* A statement that is a transaction of its own has left nothing behind, so it can be run again. */
+static int step(struct catalog *catalog, sqlite3_stmt *statement)
+{
+    bool repeatable = sqlite3_get_autocommit(catalog->db) && !sqlite3_stmt_readonly(statement);
+    for (;; sqlite3_reset(statement)) {
+        int status = sqlite3_step(statement);
+        if (status == SQLITE_ROW || status == SQLITE_DONE || !repeatable || !is_full(catalog->db) ||
+            !reserve_spend(&catalog->reserve, catalog->log))
+            return status;
+    }
+}
+
 int rows_next(struct rows *rows, void *record, struct error *err)
 {
-    int status = rows->statement ? sqlite3_step(rows->statement) : SQLITE_ERROR;
+    int status = rows->statement ? step(rows->catalog, rows->statement) : SQLITE_ERROR;
     if (status != SQLITE_ROW)
         return status == SQLITE_DONE ? 0 : failed(rows->catalog->db, err);
     const struct column *columns = rows->columns;
@@ -204,20 +226,35 @@ int query_get(struct catalog *catalog, const struct query *query, const char *no
     return found < 0 ? -1 : 0;
 }
 
+static void refill_reserve(struct catalog *catalog)
+{
+    LOCK(&catalog->lock);
+    reserve_refill(&catalog->reserve);
+}
+
+static bool checkpoint(struct catalog *catalog, int mode)
+{
+    return sqlite3_wal_checkpoint_v2(catalog->sync_db, NULL, mode, NULL, NULL) == SQLITE_OK;
+}
+
 int catalog_sync(struct catalog *catalog, struct error *err)
 {
+    refill_reserve(catalog);
     LOCK(&catalog->sync_lock);
+    /* The kernel reports a lost write once, and a gap in the log would hide all that follows it. */
+    if (catalog->log_is_suspect && !checkpoint(catalog, SQLITE_CHECKPOINT_TRUNCATE))
+        return failed(catalog->sync_db, err);
     struct stat log;
-    if (fdatasync(catalog->log) < 0 || fstat(catalog->log, &log) < 0)
+    catalog->log_is_suspect = fdatasync(catalog->log) < 0;
+    if (catalog->log_is_suspect || fstat(catalog->log, &log) < 0)
         return error_system(err, errno, "sync the catalog");
     /* Seldom, because the first write after a checkpoint starts a new log and waits for the disk.
      */
-    if ((uint64_t)log.st_size < CHECKPOINT_SIZE)
+    if ((uint64_t)log.st_size < CHECKPOINT_SIZE || checkpoint(catalog, SQLITE_CHECKPOINT_PASSIVE) ||
+        is_full(catalog->sync_db))
         return 0;
-    if (sqlite3_wal_checkpoint_v2(catalog->sync_db, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL) !=
-        SQLITE_OK)
-        return failed(catalog->sync_db, err);
-    return 0;
+    catalog->log_is_suspect = true;
+    return failed(catalog->sync_db, err);
 }
 
 static int read_number(sqlite3 *db, const char *text, int *out, struct error *err)
@@ -272,7 +309,7 @@ static int set_up(struct catalog *catalog, const char *path, struct error *err)
     if (connect_to(path, &catalog->db, err) < 0 || migrate(catalog->db, err) < 0)
         return -1;
     AUTO_FREE char *log = xasprintf("%s-wal", path);
-    if ((catalog->log = open(log, O_RDONLY | O_CLOEXEC)) < 0)
+    if ((catalog->log = open(log, O_RDWR | O_CLOEXEC)) < 0)
         return error_system(err, errno, "open its log");
     return connect_to(path, &catalog->sync_db, err);
 }
@@ -282,11 +319,63 @@ struct catalog *catalog_open(const char *data_dir, struct error *err)
     AUTO_FREE char *path = xasprintf("%s/catalog.db", data_dir);
     struct catalog *catalog = xcalloc(1, sizeof(*catalog));
     catalog->log = -1;
+    reserve_open(&catalog->reserve, data_dir);
     if (set_up(catalog, path, err) < 0) {
         error_wrap(err, "open %s", path);
         catalog_close(catalog);
         return NULL;
     }
+    return catalog;
+}
+
+bool catalog_exists(const char *data_dir)
+{
+    AUTO_FREE char *path = xasprintf("%s/catalog.db", data_dir);
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_size > 0 : errno != ENOENT;
+}
+
+static int note_fault(void *err, int count, char **values, char **names)
+{
+    if (text_equal(values[0], "ok"))
+        return 0;
+    const char *last_line = strrchr(values[0], '\n');
+    return error_set(err, ERROR_INTERNAL, "it is damaged: %s",
+                     last_line ? last_line + 1 : values[0]);
+}
+
+/* A database with an empty name is a temporary one. */
+static int copy_from(const char *path, sqlite3 **original, sqlite3 **copy, struct error *err)
+{
+    if (access(path, R_OK) < 0)
+        return error_system(err, errno, "open %s", path);
+    if (sqlite3_open_v2(path, original, SQLITE_OPEN_READONLY, NULL) != SQLITE_OK)
+        return failed(*original, err);
+    sqlite3_busy_timeout(*original, 10000);
+    int status = sqlite3_exec(*original, "PRAGMA integrity_check(1)", note_fault, err, NULL);
+    if (status != SQLITE_OK)
+        return status == SQLITE_ABORT ? -1 : failed(*original, err);
+    if (sqlite3_open("", copy) != SQLITE_OK)
+        return failed(*copy, err);
+    sqlite3_backup *backup = sqlite3_backup_init(*copy, "main", *original, "main");
+    status = backup ? sqlite3_backup_step(backup, -1) : SQLITE_ERROR;
+    sqlite3_backup_finish(backup);
+    return status == SQLITE_DONE ? migrate(*copy, err) : failed(*copy, err);
+}
+
+struct catalog *catalog_open_copy(const char *data_dir, struct error *err)
+{
+    if (!catalog_exists(data_dir)) {
+        error_set(err, ERROR_NOT_FOUND, "it is missing or empty");
+        return NULL;
+    }
+    AUTO_FREE char *path = xasprintf("%s/catalog.db", data_dir);
+    struct catalog *catalog = xcalloc(1, sizeof(*catalog));
+    catalog->log = catalog->reserve.fd = -1;
+    sqlite3 *original = NULL;
+    if (copy_from(path, &original, &catalog->db, err) < 0)
+        catalog_close(take_pointer(&catalog));
+    sqlite3_close(original);
     return catalog;
 }
 
@@ -298,6 +387,7 @@ void catalog_close(struct catalog *catalog)
         sqlite3_finalize(known->statement);
     buffer_free(&catalog->statements);
     close_fd(&catalog->log);
+    close_fd(&catalog->reserve.fd);
     sqlite3_close(catalog->sync_db);
     sqlite3_close(catalog->db);
     free(catalog);

@@ -9,6 +9,12 @@
 struct catalog;
 
 struct catalog *catalog_open(const char *data_dir, struct error *err);
+
+bool catalog_exists(const char *data_dir);
+
+/* Checks a catalog, which a server may be using, and gives a temporary copy. That takes no sync. */
+struct catalog *catalog_open_copy(const char *data_dir, struct error *err);
+
 void catalog_close(struct catalog *catalog);
 int catalog_sync(struct catalog *catalog, struct error *err);
 

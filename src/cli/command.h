@@ -16,6 +16,7 @@ struct command {
 
 extern const struct command serve_command;
 extern const struct command down_command;
+extern const struct command check_command;
 extern const struct command doctor_command;
 extern const struct command store_command;
 extern const struct command convert_command;

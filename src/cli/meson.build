@@ -1,6 +1,6 @@
 sources += files('config.c', 'down.c', 'flags.c', 'guests.c', 'key.c', 'node.c', 'serve.c', 'settings.c',
   'store.c')
-sources += files('address.c', 'checks.c', 'doctor.c', 'print.c')
+sources += files('address.c', 'check.c', 'checks.c', 'doctor.c', 'print.c')
 sources += files('convert.c', 'routes.c')
 sources += files('gc.c', 'remote_settings.c')
 libraries += dependency('inih')

@@ -23,6 +23,7 @@
 #include "sandbox/meter.h"
 #include "service/warden.h"
 #include "service/webhooks.h"
+#include "store/layout.h"
 
 #define STOP_PATIENCE (120 * SECOND)
 
@@ -90,6 +91,20 @@ static int lock_folder(struct node *node, enum node_purpose purpose, struct erro
         if (told != holder.l_pid)
             kill(told = holder.l_pid, SIGTERM);
     }
+}
+
+/* A new catalog would name no snapshot, and they would all be removed. */
+static int check_catalog_is_there(const struct node *node, struct error *err)
+{
+    AUTO_FREE char *folder = xasprintf("%s/" SNAPSHOTS_FOLDER, node->data_dir);
+    AUTO_STRINGS struct strings names = { 0 };
+    if (catalog_exists(node->data_dir) || list_folder(AT_FDCWD, folder, &names, err) < 0 ||
+        names.count == 0)
+        return 0;
+    return error_set(err, ERROR_CONFLICT,
+                     "%s has snapshots, but its catalog.db is missing or empty: put that back, or "
+                     "remove the folder `store` to start with nothing",
+                     node->data_dir);
 }
 
 /* Each running sandbox costs about ten descriptors. */
@@ -241,7 +256,8 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
     reach_allow(config->server.allow_private);
     umask(077);
     raise_descriptor_limit();
-    if (find_paths(node, config, purpose, err) < 0 || lock_folder(node, purpose, err) < 0)
+    if (find_paths(node, config, purpose, err) < 0 || lock_folder(node, purpose, err) < 0 ||
+        check_catalog_is_there(node, err) < 0)
         return -1;
 
     struct runtime_config runtime = node_runtime_config(config, node->assets);

@@ -53,7 +53,9 @@ int initramfs_write(const char *path, const char *assets, const char *agent, str
     add_member(&archive, "TRAILER!!!", 0, &(struct buffer){ 0 });
     /* QEMU loads it against the top of RAM. Only whole pages spare the ACPI tables in the last. */
     align(&archive, 4 * KiB);
-    if (file_replace(AT_FDCWD, path, archive.data, archive.len, false, err) < 0)
+    /* On a full disk the server must still start, so that something can be deleted. */
+    if (!file_holds(AT_FDCWD, path, &archive) &&
+        file_replace(AT_FDCWD, path, archive.data, archive.len, false, err) < 0)
         return -1;
     return chmod(path, 0444) < 0 ? error_system(err, errno, "make %s readable", path) : 0;
 }

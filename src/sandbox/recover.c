@@ -21,6 +21,9 @@ static void load(void *context, const struct sandbox_record *record)
     turn_seize(sandbox, "recover"); /* its turn is ours until it has been looked at */
     sandbox->latest = snapshot_find(fleet->config.snapshots, record->snapshot);
     sandbox->flushed = snapshot_find(fleet->config.snapshots, record->flushed);
+    /* With nothing to fall back on it keeps a damaged one, which a backup may yet replace. */
+    if (!sandbox->latest && !sandbox->flushed && record->residency != RESIDENCY_RUNNING)
+        sandbox->latest = snapshot_find_any(fleet->config.snapshots, record->snapshot);
     if (!sandbox->latest)
         *sandbox->record.snapshot = '\0';
     if (!sandbox->flushed)

@@ -18,20 +18,22 @@ struct snapshots *snapshots_open(struct store *store, struct error *err)
 {
     struct snapshots *all = xcalloc(1, sizeof(*all));
     all->store = store;
-    if (store_list_snapshots(store, &all->inherited, err) < 0) {
+    int listed = store_list_snapshots(store, &all->inherited, err);
+    size_t whole = all->inherited.count;
+    if (listed < 0 || store_list_damaged(store, &all->inherited, err) < 0) {
         strings_free(&all->inherited);
         free(all);
         return NULL;
     }
     for (size_t i = 0; i < all->inherited.count; i++)
-        snapshot_adopt(all, all->inherited.items[i]);
+        snapshot_adopt(all, all->inherited.items[i])->damaged = i >= whole;
     return all;
 }
 
 void snapshots_sweep(struct snapshots *all)
 {
     for (size_t i = 0; i < all->inherited.count; i++) {
-        AUTO_SNAPSHOT struct snapshot *snapshot = snapshot_find(all, all->inherited.items[i]);
+        AUTO_SNAPSHOT struct snapshot *snapshot = snapshot_find_any(all, all->inherited.items[i]);
         snapshot_release(snapshot);
     }
     strings_free(&all->inherited);
@@ -58,13 +60,19 @@ void snapshots_close(struct snapshots *all)
     free(all);
 }
 
-struct snapshot *snapshot_find(struct snapshots *all, const char *id)
+struct snapshot *snapshot_find_any(struct snapshots *all, const char *id)
 {
     LOCK(&all->lock);
     struct snapshot *snapshot = map_get(&all->held, id);
     if (snapshot)
         snapshot->holds++;
     return snapshot;
+}
+
+struct snapshot *snapshot_find(struct snapshots *all, const char *id)
+{
+    AUTO_SNAPSHOT struct snapshot *snapshot = snapshot_find_any(all, id);
+    return snapshot && !snapshot->damaged ? take_pointer(&snapshot) : NULL;
 }
 
 struct snapshot *snapshot_adopt(struct snapshots *all, const char *id)

@@ -11,6 +11,7 @@ struct snapshots;
 
 struct snapshot {
     char id[ID_SIZE];
+    bool damaged; /* it can only be deleted; any use says why */
     struct snapshots *all;
     size_t holds;       /* these two are under the lock of all */
     struct shape shape; /* zeroed until snapshot_shape() has read it */
@@ -31,8 +32,9 @@ void snapshots_keep_all(struct snapshots *all);
 void snapshots_close(struct snapshots *all);
 size_t snapshots_count(struct snapshots *snapshots);
 
-/* A hold on a snapshot that is held already, or NULL. */
+/* A hold on a snapshot that is held already, or NULL. Only the second finds a damaged one. */
 struct snapshot *snapshot_find(struct snapshots *all, const char *id);
+struct snapshot *snapshot_find_any(struct snapshots *all, const char *id);
 
 /* The first hold on a snapshot that the store has just made. */
 struct snapshot *snapshot_adopt(struct snapshots *all, const char *id);

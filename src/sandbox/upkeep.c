@@ -209,6 +209,8 @@ static void flush_snapshot(void *pointer, const char *id)
 
 int fleet_flush(struct fleet *fleet, struct snapshot *snapshot, bool wait, struct error *err)
 {
+    if (snapshot->damaged)
+        return 0;
     if (!wait && !fleet->config.sync) {
         agenda_add(fleet->flushes, snapshot->id, flush_snapshot, deadline_in(FLUSH_DELAY));
         return 0;
@@ -221,7 +223,7 @@ int fleet_flush(struct fleet *fleet, struct snapshot *snapshot, bool wait, struc
 int fleet_check_space(struct fleet *fleet, struct error *err)
 {
     uint64_t available, least = fleet->config.min_free;
-    if (file_free_space(AT_FDCWD, fleet->config.data_dir, &available, err) < 0)
+    if (file_free_space(fleet->config.data_dir, &available, err) < 0)
         return -1;
     if (available >= least)
         return 0;
@@ -233,11 +235,14 @@ int fleet_check_space(struct fleet *fleet, struct error *err)
 
 static void flush_catalog(void *pointer, const char *key)
 {
-    struct catalog *catalog = ((struct fleet *)pointer)->config.catalog;
+    struct fleet *fleet = pointer;
     struct error err;
-    if (catalog_prune(catalog, clock_wall() - ENDED_RETENTION, &err) < 0 ||
-        catalog_sync(catalog, &err) < 0)
+    if (catalog_prune(fleet->config.catalog, clock_wall() - ENDED_RETENTION, &err) < 0)
         log_warn("%s", err.message);
+    if (catalog_sync(fleet->config.catalog, &err) < 0) {
+        log_warn("%s", err.message);
+        agenda_add(fleet->chores, key, flush_catalog, deadline_in(RETRY_DELAY));
+    }
 }
 
 void fleet_catalog_changed(struct fleet *fleet)

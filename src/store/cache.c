@@ -384,6 +384,12 @@ static void judge(struct cache *cache, const struct path *path, bool sound)
         forget(cache, block);
 }
 
+void cache_forget(struct cache *cache, const struct digest *key)
+{
+    struct path path = path_of(key);
+    judge(cache, &path, false);
+}
+
 int cache_read(struct cache *cache, const struct digest *key, size_t skip, size_t len, void *out,
                struct error *err)
 {

@@ -34,6 +34,9 @@ void cache_count_fetched(struct cache *cache, size_t len);
 int cache_read(struct cache *cache, const struct digest *key, size_t skip, size_t len, void *out,
                struct error *err);
 
+/* Drops a block whose contents have proved wrong. */
+void cache_forget(struct cache *cache, const struct digest *key);
+
 /* Gives a claim, unless the block is there or claimed. Never waits. */
 bool cache_claim(struct cache *cache, const struct digest *key);
 

@@ -179,6 +179,15 @@ void cache_file_prefetch(struct cache_file *file, uint64_t offset, uint64_t len)
     enqueue(file, offset / CACHE_BLOCK, howmany(offset + len, CACHE_BLOCK));
 }
 
+void cache_file_forget(struct cache_file *file, uint64_t offset, uint64_t len)
+{
+    uint64_t end = howmany(MIN(offset + len, file->origin.size), CACHE_BLOCK);
+    for (uint64_t block = offset / CACHE_BLOCK; block < end; block++) {
+        struct digest key = key_of(file, block);
+        cache_forget(file->cache, &key);
+    }
+}
+
 void cache_files_finish(void)
 {
     LOCK(&queue.lock);

@@ -38,6 +38,9 @@ void cache_file_close(struct cache_file *file);
 int cache_file_read(struct cache_file *file, uint64_t offset, size_t len, void *out,
                     struct error *err);
 
+/* A range has failed a check that the origin could not make, and is to be fetched again. */
+void cache_file_forget(struct cache_file *file, uint64_t offset, uint64_t len);
+
 /* A hint that a range will be read soon. Returns at once. */
 void cache_file_prefetch(struct cache_file *file, uint64_t offset, uint64_t len);
 

@@ -158,7 +158,8 @@ static int list(struct call *call, struct error *err)
     if (call->request.operation == OPERATION_LIST_SLOTS)
         slots_list(call->state->slots, &names);
     else
-        roots_list(call->state->snapshots, &names);
+        roots_list(call->state->snapshots, call->request.operation == OPERATION_LIST_DAMAGED,
+                   &names);
     protocol_encode_list(&names, &call->answer);
     return 0;
 }
@@ -287,6 +288,7 @@ static const struct handler {
     [OPERATION_CONFIGURE] = { configure },
     [OPERATION_IMPORT_FOREIGN] = { import_foreign, .names_snapshot = true },
     [OPERATION_FIND_UNSHARED] = { find_unshared },
+    [OPERATION_LIST_DAMAGED] = { list },
 };
 
 static int dispatch(struct call *call, struct error *err)

@@ -287,6 +287,11 @@ int store_list_snapshots(struct store *store, struct strings *out, struct error 
     return list(store, OPERATION_LIST_SNAPSHOTS, NULL, out, err);
 }
 
+int store_list_damaged(struct store *store, struct strings *out, struct error *err)
+{
+    return list(store, OPERATION_LIST_DAMAGED, NULL, out, err);
+}
+
 int store_list_slots(struct store *store, struct strings *out, struct error *err)
 {
     return list(store, OPERATION_LIST_SLOTS, NULL, out, err);

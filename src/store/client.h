@@ -132,6 +132,9 @@ int store_delete(struct store *store, const char *snapshot, struct error *err);
 /* Every usable snapshot. One that a power loss may have torn is never among them. */
 int store_list_snapshots(struct store *store, struct strings *out, struct error *err);
 
+/* The others: their manifests could not be read when the store started. They can be deleted. */
+int store_list_damaged(struct store *store, struct strings *out, struct error *err);
+
 /* Adds to out those of the names that no slot has, and on which only such others are built. */
 int store_find_unshared(struct store *store, const struct strings *names, struct strings *out,
                         struct error *err);

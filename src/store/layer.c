@@ -72,7 +72,12 @@ int layers_sweep(struct layers *layers, struct error *err)
         return error_wrap(err, "layers");
     for (size_t i = 0; i < names.count; i++) {
         AUTO_FREE char *id = xstrndup(names.items[i], strcspn(names.items[i], "."));
-        if (!layers_hold(layers, id))
+        if (layers_hold(layers, id))
+            continue;
+        /* A foreign layer's name can come back at any time, and only a release keeps it away. */
+        if (text_equal(names.items[i] + strlen(id), DESCRIPTION_SUFFIX) && strlen(id) < ID_SIZE)
+            layer_release(layer_get(layers, id));
+        else
             remove_file(layers, names.items[i]);
     }
     return 0;
@@ -116,8 +121,9 @@ static int write_description(struct layer *layer, const struct buffer *bytes, st
 {
     AUTO_FREE char *file = description_file(layer);
     LOCK(&layer->flush_lock);
-    if (layer_is_described(layer))
+    if (file_holds(layer->owner->dir, file, bytes))
         return 0;
+    layer->flushed = false;
     return file_replace(layer->owner->dir, file, bytes->data, bytes->len, false, err);
 }
 
@@ -136,15 +142,34 @@ struct layer *layer_adopt(struct layers *layers, const json_t *description, stru
     return layer;
 }
 
-json_t *layer_description(struct layer *layer, struct error *err)
+static json_t *read_description(int dir, const char *id, struct error *err)
 {
-    AUTO_FREE char *file = description_file(layer);
+    AUTO_FREE char *file = xasprintf("%s" DESCRIPTION_SUFFIX, id);
     AUTO_BUFFER struct buffer bytes = { 0 };
     AUTO_DOCUMENT struct document document = { 0 };
-    if (file_read(layer->owner->dir, file, DESCRIPTION_LIMIT, &bytes, err) < 0 ||
+    if (file_read(dir, file, DESCRIPTION_LIMIT, &bytes, err) < 0 ||
         document_decode(DESCRIPTION_MAGIC, &bytes, &document, err) < 0)
         return NULL;
     return take_pointer(&document.head);
+}
+
+json_t *layer_description(struct layer *layer, struct error *err)
+{
+    return read_description(layer->owner->dir, layer->id, err);
+}
+
+int layer_check(int dir, const char *id, uint64_t *verified, struct error *err)
+{
+    AUTO_CLOSE int fd = openat(dir, id, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0)
+        return layer_file_check(fd, verified, err);
+    if (errno != ENOENT)
+        return error_system(err, errno, "open it");
+    AUTO_JSON json_t *description = read_description(dir, id, err);
+    if (description)
+        return 0;
+    return err->errnum == ENOENT ? error_set(err, ERROR_NOT_FOUND, "it is missing")
+                                 : error_wrap(err, "its description");
 }
 
 struct layer *layer_hold(struct layer *layer)
@@ -386,6 +411,11 @@ static int flush_open_layer(struct layer *layer, struct error *err)
         layer->sync_errno = errno;
     served_now_on_disk(layer->served);
     return layer->sync_errno ? error_system(err, layer->sync_errno, "sync it") : 0;
+}
+
+void layer_assume_flushed(struct layer *layer)
+{
+    layer->flushed = true;
 }
 
 int layer_flush(struct layer *layer, struct error *err)

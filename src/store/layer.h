@@ -55,6 +55,9 @@ int layer_count_snapshots(struct layer *layer, int change);
 /* Creates the file of a reserved layer, and gives a descriptor to read and write it. */
 int layer_create_file(int dir, const char *id, struct error *err);
 
+/* Reads all that a folder has of a layer, and adds to the count of bytes that had checksums. */
+int layer_check(int dir, const char *id, uint64_t *verified, struct error *err);
+
 /* Calls nest, and each successful one needs a layer_close(). */
 int layer_open(struct layer *layer, struct error *err);
 void layer_close(struct layer *layer);
@@ -90,6 +93,9 @@ int layer_drop_file(struct layer *layer, struct error *err);
 
 /* For whoever publishes it. Taken before the layer's own. */
 pthread_mutex_t *layer_publishing_lock(struct layer *layer);
+
+/* For one that a flushed manifest names, before other threads know of it. */
+void layer_assume_flushed(struct layer *layer);
 
 /* Adds the checksums and waits for the disk. The folder itself is the caller's to sync. */
 int layer_flush(struct layer *layer, struct error *err);

@@ -164,3 +164,23 @@ int layer_file_verify(int fd, const struct layer_header *header, uint32_t place,
     }
     return 0;
 }
+
+int layer_file_check(int fd, uint64_t *verified, struct error *err)
+{
+    struct layer_header header;
+    AUTO_EXTENTS struct extents index = { 0 };
+    if (layer_file_load(fd, &header, &index, err) < 0)
+        return -1;
+    AUTO_FREE void *data = xmalloc(CHECKSUM_BATCH * LAYER_BLOCK);
+    for (uint32_t done = 0; header.has_checksums && done < header.data_blocks;
+         done += CHECKSUM_BATCH) {
+        uint32_t place = PLACE_FIRST + done;
+        uint32_t count = MIN(header.data_blocks - done, CHECKSUM_BATCH);
+        if (pread_all(fd, data, count * LAYER_BLOCK, place * LAYER_BLOCK) < 0)
+            return error_system(err, errno, "read block %u", place);
+        if (layer_file_verify(fd, &header, place, count, data, err) < 0)
+            return -1;
+        *verified += count * LAYER_BLOCK;
+    }
+    return 0;
+}

@@ -79,3 +79,6 @@ int layer_file_add_checksums(int fd, const struct layer_header *header, struct e
 /* Compares blocks that were read from a place with their checksums. */
 int layer_file_verify(int fd, const struct layer_header *header, uint32_t place, uint32_t count,
                       const void *data, struct error *err);
+
+/* Checks all that has a checksum, and adds the bytes of such data to a count. */
+int layer_file_check(int fd, uint64_t *verified, struct error *err);

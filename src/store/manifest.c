@@ -1,5 +1,6 @@
 #include "store/manifest.h"
 
+#include <fcntl.h>
 #include <xxhash.h>
 
 #include "base/file.h"
@@ -30,6 +31,15 @@ struct manifest {
     const uint8_t *parts;
     size_t parts_len;
 };
+
+int manifest_boot_id(char out[BOOT_ID_SIZE], struct error *err)
+{
+    AUTO_BUFFER struct buffer text = { 0 };
+    if (file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", KiB, &text, err) < 0)
+        return -1;
+    text_copy(out, BOOT_ID_SIZE, buffer_text(&text));
+    return 0;
+}
 
 int manifest_write(int dir, const char *file, const struct chain chains[ROLE_COUNT],
                    const struct authorship *by, const struct snapshot_parts *parts,

@@ -17,6 +17,11 @@ struct authorship {
     uint32_t inherited[ROLE_COUNT]; /* how many layers of each chain it started from */
 };
 
+#define BOOT_ID_SIZE 37
+
+/* What ends the name of a manifest that is not flushed, and was written since the host booted. */
+int manifest_boot_id(char out[BOOT_ID_SIZE], struct error *err);
+
 /* Readers see all of it or no file. Does not sync. */
 int manifest_write(int dir, const char *file, const struct chain chains[ROLE_COUNT],
                    const struct authorship *by, const struct snapshot_parts *parts,

@@ -131,7 +131,7 @@ int merge_copy(struct layers *layers, const struct stack *stack, struct run run,
 
     /* It must not be the reason why a guest's write fails. */
     uint64_t available;
-    if (file_free_space(layers->dir, ".", &available, err) < 0)
+    if (fd_free_space(layers->dir, &available, err) < 0)
         return -1;
     if (available < 2 * ranges_size(&copy.data))
         return error_system(err, ENOSPC, "write a layer");

@@ -7,7 +7,7 @@ sources += files('remote/credentials.c', 'remote/registry.c', 'remote/registry_l
 sources += files('sparse.c')
 sources += files('crew.c', 'ublk_cache.c', 'ublk_control.c', 'ublk_device.c', 'ublk_pool.c')
 libraries += dependency('liburing')
-sources += files('chain.c', 'merge.c', 'merger.c', 'ranges.c', 'served.c', 'unshared.c')
+sources += files('chain.c', 'check.c', 'merge.c', 'merger.c', 'ranges.c', 'served.c', 'unshared.c')
 subdir('overlaybd')
 sources += files('remote/calls.c', 'remote/client.c', 'remote/entries.c', 'remote/folder.c',
   'remote/gc.c', 'remote/holds.c', 'remote/objects.c', 'remote/packed_read.c',

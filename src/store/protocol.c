@@ -14,7 +14,7 @@
 #include "store/parts.h"
 
 #define PROTOCOL_MAGIC "RAMETSTO"
-#define PROTOCOL_VERSION 3
+#define PROTOCOL_VERSION 4
 #define CONNECT_TIMEOUT_SECONDS 30
 
 /* The same in every version, so that two versions can tell that they differ. */

@@ -43,6 +43,7 @@ enum operation {
     OPERATION_REMOTE,         /* the body and the answer are documents; see remote/client.h */
     OPERATION_FIND_UNSHARED,  /* the body and the answer are lists */
     OPERATION_SLOT_HEALTH,    /* slot; replies with a struct slot_health */
+    OPERATION_LIST_DAMAGED,
     OPERATION_COUNT,
 };
 

@@ -24,8 +24,9 @@
 struct roots {
     struct layers layers;
     int dir;
-    char boot_id[37];
-    pthread_mutex_t lock; /* guards the map, and is taken last */
+    char boot_id[BOOT_ID_SIZE];
+    atomic_size_t unreadable; /* manifests, any of which may name any layer */
+    pthread_mutex_t lock;     /* guards the map, and is taken last */
     struct map by_name;
 };
 
@@ -38,6 +39,7 @@ struct root {
     atomic_bool exists; /* not while it is being created, nor once it is deleted */
 
     pthread_mutex_t flush_lock; /* keeps flushes and merges apart; taken first */
+    int sync_errno; /* the kernel reports a lost write once, so a second try would seem to work */
 
     pthread_mutex_t file_lock; /* guards the manifest and these three; taken after a stack's */
     char *file;
@@ -174,6 +176,8 @@ int root_delete(struct roots *snapshots, const char *name, struct error *err)
         return error_system(err, errno, "delete snapshot %s", name);
     FAILPOINT("manifest.removed");
     delist(snapshot);
+    if (snapshot->damage && --snapshots->unreadable == 0)
+        return layers_sweep(&snapshots->layers, err);
     return 0;
 }
 
@@ -208,25 +212,39 @@ static int mark_flushed(struct root *snapshot, struct error *err)
     return 0;
 }
 
-/* A restore takes no lock that is held while the disk works. */
-int root_flush(struct root *snapshot, struct error *err)
+/* With the flush lock held. */
+static bool is_flushed(const struct root *snapshot)
 {
-    struct roots *snapshots = snapshot->owner;
-    LOCK(&snapshot->flush_lock);
+    return text_equal(snapshot->file, snapshot->name);
+}
+
+static int flush_contents(struct root *snapshot, struct error *err)
+{
     for (enum role role = 0; role < ROLE_COUNT; role++)
         for (size_t i = 0; i < snapshot->chains[role].count; i++)
             if (layer_flush(snapshot->chains[role].layers[i], err) < 0)
                 return error_wrap(err, "flush snapshot %s", snapshot->name);
 
-    FAILPOINT("flush.layers_synced");
     AUTO_CLOSE int manifest = open_manifest(snapshot, err);
     if (manifest < 0)
         return -1;
-    if (fdatasync(manifest) < 0 || fsync(snapshots->layers.dir) < 0)
-        return error_system(err, errno, "flush snapshot %s", snapshot->name);
-    if (mark_flushed(snapshot, err) < 0)
+    if (!snapshot->sync_errno && fdatasync(manifest) < 0)
+        snapshot->sync_errno = errno;
+    if (snapshot->sync_errno || fsync(snapshot->owner->layers.dir) < 0)
+        return error_system(err, snapshot->sync_errno ?: errno, "flush snapshot %s",
+                            snapshot->name);
+    return mark_flushed(snapshot, err);
+}
+
+/* A restore takes no lock that is held while the disk works. */
+int root_flush(struct root *snapshot, struct error *err)
+{
+    LOCK(&snapshot->flush_lock);
+    if (!snapshot->exists)
+        return not_found(snapshot->name, err);
+    if (!is_flushed(snapshot) && flush_contents(snapshot, err) < 0)
         return -1;
-    if (fsync(snapshots->dir) < 0)
+    if (fsync(snapshot->owner->dir) < 0)
         return error_system(err, errno, "flush snapshot %s", snapshot->name);
     return 0;
 }
@@ -277,7 +295,7 @@ int root_splice(struct root *snapshot, enum role role, const struct splice *spli
     if (root_is_settled(snapshot) || !chain_splice(&chain, splice))
         return 0;
 
-    bool flushed = text_equal(snapshot->file, snapshot->name);
+    bool flushed = is_flushed(snapshot);
     AUTO_FREE char *draft = xasprintf("%s.merged", snapshot->name);
     int result = write_draft(snapshot, draft, role, &chain, err);
     if (result == 0 && flushed)
@@ -349,13 +367,13 @@ size_t root_stack_users(struct root *snapshot, enum role role)
     return snapshot->stack_users[role];
 }
 
-void roots_list(struct roots *snapshots, struct strings *out)
+void roots_list(struct roots *snapshots, bool damaged, struct strings *out)
 {
     LOCK(&snapshots->lock);
     AUTO_FREE void **all = map_values(&snapshots->by_name);
     for (size_t i = 0; i < snapshots->by_name.count; i++) {
         const struct root *snapshot = all[i];
-        if (snapshot->exists && !snapshot->damage)
+        if (snapshot->exists && (snapshot->damage != NULL) == damaged)
             strings_add(out, snapshot->name);
     }
 }
@@ -394,6 +412,9 @@ static bool load_manifest(struct roots *snapshots, const char *file)
         struct chain chain = { .size = outline.sizes[role] };
         for (size_t i = 0; i < outline.layers[role].count; i++)
             chain_push(&chain, layer_get(&snapshots->layers, outline.layers[role].items[i]));
+        /* Or one failed sync of a template's layer would count against all that is built on it. */
+        for (size_t i = 0; !suffix && i < chain.count; i++)
+            layer_assume_flushed(chain.layers[i]);
         set_chain(snapshot, role, chain);
     }
     return true;
@@ -404,21 +425,11 @@ static int load_all(struct roots *snapshots, struct error *err)
     AUTO_STRINGS struct strings files = { 0 };
     if (list_folder(snapshots->dir, ".", &files, err) < 0)
         return error_wrap(err, "snapshots");
-    bool all_read = true;
     for (size_t i = 0; i < files.count; i++)
-        all_read &= load_manifest(snapshots, files.items[i]);
-    if (all_read)
+        snapshots->unreadable += !load_manifest(snapshots, files.items[i]);
+    if (snapshots->unreadable == 0)
         return layers_sweep(&snapshots->layers, err);
     log_warn("keeping the layers that nothing holds: an unreadable manifest may name them");
-    return 0;
-}
-
-static int read_boot_id(struct roots *snapshots, struct error *err)
-{
-    AUTO_BUFFER struct buffer text = { 0 };
-    if (file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", KiB, &text, err) < 0)
-        return -1;
-    TEXT_COPY(snapshots->boot_id, buffer_text(&text));
     return 0;
 }
 
@@ -426,18 +437,25 @@ static int open_folders(struct roots *snapshots, const char *data_dir, struct er
 {
     AUTO_FREE char *layers = xasprintf("%s/" LAYERS_FOLDER, data_dir);
     AUTO_FREE char *manifests = xasprintf("%s/" SNAPSHOTS_FOLDER, data_dir);
+    bool is_new = access(manifests, F_OK) < 0;
     if (layers_open(&snapshots->layers, layers, err) < 0)
         return -1;
-    snapshots->dir = open_folder(manifests, 0700, err);
-    return snapshots->dir < 0 ? -1 : 0;
+    if ((snapshots->dir = open_folder(manifests, 0700, err)) < 0)
+        return -1;
+    /* No flush syncs the folders above these two. */
+    AUTO_CLOSE int store = openat(snapshots->dir, "..", O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int data = open(data_dir, O_RDONLY | O_CLOEXEC);
+    if (is_new && (fsync(store) < 0 || fsync(data) < 0))
+        return error_system(err, errno, "sync %s", data_dir);
+    return 0;
 }
 
 struct roots *roots_open(const char *data_dir, struct error *err)
 {
     struct roots *snapshots = xcalloc(1, sizeof(*snapshots));
     snapshots->dir = -1;
-    if (open_folders(snapshots, data_dir, err) < 0 || read_boot_id(snapshots, err) < 0 ||
-        load_all(snapshots, err) < 0) {
+    if (open_folders(snapshots, data_dir, err) < 0 ||
+        manifest_boot_id(snapshots->boot_id, err) < 0 || load_all(snapshots, err) < 0) {
         roots_close(snapshots);
         return NULL;
     }

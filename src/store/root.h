@@ -18,8 +18,8 @@ void roots_close(struct roots *snapshots);
 
 struct layers *roots_layers(struct roots *snapshots);
 
-/* The names of those that are not known to be damaged. */
-void roots_list(struct roots *snapshots, struct strings *out);
+/* The names of those whose manifests could be read at the start, or of the others. */
+void roots_list(struct roots *snapshots, bool damaged, struct strings *out);
 
 /* The snapshot takes its own holds on the layers. A name in use is ERROR_EXISTS. by may be NULL. */
 int root_create(struct roots *snapshots, const char *name, const struct chain chains[ROLE_COUNT],

@@ -51,7 +51,7 @@ static int digest_recipe(const struct base_recipe *recipe, char out[2 * SHA256_D
 static int check_space(const char *data_dir, uint64_t needed, struct error *err)
 {
     uint64_t available;
-    if (file_free_space(AT_FDCWD, data_dir, &available, err) < 0)
+    if (file_free_space(data_dir, &available, err) < 0)
         return -1;
     if (available < needed)
         return error_set(err, ERROR_NO_SPACE,

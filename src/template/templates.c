@@ -28,6 +28,11 @@ struct templates {
     struct shelves shelves;
 };
 
+static bool is_usable(const struct tag *tag)
+{
+    return tag->snapshot && !tag->snapshot->damaged;
+}
+
 /* Gives the tag that this one replaces, or NULL. */
 static struct tag *insert(struct templates *templates, const struct template_record *record,
                           struct snapshot *snapshot)
@@ -57,7 +62,8 @@ static void load(void *context, const struct template_record *stored)
 {
     struct templates *templates = context;
     struct template_record record = *stored;
-    AUTO_SNAPSHOT struct snapshot *snapshot = snapshot_find(templates->snapshots, record.snapshot);
+    AUTO_SNAPSHOT struct snapshot *snapshot =
+        snapshot_find_any(templates->snapshots, record.snapshot);
     if (!record.disk)
         note_disk(&record, snapshot);
     tag_free(insert(templates, &record, snapshot));
@@ -135,7 +141,7 @@ struct snapshot *templates_find_local(struct templates *templates, const char *t
         not_found(reference, err);
         return NULL;
     }
-    if (!tag->snapshot) {
+    if (!is_usable(tag)) {
         error_set(err, ERROR_CONFLICT,
                   "the snapshot of template '%s' was torn by a power loss, or is damaged",
                   reference);
@@ -348,7 +354,7 @@ int templates_install(struct templates *templates, struct template_record *recor
         if (family)
             TEXT_COPY(record->id, family->id);
         const struct tag *present = shelves_tag_of(&templates->shelves, record);
-        if (present && present->snapshot)
+        if (present && is_usable(present))
             return 0;
         TEXT_COPY(record->snapshot, snapshot->id);
         if (catalog_put_template(templates->catalog, record, err) < 0)

@@ -144,6 +144,17 @@ def test_a_bad_layer_is_refused_with_the_cause(node, registry, cause):
     assert (reply.status, cause in reply.json()["message"]) == (400, True), reply.body
 
 
+@pytest.mark.parametrize(("at", "cause"), [(520, "fails its checksum"), (-516, "table is damaged")])
+def test_a_range_that_arrived_damaged_is_fetched_again(node, registry, at, cause):
+    content = overlaybd.zfile(overlaybd.lsmt({0: cause.encode().ljust(4096)}, DISK_SIZE))
+    blob = blob_of(content)
+    reference = registry.push(oci.Image([blob]), f"healing/overlaybd:{abs(at)}")
+    for served, expected in ((flipped(content, at), cause), (content, "not ext4")):
+        registry.stored(blob).write_bytes(served)
+        reply = node.request("POST", "/v2/sandboxes", json={"templateID": reference})
+        assert expected in reply.json()["message"]
+
+
 @pytest.mark.slow
 def test_the_base_layer_of_overlaybd_itself_boots(node, registry):
     path = os.environ.get("RAMET_TEST_OVERLAYBD_LAYER")

@@ -15,5 +15,6 @@ subdir('audit')
 foreach name, test_sources : unit_tests
   test(name, executable('test_' + name, test_sources, dependencies: [core, cmocka],
     include_directories: include_directories('.'), build_by_default: false), timeout: 120,
-    env: {'RAMET_AGENT': agent.full_path()}, depends: agent)
+    env: {'RAMET_AGENT': agent.full_path(), 'RAMET_TEST_DATA': meson.project_source_root() / 'tests/data'},
+    depends: agent)
 endforeach

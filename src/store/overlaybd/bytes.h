@@ -9,6 +9,8 @@ struct bytes {
     uint64_t size;
     int (*read)(struct bytes *bytes, uint64_t offset, size_t len, void *out, struct error *err);
     void (*close)(struct bytes *bytes);
+    /* Optional: what a range gave was damaged, and must not be given again from a cache. */
+    void (*forget)(struct bytes *bytes, uint64_t offset, size_t len);
 };
 
 static inline int bytes_read(struct bytes *bytes, uint64_t offset, size_t len, void *out,
@@ -18,6 +20,12 @@ static inline int bytes_read(struct bytes *bytes, uint64_t offset, size_t len, v
         return error_set(err, ERROR_INVALID, "it is cut short: it ends at byte %ju",
                          (uintmax_t)bytes->size);
     return bytes->read(bytes, offset, len, out, err);
+}
+
+static inline void bytes_forget(struct bytes *bytes, uint64_t offset, size_t len)
+{
+    if (bytes->forget)
+        bytes->forget(bytes, offset, len);
 }
 
 /* What the indexes of one image may take of the store's memory, however many layers it has. */

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "store/overlaybd/lsmt.h"
+#include "store/ranges.h"
 #include "store/remote/credentials.h"
 #include "store/remote/registry.h"
 
@@ -21,6 +22,8 @@ struct origin {
 struct blob {
     struct bytes bytes;
     struct cache_file *file;
+    bool accepted;
+    struct buffer on_trial; /* until then, the struct memory_range of each read */
 };
 
 struct overlaybd {
@@ -55,13 +58,33 @@ static void origin_close(void *context)
 
 static int blob_read(struct bytes *bytes, uint64_t offset, size_t len, void *out, struct error *err)
 {
-    return cache_file_read(((struct blob *)bytes)->file, offset, len, out, err);
+    struct blob *blob = (struct blob *)bytes;
+    if (cache_file_read(blob->file, offset, len, out, err) < 0) {
+        if (!blob->accepted)
+            buffer_clear(&blob->on_trial); /* the fault is not in what it has given */
+        return -1;
+    }
+    if (!blob->accepted)
+        buffer_append(&blob->on_trial, &(struct memory_range){ offset, len },
+                      sizeof(struct memory_range));
+    return 0;
 }
 
+static void blob_forget(struct bytes *bytes, uint64_t offset, size_t len)
+{
+    cache_file_forget(((struct blob *)bytes)->file, offset, len);
+}
+
+/* Whichever read made it unacceptable may have been damaged on its way. */
 static void blob_close(struct bytes *bytes)
 {
-    cache_file_close(((struct blob *)bytes)->file);
-    free(bytes);
+    struct blob *blob = (struct blob *)bytes;
+    if (!blob->accepted)
+        BUFFER_FOREACH (struct memory_range, read, &blob->on_trial)
+            blob_forget(bytes, read->offset, read->len);
+    buffer_free(&blob->on_trial);
+    cache_file_close(blob->file);
+    free(blob);
 }
 
 static struct bytes *blob_open(const struct opening *opening, const json_t *described,
@@ -82,8 +105,8 @@ static struct bytes *blob_open(const struct opening *opening, const json_t *desc
     struct cache_origin source = { name, size, origin_fetch, .close = origin_close,
                                    .context = origin };
     struct blob *blob = xmalloc(sizeof(*blob));
-    *blob =
-        (struct blob){ { size, blob_read, blob_close }, cache_file_open(opening->cache, &source) };
+    *blob = (struct blob){ { size, blob_read, blob_close, blob_forget },
+                           cache_file_open(opening->cache, &source) };
     return &blob->bytes;
 }
 
@@ -93,6 +116,8 @@ static void open_layer(void *context, size_t index)
     struct error *err = &opening->errors[index];
     struct bytes *blob = blob_open(opening, json_array_get(opening->blobs, index), err);
     opening->disk->layers[index] = blob ? lsmt_open(blob, &opening->allowance, err) : NULL;
+    if (opening->disk->layers[index])
+        ((struct blob *)blob)->accepted = true;
 }
 
 /* Always with the operator's login: a client's is not kept, and the disk outlives its request. */

@@ -24,6 +24,12 @@ static int member_read(struct bytes *bytes, uint64_t offset, size_t len, void *o
     return bytes_read(member->tar, member->start + offset, len, out, err);
 }
 
+static void member_forget(struct bytes *bytes, uint64_t offset, size_t len)
+{
+    struct member *member = (struct member *)bytes;
+    bytes_forget(member->tar, member->start + offset, len);
+}
+
 static void member_close(struct bytes *bytes)
 {
     bytes_close(((struct member *)bytes)->tar);
@@ -63,7 +69,7 @@ struct bytes *tar_unwrap(struct bytes *outer, struct error *err)
         return outer;
 
     struct member *member = xmalloc(sizeof(*member));
-    *member = (struct member){ { 0, member_read, member_close }, outer };
+    *member = (struct member){ { 0, member_read, member_close, member_forget }, outer };
     if (locate(member, head, len, err) == 0)
         return &member->bytes;
     member_close(&member->bytes);

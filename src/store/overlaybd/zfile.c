@@ -144,8 +144,10 @@ static int zfile_read(struct bytes *bytes, uint64_t offset, size_t len, void *ou
         return -1;
     for (uint64_t block = first; block < end; block++) {
         if (unpack_block(zfile, block, packed + (offsets[block] - offsets[first]),
-                         plain + (block - first) * block_size, err) < 0)
+                         plain + (block - first) * block_size, err) < 0) {
+            bytes_forget(zfile->packed, offsets[block], offsets[block + 1] - offsets[block]);
             return -1;
+        }
     }
     memcpy(out, plain + offset % block_size, len);
     return 0;

@@ -138,6 +138,18 @@ static void it_survives_a_restart_less_what_was_torn(void **state)
     }
 }
 
+static void what_is_forgotten_is_fetched_again(void **state)
+{
+    struct error err;
+    for (int round = 0; round < 2; round++) {
+        assert_ok(read_page_of(NULL, 7, &err));
+        assert_ok(read_page_of(NULL, 70, &err));
+        cache_file_forget(file, 7 * CACHE_BLOCK + 9, 1);
+    }
+    assert_int_equal(fetches[7], 2);
+    assert_int_equal(fetches[70], 1);
+}
+
 #define cache_test(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -147,6 +159,7 @@ int main(void)
         cache_test(a_read_spans_blocks_up_to_the_end),
         cache_test(hot_blocks_outlast_a_pass_over_cold_ones),
         cache_test(only_a_sequential_reader_is_read_ahead_of),
+        cache_test(what_is_forgotten_is_fetched_again),
         cache_test(it_survives_a_restart_less_what_was_torn),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

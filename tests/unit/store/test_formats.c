@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "store/layout.h"
 #include "store/pack.h"
@@ -77,7 +78,7 @@ static int read_page(const char *name, uint32_t block, struct error *err)
 static size_t count_listed(void)
 {
     AUTO_STRINGS struct strings names = { 0 };
-    roots_list(snapshots, &names);
+    roots_list(snapshots, false, &names);
     return names.count;
 }
 
@@ -172,8 +173,37 @@ static void any_damage_to_a_manifest_is_found_and_loses_no_layer(void **state)
     reopen();
     assert_fails(read_page("bad", 0, &err), "manifest is damaged");
     assert_ok(root_delete(snapshots, "bad", &err));
-    reopen();
     assert_int_equal(count_layers(), 1);
+}
+
+static void a_manifest_of_version_1_is_read(void **state)
+{
+    struct error err;
+    new_snapshot("old", NULL, 'o');
+    AUTO_FREE char *path = xstrdup(only_file(SNAPSHOTS_FOLDER, "old"));
+    AUTO_BUFFER struct buffer bytes = { 0 };
+    assert_ok(file_read(AT_FDCWD, path, MiB, &bytes, &err));
+    const size_t header = 48, authorship = 32;
+    memmove(bytes.data + authorship, bytes.data, header);
+    buffer_consume(&bytes, authorship);
+    bytes.data[8] = 1;
+    uint64_t checksum = XXH3_64bits(bytes.data, bytes.len - sizeof(checksum));
+    memcpy(bytes.data + bytes.len - sizeof(checksum), &checksum, sizeof(checksum));
+    assert_ok(file_replace(AT_FDCWD, path, bytes.data, bytes.len, false, &err));
+    reopen();
+    assert_int_equal(read_page("old", 0, &err), 'o');
+}
+
+static void a_torn_description_is_written_again(void **state)
+{
+    struct error err;
+    AUTO_JSON json_t *description = json_pack("{ss}", "kind", "any");
+    AUTO_CHAIN struct chain held = { 0 };
+    chain_push(&held, layer_adopt(roots_layers(snapshots), description, &err));
+    assert_int_equal(truncate(only_file(LAYERS_FOLDER, ""), 0), 0);
+    chain_push(&held, layer_adopt(roots_layers(snapshots), description, &err));
+    AUTO_JSON json_t *read = layer_description(held.layers[0], &err);
+    assert_true(json_equal(read, description));
 }
 
 static void assert_flips_are_found(const char *path, uint64_t start, uint64_t len)
@@ -272,6 +302,8 @@ int main(void)
         in_new_store(zero_pages_take_no_space),
         in_new_store(a_reboot_removes_what_was_not_flushed),
         in_new_store(any_damage_to_a_manifest_is_found_and_loses_no_layer),
+        in_new_store(a_manifest_of_version_1_is_read),
+        in_new_store(a_torn_description_is_written_again),
         in_new_store(a_damaged_header_or_index_is_found_before_any_flush),
         in_new_store(a_damaged_block_is_never_served_after_a_flush),
         in_new_store(an_image_may_end_in_the_middle_of_a_block),

@@ -117,6 +117,8 @@ paths:
       operationId: pullImage
       summary: Resolve an image anew, convert it and boot it, and perhaps make a template of it.
       description: The work goes on if the client leaves. docs/images.md has the rules and limits.
+      parameters:
+        - { name: tenant, in: query, description: "For the operator: whose template it makes.", schema: { type: string } }
       requestBody:
         required: true
         content:
@@ -131,7 +133,7 @@ paths:
                   description: A name as Docker takes it, or files by their absolute path on the server.
                   examples: ["python:3.12", "oci:/srv/images/app:v1", "docker-archive:/srv/app.tar"]
                 name: { type: string, description: "The template to make, as name or name:tag." }
-                username: { type: string, description: "For the registry, in place of the operator's." }
+                username: { type: string, description: "For the registry, in place of the node's login." }
                 password: { type: string, format: password }
       responses:
         "200":
@@ -163,6 +165,7 @@ paths:
       parameters:
         - { name: hash, in: path, required: true, schema: { type: string, pattern: "^[0-9a-f]{64}$" } }
         - { name: expires, in: query, required: true, schema: { type: integer, minimum: 0 } }
+        - { name: keyID, in: query, description: That obtained the URL., schema: { type: string, default: operator } }
         - { name: signature, in: query, required: true, schema: { type: string } }
       requestBody:
         description: A tar, plain or gzipped.
@@ -174,6 +177,178 @@ paths:
         "401": { $ref: "#/components/responses/Error" }
         "413": { $ref: "#/components/responses/Error" }
         "507": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/me:
+    get:
+      operationId: getMe
+      summary: Whose key this is.
+      responses:
+        "200":
+          description: Any role may ask.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  keyID: { type: string, description: "`operator` for the node's own key." }
+                  tenant: { type: string }
+                  role: { $ref: "#/components/schemas/Role" }
+                  operator: { type: boolean }
+        "401": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/keys:
+    post:
+      operationId: createKey
+      summary: Make a key, and its tenant if that is new. For admins.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [role]
+              additionalProperties: false
+              properties:
+                tenant: { $ref: "#/components/schemas/TenantName" }
+                role: { $ref: "#/components/schemas/Role" }
+                name: { type: string, maxLength: 128 }
+                expiresAt:
+                  type: string
+                  format: date-time
+                  description: At the latest, and by default, when the caller's own key expires.
+      responses:
+        "201":
+          description: The only reply that holds the key itself.
+          content:
+            application/json:
+              schema:
+                allOf:
+                  - $ref: "#/components/schemas/Key"
+                  - properties:
+                      key: { type: string, pattern: "^e2b_[0-9a-f]{40}$" }
+        "400": { $ref: "#/components/responses/Error" }
+        "403": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+        "429": { $ref: "#/components/responses/Error" }
+    get:
+      operationId: listKeys
+      summary: The keys, the oldest first, with those that have stopped. For admins.
+      parameters:
+        - $ref: "#/components/parameters/onlyTenant"
+        - $ref: "#/components/parameters/pageLimit"
+        - $ref: "#/components/parameters/pageToken"
+      responses:
+        "200":
+          description: A page. `X-Next-Token` is set if there is another.
+          content:
+            application/json:
+              schema: { type: array, items: { $ref: "#/components/schemas/Key" } }
+        "403": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/keys/{keyID}:
+    delete:
+      operationId: revokeKey
+      summary: Stop a key, with its tokens, its signed URLs and its open streams. For admins.
+      parameters:
+        - { name: keyID, in: path, required: true, schema: { type: string } }
+      responses:
+        "204": { description: "It is revoked, or was already." }
+        "403": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/tenants:
+    get:
+      operationId: listTenants
+      summary: The tenants by name. To all but the operator there is only one.
+      parameters:
+        - $ref: "#/components/parameters/onlyTenant"
+        - $ref: "#/components/parameters/pageLimit"
+        - $ref: "#/components/parameters/pageToken"
+      responses:
+        "200":
+          description: A page. `X-Next-Token` is set if there is another.
+          content:
+            application/json:
+              schema: { type: array, items: { $ref: "#/components/schemas/Tenant" } }
+
+  /ramet/v1/tenants/{tenant}:
+    parameters:
+      - { name: tenant, in: path, required: true, schema: { $ref: "#/components/schemas/TenantName" } }
+    get:
+      operationId: getTenant
+      summary: A tenant's settings.
+      responses:
+        "200":
+          description: Every property is present.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Tenant" }
+        "404": { $ref: "#/components/responses/Error" }
+    put:
+      operationId: putTenant
+      summary: Change the settings that are given, and make the tenant if it is new.
+      description: The tenant's own admin may only give it less.
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Tenant" }
+      responses:
+        "200":
+          description: The settings that now hold.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Tenant" }
+        "400": { $ref: "#/components/responses/Error" }
+        "403": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/tenants/{tenant}/usage:
+    get:
+      operationId: getUsage
+      summary: What a tenant has used, and what it holds now.
+      parameters:
+        - { name: tenant, in: path, required: true, schema: { $ref: "#/components/schemas/TenantName" } }
+      responses:
+        "200":
+          description: docs/tenants.md says what is counted.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  tenant: { type: string }
+                  since: { type: string, format: date-time }
+                  until: { type: string, format: date-time }
+                  seconds:
+                    type: object
+                    properties: { running: { type: number }, parked: { type: number }, stored: { type: number } }
+                  cpuSeconds: { type: number }
+                  bytesStored: { type: [integer, "null"], description: Null while the store cannot say. }
+                  sandboxes:
+                    type: object
+                    properties: { running: { type: integer }, parked: { type: integer }, stored: { type: integer } }
+                  held:
+                    type: object
+                    description: Of its quotas.
+                    properties: { sandboxes: { type: integer }, memoryMB: { type: integer }, diskMB: { type: integer } }
+        "404": { $ref: "#/components/responses/Error" }
+
+  /ramet/v1/sandboxes:
+    get:
+      operationId: listInspections
+      summary: The live sandboxes, the newest first.
+      description: It takes the filters of E2B's `GET /v2/sandboxes` too.
+      parameters:
+        - $ref: "#/components/parameters/onlyTenant"
+        - $ref: "#/components/parameters/pageLimit"
+        - $ref: "#/components/parameters/pageToken"
+      responses:
+        "200":
+          description: A page. `X-Next-Token` is set if there is another.
+          content:
+            application/json:
+              schema: { type: array, items: { $ref: "#/components/schemas/Inspection" } }
+        "400": { $ref: "#/components/responses/Error" }
 
   /ramet/v1/sandboxes/{sandboxID}:
     parameters:
@@ -597,6 +772,9 @@ components:
     apiKey: { type: apiKey, in: header, name: X-API-Key }
   parameters:
     sandboxID: { name: sandboxID, in: path, required: true, schema: { type: string } }
+    onlyTenant: { name: tenant, in: query, description: "For the operator, who otherwise gets every tenant's.", schema: { type: string } }
+    pageLimit: { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 100, default: 100 } }
+    pageToken: { name: nextToken, in: query, description: The last page's `X-Next-Token`., schema: { type: string } }
     pid: { name: pid, in: path, required: true, schema: { type: integer } }
   responses:
     Error:
@@ -681,11 +859,52 @@ components:
         stdout: { type: string }
         stderr: { type: string }
         truncated: { type: boolean }
+    Role:
+      enum: [admin, agent, approver, viewer]
+    TenantName: { type: string, pattern: "^[a-z0-9][a-z0-9_-]{0,62}$" }
+    Key:
+      type: object
+      properties:
+        keyID: { type: string }
+        tenant: { type: string }
+        role: { $ref: "#/components/schemas/Role" }
+        name: { type: string }
+        createdAt: { type: string, format: date-time }
+        expiresAt: { type: [string, "null"], format: date-time }
+        revokedAt: { type: [string, "null"], format: date-time }
+    Quota: { type: [integer, "null"], minimum: 0, maximum: 2147483647, description: Null for no limit. }
+    Tenant:
+      type: object
+      additionalProperties: false
+      properties:
+        tenant: { $ref: "#/components/schemas/TenantName" }
+        quotas:
+          type: object
+          additionalProperties: false
+          properties:
+            sandboxes: { $ref: "#/components/schemas/Quota" }
+            memoryMB: { $ref: "#/components/schemas/Quota" }
+            diskMB: { $ref: "#/components/schemas/Quota" }
+            createsPerSecond: { $ref: "#/components/schemas/Quota" }
+        allowPrivate:
+          type: array
+          maxItems: 256
+          items: { type: string, examples: ["10.20.0.0/16", "proxy.corp.example:3128"] }
+        nodeLogins: { type: boolean, description: Whether its images are pulled with the node's logins to registries. }
     Inspection:
       type: object
-      description: Every property is present, and null if it has no value.
+      description: A row of E2B's list of sandboxes, and more. Every property but `alias` is present, and null if it has no value.
       properties:
         sandboxID: { type: string }
+        tenant: { type: string }
+        templateID: { type: string }
+        alias: { type: string }
+        metadata: { type: object, additionalProperties: { type: string } }
+        startedAt: { type: string, format: date-time }
+        endAt: { type: string, format: date-time }
+        cpuCount: { type: integer }
+        memoryMB: { type: integer }
+        diskSizeMB: { type: integer }
         state: { enum: [running, paused, ended] }
         residency:
           enum: [running, parked, stored, null]

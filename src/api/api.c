@@ -42,8 +42,11 @@ json_t *api_list_routes(void)
     json_t *list = json_array();
     for (size_t i = 0; i < ARRAY_LEN(own_routes); i++)
         api_list_route(list, "own", own_routes[i].method, own_routes[i].path);
-    for (const struct route *route = api_routes; route->method; route++)
+    for (const struct route *route = api_routes; route->method; route++) {
         api_list_route(list, "control", route->method, route->path);
+        json_object_set_new(json_array_get(list, json_array_size(list) - 1), "permission",
+                            json_string(permission_name(route->permission)));
+    }
     envd_list_routes(list);
     api_list_route(list, "ports", "*", "/*");
     return list;

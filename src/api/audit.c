@@ -65,6 +65,8 @@ int control_verify_audit(struct call *call, struct error *err)
     return finding ? call_reply(call, 200, finding) : -1;
 }
 
+const struct field end_turn_fields[] = { { 0 } };
+
 int control_end_turn(struct call *call, struct error *err)
 {
     json_t *record = service_end_turn(call->service, &call->caller, call->parameters[0], err);

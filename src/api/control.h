@@ -152,5 +152,5 @@ extern const char *const audit_query[], *const verify_query[];
 int control_list_audit(struct call *call, struct error *err);
 int control_verify_audit(struct call *call, struct error *err);
 int control_end_turn(struct call *call, struct error *err);
-extern const struct field replay_fields[];
+extern const struct field end_turn_fields[], replay_fields[];
 int control_replay(struct call *call, struct error *err);

@@ -112,11 +112,12 @@ int control_tenant_usage(struct call *call, struct error *err)
         if (quota != QUOTA_CREATES)
             json_object_set_new(held, quota_name(quota), json_integer(usage.held.of[quota]));
     }
+    json_t *stored = usage.bytes_stored < 0 ? json_null() : json_integer(usage.bytes_stored);
     char since[RFC3339_SIZE], until[RFC3339_SIZE];
     return call_reply(call, 200,
-                      json_pack("{ss ss ss so so so so}", "tenant", totals->tenant, "since",
+                      json_pack("{ss ss ss so so so so so}", "tenant", totals->tenant, "since",
                                 clock_format(totals->since, since), "until",
                                 clock_format(totals->until, until), "seconds", seconds,
-                                "cpuSeconds", view_seconds(totals->cpu), "sandboxes", counts,
-                                "held", held));
+                                "cpuSeconds", view_seconds(totals->cpu), "bytesStored", stored,
+                                "sandboxes", counts, "held", held));
 }

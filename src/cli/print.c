@@ -51,3 +51,33 @@ void print_table(const struct strings *cells, size_t columns)
             printf("%s\t", shown.items[i]);
     }
 }
+
+static void add_cell(struct strings *cells, const json_t *value, const struct heading *heading)
+{
+    AUTO_STRINGS struct strings path = { 0 };
+    strings_split(&path, heading->field, ".");
+    for (size_t i = 0; i < path.count; i++)
+        value = json_object_get(value, path.items[i]);
+
+    AUTO_BUFFER struct buffer text = { 0 };
+    if (json_is_number(value))
+        buffer_printf(&text, "%.0f%s", json_number_value(value), heading->unit ?: "");
+    else if (json_is_boolean(value))
+        buffer_append_text(&text, json_is_true(value) ? "true" : "false");
+    else if (json_is_string(value))
+        buffer_append_text(&text, json_string_value(value));
+    for (size_t i = 0; i < json_array_size(value); i++)
+        buffer_printf(&text, "%s%s", i ? "," : "",
+                      json_string_value(json_array_get(value, i)) ?: "");
+    strings_add(cells, text.len ? buffer_text(&text) : "-");
+}
+
+void print_rows(const json_t *rows, const struct heading *headings, size_t columns)
+{
+    AUTO_STRINGS struct strings cells = { 0 };
+    for (size_t column = 0; column < columns; column++)
+        strings_add(&cells, headings[column].title);
+    for (size_t i = 0; i < json_array_size(rows) * columns; i++)
+        add_cell(&cells, json_array_get(rows, i / columns), &headings[i % columns]);
+    print_table(&cells, columns);
+}

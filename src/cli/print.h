@@ -20,3 +20,12 @@ void print_json(const json_t *value);
  * are no headings, and tabs part the cells.
  */
 void print_table(const struct strings *cells, size_t columns);
+
+struct heading {
+    const char *title;
+    const char *field; /* a member's name, or a path of them with dots */
+    const char *unit;  /* after a number; may be NULL */
+};
+
+/* A table with a row for each of an array of objects. A member that is null shows as "-". */
+void print_rows(const json_t *rows, const struct heading *headings, size_t columns);

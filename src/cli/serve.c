@@ -94,6 +94,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         .audit = node->audit,
         .recorder = node->recorder,
         .catalog = node->catalog,
+        .store = node->store,
         .keys = node->keys,
         .tenants = node->tenants,
         .quotas = node->quotas,

@@ -5,15 +5,22 @@
 const struct principal principal_operator = { DEFAULT_TENANT, OPERATOR_KEY_ID, ROLE_ADMIN, true };
 
 static const struct {
+    const char *name;
     unsigned roles; /* a bit for each */
     const char *holders;
 } permissions[] = {
-    [MAY_VIEW] = { ~0U, "a key" },
-    [MAY_ACT] = { 1U << ROLE_ADMIN | 1U << ROLE_AGENT, "an agent's or an admin's key" },
-    [MAY_APPROVE] = { 1U << ROLE_ADMIN | 1U << ROLE_APPROVER, "an approver's or an admin's key" },
-    [MAY_ADMINISTER] = { 1U << ROLE_ADMIN, "an admin's key" },
-    [MAY_OPERATE] = { 0, "the operator's key" },
+    [MAY_VIEW] = { "view", ~0U, "a key" },
+    [MAY_ACT] = { "act", 1U << ROLE_ADMIN | 1U << ROLE_AGENT, "an agent's or an admin's key" },
+    [MAY_APPROVE] = { "approve", 1U << ROLE_ADMIN | 1U << ROLE_APPROVER,
+                      "an approver's or an admin's key" },
+    [MAY_ADMINISTER] = { "administer", 1U << ROLE_ADMIN, "an admin's key" },
+    [MAY_OPERATE] = { "operate", 0, "the operator's key" },
 };
+
+const char *permission_name(enum permission permission)
+{
+    return permissions[permission].name;
+}
 
 bool principal_may(const struct principal *who, enum permission permission)
 {

@@ -11,6 +11,8 @@ enum permission {
     MAY_OPERATE,    /* the node */
 };
 
+const char *permission_name(enum permission permission);
+
 #define OPERATOR_KEY_ID "operator"
 
 struct principal {

@@ -132,9 +132,9 @@ static void evict(struct ledger *ledger, struct lodger *lodger)
 static void follow_machine(struct ledger *ledger, const struct sandbox_record *record)
 {
     struct lodger *lodger = map_get(&ledger->lodgers, record->id);
-    if (lodger && lodger->runs)
+    if (lodger)
         count_cpu(ledger, lodger);
-    if (lodger && lodger->machine != record->machine)
+    if (lodger && !text_equal(name_of(lodger->machine), name_of(record->machine)))
         evict(ledger, take_pointer(&lodger));
     if (!lodger && record->machine) {
         const json_t *counted =

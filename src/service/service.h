@@ -20,6 +20,7 @@ struct service {
     struct audit *audit;       /* NULL if it is off */
     struct recorder *recorder; /* likewise */
     struct catalog *catalog;
+    struct store *store;
     struct keys *keys;
     struct tenants *tenants;
     struct quotas *quotas;

@@ -70,6 +70,40 @@ int service_change_tenant(struct service *service, const struct caller *caller, 
     return tenants_change(service->tenants, name, &change, err);
 }
 
+static void add_sandbox(void *context, struct sandbox *sandbox)
+{
+    const struct store_holdings *holdings = context;
+    AUTO_RECORD struct sandbox_record record = { 0 };
+    sandbox_describe(sandbox, &record);
+    if (*record.snapshot)
+        json_array_append_new(holdings->snapshots, json_string(record.snapshot));
+    /* A machine and its slot have one name. */
+    json_array_append(holdings->slots, json_object_get(record.machine, "name"));
+}
+
+static void add_template(void *context, const struct template_record *record)
+{
+    const struct store_holdings *holdings = context;
+    json_array_append_new(*record->recipe ? holdings->shared : holdings->snapshots,
+                          json_string(record->snapshot));
+}
+
+static int64_t measure(struct service *service, const char *tenant)
+{
+    AUTO_JSON json_t *snapshots = json_array();
+    AUTO_JSON json_t *slots = json_array();
+    AUTO_JSON json_t *shared = json_array();
+    struct store_holdings holdings = { snapshots, slots, shared };
+    fleet_each_of(service->fleet, tenant, add_sandbox, &holdings);
+    templates_each_local(service->templates, tenant, add_template, &holdings);
+    uint64_t bytes;
+    struct error err;
+    if (store_measure(service->store, &holdings, &bytes, &err) == 0)
+        return (int64_t)bytes;
+    log_warn("measure what tenant %s stores: %s", tenant, err.message);
+    return -1;
+}
+
 int service_tenant_usage(struct service *service, const struct caller *caller, const char *name,
                          struct tenant_usage *out, struct error *err)
 {
@@ -78,5 +112,6 @@ int service_tenant_usage(struct service *service, const struct caller *caller, c
         return -1;
     out->meter = meter_read(service->meter, name);
     out->held = quotas_held(service->quotas, name);
+    out->bytes_stored = measure(service, name);
     return 0;
 }

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "store/measure.h"
 #include "store/parts.h"
 #include "store/pending.h"
 #include "store/protocol.h"
@@ -174,6 +175,16 @@ static int find_unshared(struct call *call, struct error *err)
     return 0;
 }
 
+static int measure(struct call *call, struct error *err)
+{
+    AUTO_JSON json_t *order = json_parse_object(call->body.data, call->body.len, err);
+    if (!order)
+        return malformed(err);
+    uint64_t bytes = measure_layers(call->state->snapshots, call->state->slots, order);
+    buffer_append(&call->answer, &bytes, sizeof(bytes));
+    return 0;
+}
+
 static int open_slot(struct call *call, struct error *err)
 {
     if (protocol_check_size("disk", call->request.size, err) < 0)
@@ -289,6 +300,7 @@ static const struct handler {
     [OPERATION_IMPORT_FOREIGN] = { import_foreign, .names_snapshot = true },
     [OPERATION_FIND_UNSHARED] = { find_unshared },
     [OPERATION_LIST_DAMAGED] = { list },
+    [OPERATION_MEASURE] = { measure },
 };
 
 static int dispatch(struct call *call, struct error *err)

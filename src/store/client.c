@@ -261,6 +261,16 @@ int store_delete(struct store *store, const char *snapshot, struct error *err)
 }
 
 /* A call that answers with names, and may be given some. */
+static int exchange(struct store *store, enum operation operation, const struct buffer *body,
+                    struct buffer *answer, struct error *err)
+{
+    AUTO_CLOSE int fd = protocol_connect(store->dir, err);
+    if (fd < 0)
+        return -1;
+    return protocol_call(fd, &(struct request){ operation }, body, answer,
+                         deadline_in(CALL_TIMEOUT), err);
+}
+
 static int list(struct store *store, enum operation operation, const struct strings *given,
                 struct strings *out, struct error *err)
 {
@@ -268,9 +278,7 @@ static int list(struct store *store, enum operation operation, const struct stri
     AUTO_BUFFER struct buffer answer = { 0 };
     if (given)
         protocol_encode_list(given, &body);
-    AUTO_CLOSE int fd = protocol_connect(store->dir, err);
-    if (fd < 0 || protocol_call(fd, &(struct request){ operation }, &body, &answer,
-                                deadline_in(CALL_TIMEOUT), err) < 0)
+    if (exchange(store, operation, &body, &answer, err) < 0)
         return -1;
     protocol_decode_list(&answer, out);
     return 0;
@@ -280,6 +288,22 @@ int store_find_unshared(struct store *store, const struct strings *names, struct
                         struct error *err)
 {
     return list(store, OPERATION_FIND_UNSHARED, names, out, err);
+}
+
+int store_measure(struct store *store, const struct store_holdings *holdings, uint64_t *out,
+                  struct error *err)
+{
+    AUTO_JSON json_t *order = json_pack("{sO sO sO}", "snapshots", holdings->snapshots, "slots",
+                                        holdings->slots, "shared", holdings->shared);
+    AUTO_BUFFER struct buffer body = { 0 };
+    AUTO_BUFFER struct buffer answer = { 0 };
+    json_append(&body, order);
+    if (exchange(store, OPERATION_MEASURE, &body, &answer, err) < 0)
+        return -1;
+    if (answer.len != sizeof(*out))
+        return error_set(err, ERROR_INTERNAL, "the store's answer is malformed");
+    memcpy(out, answer.data, sizeof(*out));
+    return 0;
 }
 
 int store_list_snapshots(struct store *store, struct strings *out, struct error *err)

@@ -129,6 +129,17 @@ int store_flush(struct store *store, const char *snapshot, struct error *err);
 /* A missing snapshot is fine. Works on a full disk. */
 int store_delete(struct store *store, const char *snapshot, struct error *err);
 
+/* Arrays of names. */
+struct store_holdings {
+    json_t *snapshots;
+    json_t *slots;
+    json_t *shared; /* snapshots whose layers are not to count */
+};
+
+/* The bytes of this host's disk that their layers of memory and disk take, each counted once. */
+int store_measure(struct store *store, const struct store_holdings *holdings, uint64_t *out,
+                  struct error *err);
+
 /* Every usable snapshot. One that a power loss may have torn is never among them. */
 int store_list_snapshots(struct store *store, struct strings *out, struct error *err);
 

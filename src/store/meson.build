@@ -14,3 +14,4 @@ sources += files('remote/calls.c', 'remote/client.c', 'remote/entries.c', 'remot
   'remote/packed_write.c', 'remote/remote.c', 'remote/s3.c', 'remote/sigv4.c', 'remote/traces.c')
 libraries += dependency('libzstd')
 sources += files('pending.c')
+sources += files('measure.c')

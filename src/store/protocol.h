@@ -44,6 +44,7 @@ enum operation {
     OPERATION_FIND_UNSHARED,  /* the body and the answer are lists */
     OPERATION_SLOT_HEALTH,    /* slot; replies with a struct slot_health */
     OPERATION_LIST_DAMAGED,
+    OPERATION_MEASURE, /* the body is JSON, and the answer a uint64_t */
     OPERATION_COUNT,
 };
 

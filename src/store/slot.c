@@ -385,6 +385,19 @@ int slot_splice(struct slot *slot, enum role role, const struct splice *splice, 
     return chain_splice(&slot->memory, splice);
 }
 
+struct chain slot_copy_layers(struct slot *slot)
+{
+    LOCK_SLOT(slot, rdlock);
+    if (slot->closed || !slot->snapshot)
+        return (struct chain){ 0 };
+    struct chain all = chain_copy(stack_chain(slot->disk.sealed));
+    for (size_t i = 0; i < slot->memory.count; i++)
+        chain_push(&all, layer_hold(slot->memory.layers[i]));
+    if (top_layer(slot->disk.top))
+        chain_push(&all, layer_hold(top_layer(slot->disk.top)));
+    return all;
+}
+
 uint64_t slot_serial(const struct slot *slot)
 {
     return slot->serial;

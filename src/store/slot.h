@@ -47,6 +47,9 @@ struct chain slot_copy_chain(struct slot *slot, enum role role);
  */
 int slot_splice(struct slot *slot, enum role role, const struct splice *splice, struct error *err);
 
+/* Holds on the layers of its memory and its disk, the writable one too, in no order. */
+struct chain slot_copy_layers(struct slot *slot);
+
 uint64_t slot_serial(const struct slot *slot);
 
 /* The role of these two is ROLE_DISK or ROLE_TOOLS. */

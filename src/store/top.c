@@ -57,6 +57,11 @@ bool top_is_empty(const struct top *top)
     return !top->groups;
 }
 
+struct layer *top_layer(const struct top *top)
+{
+    return top->layer;
+}
+
 static uint32_t place_of(const struct top *top, uint32_t block)
 {
     const struct group *group = &top->groups[block / GROUP_BLOCKS];

@@ -15,6 +15,9 @@ void top_free(struct top *top);
 
 bool top_is_empty(const struct top *top);
 
+/* Still the top's, or NULL until it needs a file. */
+struct layer *top_layer(const struct top *top);
+
 /* The longest run, of at most limit blocks, that lies in one place or is not held (PLACE_NONE). */
 struct extent top_find(const struct top *top, uint32_t block, uint32_t limit);
 

@@ -44,10 +44,6 @@ struct snapshot *templates_find_local(struct templates *templates, const char *t
                                       const char *reference, struct template_record *out,
                                       struct error *err);
 
-/* Calls visit() for the local tags that a tenant sees, or with NULL for all. */
-void templates_each_local(struct templates *templates, const char *tenant,
-                          catalog_template_fn *visit, void *context);
-
 /* Adds a tag as it is, with its time, unless a usable one has come meanwhile. */
 int templates_install(struct templates *templates, struct template_record *record,
                       struct snapshot *snapshot, struct error *err);

@@ -70,5 +70,9 @@ void templates_each(struct templates *templates, const char *tenant, catalog_tem
 int templates_each_tag(struct templates *templates, const char *tenant, const char *reference,
                        catalog_template_fn *visit, void *context, struct error *err);
 
+/* Only the tags that are on this node. With tenant NULL, every tenant's. */
+void templates_each_local(struct templates *templates, const char *tenant,
+                          catalog_template_fn *visit, void *context);
+
 /* Flushes every template's snapshot: now, or with wait unset, soon. */
 int templates_flush(struct templates *templates, bool wait, struct error *err);

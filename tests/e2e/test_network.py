@@ -9,8 +9,10 @@ import subprocess
 import pytest
 from e2b import BuildException, SandboxException, Template
 
+import envd
 from governed import Tenant
 from harness import AWAKE, Server, wait_until
+from keys import Key
 from outside import (
     BULK_SIZE,
     CDN,
@@ -529,3 +531,26 @@ def test_a_build_is_behind_its_tenants_wall(net, tenant):
     assert f"{CDN}=0" in "\n".join(log)
     assert f"{OTHER}=1" in "\n".join(log)
     assert tenant.approvals() == []
+
+
+def test_private_exceptions_are_each_tenants_own_and_change_under_its_sandboxes(net, start):
+    key = Key(net, "guests")
+    with key.create() as first:
+        first.files.write("/tmp/probe.py", PROBE)
+        with envd.Command(net, first, envd.shell("exec python3 /tmp/probe.py")) as command:
+            command.read(until=b"ready\n")
+        theirs, ours = start(fork(first)[0]), start()
+    assert ours.ask(f"tcp('{PRIVATE_RANGE}')") == "reached"
+    assert theirs.ask(f"tcp('{PRIVATE_RANGE}')") == REFUSED
+
+    key.limit(allowPrivate=["10.9.0.0/30", f"{PRIVATE}:{ECHO}", f"{PRIVATE}:80"])
+    assert theirs.ask(f"udp('{PRIVATE}')") == "reached"
+    assert ours.ask(f"tcp('{PRIVATE}')") == REFUSED
+    theirs.update_network({"deny_out": ["other.test"]})  # Its web traffic is relayed from now on.
+    theirs.ask(f"keep('direct', '{PRIVATE}', {ECHO}), keep('relayed', '{PRIVATE}', 80)")
+    relayed = "get(kept['relayed'], 'private.wild.test')"
+    assert theirs.ask(relayed) == f"{PRIVATE} private.wild.test {HOST}"
+
+    key.limit(allowPrivate=["10.9.0.0/30"])
+    assert theirs.ask("ping(kept['direct'])") == REFUSED
+    assert theirs.ask(relayed) == REFUSED

@@ -15,6 +15,7 @@ from e2b import Sandbox
 import oci
 import s3
 from harness import PATIENCE, wait_until
+from keys import Key
 
 MIB = 2**20
 LEAN = {"pool_size": 0, "pool_spares": 0}
@@ -251,3 +252,26 @@ def test_images_of_five_times_the_cache_all_run_with_no_registry(node):
     assert {reference: read.result() for reference, read in reads.items()} == digests
     assert status(second)["fetched"] > 5 * cap
     assert disk_used(second.data / "store/layers") < layers + cap / 4
+
+
+@pytest.mark.slow
+def test_a_tenants_templates_stay_its_own_on_another_node(node):
+    first, second = node(), node()
+    maker = Key(first, "acme")
+    with maker.create() as sandbox:
+        sandbox.files.write("whose", "acme's")
+        sandbox.create_snapshot("app")
+    template = maker.get("/templates/aliases/app")["templateID"]
+    settle(first)
+
+    for stranger in (second, Key(second, "other")):
+        assert [row["names"] for row in stranger.request("GET", "/templates").json()] == [["base"]]
+        for name in ("app", "acme.app", template):
+            assert stranger.request("GET", f"/templates/aliases/{name}").status == 404
+            assert stranger.request("DELETE", f"/templates/{name}").status == 404
+    owner = Key(second, "acme")
+    assert [row["names"] for row in owner.get("/templates")] == [["app"], ["base"]]
+    with owner.create(template) as copy:
+        assert copy.files.read("whose") == "acme's"
+    assert owner.request("DELETE", "/templates/app").status == 204
+    wait_until(lambda: maker.get("/snapshots") == [], "the deletion to reach the first node")

@@ -28,6 +28,7 @@ static const struct flag_name {
     { FLAG_DISK_ONLY, "disk-only" },
     { FLAG_ENV, "env", 'e', true },
     { FLAG_EXPECT, "expect", 0, true },
+    { FLAG_EXPIRES, "expires", 0, true },
     { FLAG_FILE, "file", 'f', true },
     { FLAG_FOLLOW, "follow", 'f' },
     { FLAG_FORCE, "force", 'f' },
@@ -43,6 +44,7 @@ static const struct flag_name {
     { FLAG_READY, "ready", 0, true },
     { FLAG_REASON, "reason", 0, true },
     { FLAG_REMOVE, "rm" },
+    { FLAG_ROLE, "role", 0, true },
     { FLAG_SNAPSHOTS, "snapshots" },
     { FLAG_START, "start", 0, true },
     { FLAG_STATE, "state", 0, true },
@@ -129,6 +131,8 @@ static int take_value(struct arguments *out, enum flag flag, const char *value, 
         out->action = value;
     else if (flag == FLAG_EXPECT)
         out->expect = value;
+    else if (flag == FLAG_ROLE)
+        out->role = value;
     else if (flag == FLAG_TENANT)
         out->tenant = value;
     else if (flag == FLAG_TURN)
@@ -141,6 +145,8 @@ static int take_value(struct arguments *out, enum flag flag, const char *value, 
         return read_size(value, flag == FLAG_MEMORY ? &out->memory : &out->disk, err);
     else if (flag == FLAG_BUILD_ARG)
         return add_pair(out->build_arguments, value, true, err);
+    else if (flag == FLAG_EXPIRES)
+        return argument_to_seconds(value, &out->expires, err);
     else if (flag == FLAG_TIMEOUT)
         return argument_to_seconds(value, &out->timeout, err);
     else if (flag == FLAG_ENV || flag == FLAG_METADATA)

@@ -35,6 +35,8 @@ enum flag {
     FLAG_READY = 1 << 26,
     FLAG_START = 1 << 27,
     FLAG_REASON = UINT64_C(1) << 50,
+    FLAG_EXPIRES = UINT64_C(1) << 40,
+    FLAG_ROLE = UINT64_C(1) << 41,
     FLAG_ACTION = UINT64_C(1) << 56,
     FLAG_AFTER = UINT64_C(1) << 57,
     FLAG_EXPECT = UINT64_C(1) << 58,
@@ -70,6 +72,7 @@ struct arguments {
     const char *reason;
     const char *action;
     const char *expect;
+    const char *role;
     const char *tenant;
     const char *turn;
     const char *until;
@@ -79,6 +82,7 @@ struct arguments {
     uint64_t memory; /* bytes */
     uint64_t disk;
     uint64_t timeout; /* seconds */
+    uint64_t expires; /* likewise */
     json_t *env;      /* objects of strings */
     json_t *metadata;
     json_t *build_arguments;

@@ -1,6 +1,7 @@
 /* The commands that change a sandbox and print its id: pause, resume, timeout, rollback and rm. */
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "cli/client/client.h"
 #include "http/url.h"
 
@@ -12,8 +13,8 @@ struct change {
     size_t first; /* operand */
 };
 
-static int apply(struct remote *remote, const struct change *change, const char *name,
-                 struct error *err)
+static int apply(struct remote *remote, const struct arguments *arguments,
+                 const struct change *change, const char *name, struct error *err)
 {
     if (!change->of_snapshots)
         return remote_choose(remote, name, err) < 0
@@ -23,7 +24,8 @@ static int apply(struct remote *remote, const struct change *change, const char 
     AUTO_BUFFER struct buffer target = { 0 };
     buffer_append_text(&target, change->route);
     url_encode(&target, name);
-    AUTO_JSON json_t *reply = remote_call(remote, change->method, buffer_text(&target), NULL, err);
+    AUTO_FREE char *scoped = with_tenant(buffer_text(&target), arguments);
+    AUTO_JSON json_t *reply = remote_call(remote, change->method, scoped, NULL, err);
     return reply ? 0 : -1;
 }
 
@@ -36,7 +38,7 @@ static int apply_to_each(struct remote *remote, const struct arguments *argument
     for (size_t i = change.first; i < count; i++) {
         struct error err;
         const char *name = arguments->operands.items[i];
-        bool done = apply(remote, &change, name, &err) == 0;
+        bool done = apply(remote, arguments, &change, name, &err) == 0;
         const char *id = done && !change.of_snapshots ? remote->id : name;
         json_array_append_new(
             results, json_pack("{so so*}", change.of_snapshots ? "snapshotID" : "sandboxID",

@@ -6,11 +6,24 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/memory.h"
+#include "http/url.h"
+
 json_t *with_timeout(json_t *body, const struct arguments *arguments)
 {
     if (arguments->given & FLAG_TIMEOUT)
         json_object_set_new(body, "timeout", json_integer((json_int_t)arguments->timeout));
     return body;
+}
+
+char *with_tenant(const char *target, const struct arguments *arguments)
+{
+    if (!arguments->tenant)
+        return xstrdup(target);
+    AUTO_BUFFER struct buffer tenant = { 0 };
+    url_encode(&tenant, arguments->tenant);
+    return xasprintf("%s%ctenant=%s", target, strchr(target, '?') ? '&' : '?',
+                     buffer_text(&tenant));
 }
 
 /* Or a socket would take the place of one that is closed, and be read or written as it. */

@@ -26,10 +26,14 @@ int client_run(const struct command *command, int argc, char **argv);
 /* Adds --timeout to a request's body if it was given, and gives the body back. */
 json_t *with_timeout(json_t *body, const struct arguments *arguments);
 
+/* A new string: the target, with --tenant in its query if that was given. */
+char *with_tenant(const char *target, const struct arguments *arguments);
+
 /* Removes those that the operands name, from the first on, and gives the exit status. */
 int remove_templates(struct remote *remote, const struct arguments *arguments, size_t first);
 
 #define JSON_HELP "  --json                   print JSON\n"
+#define FOR_TENANT_HELP "  --tenant NAME            with the operator's key: for this tenant\n"
 #define USER_HELP "  -u, --user NAME          act as this user (default: user)\n"
 #define CWD_HELP "  -w, --cwd DIR            start in this folder (default: the user's home)\n"
 #define ENV_HELP "  -e, --env NAME[=VALUE]   set a variable, or pass one on; may be repeated\n"
@@ -37,6 +41,7 @@ int remove_templates(struct remote *remote, const struct arguments *arguments, s
 
 extern const struct command webhook_command;
 extern const struct command audit_command, replay_command;
+extern const struct command key_command, tenant_command;
 extern const struct command start_command, shell_command, exec_command, cp_command, ls_command,
     pause_command, resume_command, timeout_command, rm_command, fork_command, snapshot_command,
     rollback_command, logs_command, env_command, pull_command, recover_command, build_command,

@@ -30,7 +30,8 @@ static json_t *list_sandboxes(struct remote *remote, const struct arguments *arg
     url_add_parameter(&target, "state", arguments->state ?: "");
     url_add_parameter(&target, "template", arguments->template ?: "");
     add_metadata_filter(&target, arguments->metadata);
-    return remote_list(remote, buffer_text(&target), err);
+    AUTO_FREE char *scoped = with_tenant(buffer_text(&target), arguments);
+    return remote_list(remote, scoped, err);
 }
 
 /* The time from now to a field's, or with a sign of -1 from that to now. */
@@ -87,8 +88,9 @@ static int list(struct remote *remote, const struct arguments *arguments, struct
     bool of_snapshots = arguments->given & FLAG_SNAPSHOTS;
     if (of_snapshots && arguments->given & (FLAG_STATE | FLAG_TEMPLATE | FLAG_METADATA))
         return error_set(err, ERROR_INVALID, "the filters are for sandboxes, not --snapshots");
-    AUTO_JSON json_t *rows = of_snapshots ? remote_list(remote, "/snapshots?limit=100", err)
-                                          : list_sandboxes(remote, arguments, err);
+    AUTO_FREE char *snapshots = with_tenant("/snapshots?limit=100", arguments);
+    AUTO_JSON json_t *rows =
+        of_snapshots ? remote_list(remote, snapshots, err) : list_sandboxes(remote, arguments, err);
     if (!rows)
         return -1;
     if (arguments->given & FLAG_JSON) {
@@ -112,12 +114,12 @@ const struct command ls_command = {
             "  --template NAME          only those from this template\n"
             "  -m, --metadata KEY=VALUE only those with this label; may be repeated\n"
             "  --snapshots              list snapshots instead\n"
-            "  -q, --quiet              print only ids\n" JSON_HELP DATA_HELP
+            "  -q, --quiet              print only ids\n" FOR_TENANT_HELP JSON_HELP DATA_HELP
             "\nExample: ramet ls --state paused\n",
     .client =
         &(const struct client_action){
-            .syntax = { FLAG_STATE | FLAG_TEMPLATE | FLAG_METADATA | FLAG_SNAPSHOTS | FLAG_QUIET |
-                        FLAG_JSON },
+            .syntax = { FLAG_TENANT | FLAG_STATE | FLAG_TEMPLATE | FLAG_METADATA | FLAG_SNAPSHOTS |
+                        FLAG_QUIET | FLAG_JSON },
             .act = list,
         },
 };

@@ -11,3 +11,4 @@ sources += files('audit.c', 'replay.c')
 
 sources += files('template.c')
 subdir('build')
+sources += files('keys.c', 'tenants.c')

@@ -7,8 +7,6 @@
 #include "image/reference.h"
 #include "store/remote/credentials.h"
 
-#define ROUTE "/ramet/v1/images"
-
 /* The server's folder is not this one. */
 static char *make_absolute(const char *image, struct error *err)
 {
@@ -48,13 +46,14 @@ static int pull(struct remote *remote, const struct arguments *arguments, struct
     if (!image || argument_check_utf8(image, err) < 0)
         return -1;
     AUTO_JSON json_t *body = json_pack("{ss ss*}", "image", image, "name", arguments->name);
+    AUTO_FREE char *route = with_tenant("/ramet/v1/images", arguments);
     bool quiet = arguments->given & FLAG_QUIET;
-    AUTO_JSON json_t *first = remote_work(remote, ROUTE, json_incref(body), quiet, err);
+    AUTO_JSON json_t *first = remote_work(remote, route, json_incref(body), quiet, err);
     int again = first ? add_login(body, first, err) : -1;
     if (again < 0)
         return -1;
     AUTO_JSON json_t *last =
-        again ? remote_work(remote, ROUTE, json_incref(body), quiet, err) : json_incref(first);
+        again ? remote_work(remote, route, json_incref(body), quiet, err) : json_incref(first);
     const json_t *result = last ? remote_work_result(last, err) : NULL;
     if (!result)
         return -1;
@@ -74,7 +73,9 @@ const struct command pull_command = {
             "oci:DIR[:TAG], oci-archive:FILE[:TAG] or docker-archive:FILE[:TAG] on the server's "
             "host.\n\n"
             "  --name NAME[:TAG]        make a template of it\n"
-            "  -q, --quiet              show no progress\n" JSON_HELP DATA_HELP
+            "  -q, --quiet              show no progress\n" FOR_TENANT_HELP JSON_HELP DATA_HELP
             "\nExample: ramet pull python:3.12 --name py312\n",
-    .client = &(const struct client_action){ { FLAG_NAME | FLAG_QUIET | FLAG_JSON, 1, 1 }, pull },
+    .client =
+        &(const struct client_action){ { FLAG_TENANT | FLAG_NAME | FLAG_QUIET | FLAG_JSON, 1, 1 },
+                                       pull },
 };

@@ -4,15 +4,9 @@
 #include "cli/client/client.h"
 #include "http/url.h"
 
-struct heading {
-    const char *title;
-    const char *field; /* of an array, its first */
-    const char *unit;
-};
-
 static const struct heading template_headings[] = {
-    { "NAME", "names" },        { "ID", "templateID" },          { "TAGS", "buildCount", "" },
-    { "CPUS", "cpuCount", "" }, { "MEMORY", "memoryMB", "MiB" }, { "DISK", "diskSizeMB", "MiB" },
+    { "NAME", "names" },        { "ID", "templateID" },          { "TAGS", "buildCount" },
+    { "CPUS", "cpuCount" },     { "MEMORY", "memoryMB", "MiB" }, { "DISK", "diskSizeMB", "MiB" },
     { "UPDATED", "updatedAt" },
 };
 
@@ -21,22 +15,6 @@ static const struct heading tag_headings[] = {
     { "BUILD", "buildID" },
     { "CREATED", "createdAt" },
 };
-
-static void print_rows(const json_t *rows, const struct heading *headings, size_t columns)
-{
-    AUTO_STRINGS struct strings cells = { 0 };
-    for (size_t column = 0; column < columns; column++)
-        strings_add(&cells, headings[column].title);
-    for (size_t i = 0; i < json_array_size(rows) * columns; i++) {
-        const struct heading *heading = &headings[i % columns];
-        const json_t *value = json_object_get(json_array_get(rows, i / columns), heading->field);
-        if (heading->unit)
-            strings_addf(&cells, "%lld%s", json_integer_value(value), heading->unit);
-        else
-            strings_add(&cells, json_string_value(json_array_get(value, 0) ?: value) ?: "");
-    }
-    print_table(&cells, columns);
-}
 
 static int list(struct remote *remote, const struct arguments *arguments, struct error *err)
 {
@@ -47,7 +25,8 @@ static int list(struct remote *remote, const struct arguments *arguments, struct
     buffer_append_text(&target, name ? "/templates/" : "/templates");
     url_encode(&target, name ?: "");
     buffer_append_text(&target, name ? "/tags" : "");
-    AUTO_JSON json_t *rows = remote_call(remote, "GET", buffer_text(&target), NULL, err);
+    AUTO_FREE char *scoped = with_tenant(buffer_text(&target), arguments);
+    AUTO_JSON json_t *rows = remote_call(remote, "GET", scoped, NULL, err);
     if (!rows)
         return -1;
     size_t columns = name ? ARRAY_LEN(tag_headings) : ARRAY_LEN(template_headings);
@@ -79,7 +58,8 @@ const struct command template_command = {
         "       ramet template rm [OPTION]... NAME[:TAG]...\n\n"
         "ls lists the templates and named snapshots, or the tags of one. rm removes one tag, or\n"
         "all of them; sandboxes that were made from it carry on.\n\n"
-        "  -q, --quiet              list only names\n" JSON_HELP DATA_HELP
+        "  -q, --quiet              list only names\n" FOR_TENANT_HELP JSON_HELP DATA_HELP
         "\nExample: ramet template rm tests:v1\n",
-    .client = &(const struct client_action){ { FLAG_QUIET | FLAG_JSON, 1, ANY_NUMBER }, act },
+    .client = &(
+        const struct client_action){ { FLAG_TENANT | FLAG_QUIET | FLAG_JSON, 1, ANY_NUMBER }, act },
 };

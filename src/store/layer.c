@@ -207,7 +207,7 @@ const char *layer_id(const struct layer *layer)
 
 int layer_count_snapshots(struct layer *layer, int change)
 {
-    return layer->snapshots += change;
+    return atomic_fetch_add(&layer->snapshots, change) + change;
 }
 
 int layer_create_file(int dir, const char *id, struct error *err)

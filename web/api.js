@@ -3,6 +3,9 @@
 
 const KEY = "ramet.key";
 
+// Refreshes go one at a time, so a read that hung would freeze every page. A change may wait longer.
+const READ_PATIENCE = 30_000;
+
 export class ApiError extends Error {
   constructor(status, message) {
     super(message);
@@ -27,7 +30,8 @@ export async function send(path, options) {
 
 function control(method, path, body) {
   const headers = { "X-API-Key": sessionStorage.getItem(KEY), "Content-Type": "application/json" };
-  return send(path, { method, headers, body: body && JSON.stringify(body) });
+  const signal = method === "GET" ? AbortSignal.timeout(READ_PATIENCE) : null;
+  return send(path, { method, headers, signal, body: body && JSON.stringify(body) });
 }
 
 export async function call(method, path, body) {

@@ -1,12 +1,21 @@
 // The live sandboxes, each fork beneath its parent.
 
-import { get, list } from "./api.js";
+import { get, list, url } from "./api.js";
 import { chart } from "./chart.js";
 import { h, put } from "./dom.js";
 import { bytes, heading, mebibytes, sandboxLink, sandboxState } from "./widgets.js";
 import { table, tags, when } from "./widgets.js";
 
 const DEEPEST_INDENT = 12;
+const HOUR = 3600e3;
+
+// Asks only for the rows that are new. The last one is of the present, and is replaced.
+async function extendCensus(rows) {
+  const past = rows.slice(0, -1);
+  const news = await get(url`/ramet/v1/census?after=${past.at(-1)?.time ?? ""}`);
+  const start = new Date(news.at(-1).time) - HOUR;
+  return [...past.filter(({ time }) => new Date(time) > start), ...news];
+}
 
 // Parents first. `branches` says, for each level down to a row, whether a sibling follows there.
 function inTreeOrder(sandboxes) {
@@ -56,6 +65,7 @@ export function sandboxesPage(me) {
   );
   const note = h("p.quiet");
   let sandboxes = [];
+  let census = [];
   const draw = () => rows.update(inTreeOrder(sandboxes.filter((s) => matches(s, filter.value))));
   const filter = h("input", {
     type: "search",
@@ -65,11 +75,12 @@ export function sandboxesPage(me) {
   });
 
   async function refresh() {
-    const [{ items, more }, census] = await Promise.all([
+    const [{ items, more }, extended] = await Promise.all([
       list("/ramet/v1/sandboxes"),
-      get("/ramet/v1/census"),
+      extendCensus(census),
     ]);
     sandboxes = items;
+    census = extended;
     draw();
     put(note, more && `Only the newest ${items.length} are listed.`);
     for (const each of charts) each.update(census);

@@ -5,6 +5,7 @@ import { h, sync } from "./dom.js";
 import { badge, button, card, clock, spelledOut } from "./widgets.js";
 
 const BATCH = 200; // records
+const MOST_FOLLOWED = 2000; // past that many new ones, the oldest leave the page
 
 const TONES = { allowed: null, ok: null, approved: "good", pending: "pending" };
 
@@ -88,6 +89,8 @@ export function timeline(me, sandboxID, start) {
     if (records.length > 0) {
       const known = records;
       known.push(...(await list(path + url`&after=${known.at(-1).sequence}`)).items);
+      const dropped = known.splice(0, known.length - wanted - MOST_FOLLOWED);
+      if (dropped.length > 0) earlier.hidden = false;
       return;
     }
     const { items, more } = await list(`${path}&order=desc`, wanted);
@@ -102,7 +105,9 @@ export function timeline(me, sandboxID, start) {
     } catch (error) {
       note.textContent = error.message;
     }
-    const draw = (row) => (row.action ? drawMoment(row, mayAct(me) && start) : drawTurn(row));
+    // Even the operator starts sandboxes only from its own tenant's snapshots.
+    const starter = (row) => mayAct(me) && row.tenant === me.tenant && start;
+    const draw = (row) => (row.action ? drawMoment(row, starter(row)) : drawTurn(row));
     sync(moments, rowsOf(records), (row) => row.key, draw);
   }
 

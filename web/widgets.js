@@ -32,10 +32,12 @@ export function updateTimes() {
     time.firstChild.data = fromNow(time.dateTime);
 }
 
-// So that a command cannot pass for another: what would be unseen, or would reorder text, is named.
+// So that a command cannot pass for another: what would be unseen, look like a blank, or reorder
+// text is named. To a shell, a `#` after a no-break space begins no comment.
 export const spelledOut = (text) =>
-  text.replaceAll(/(?![\n\t])[\p{Cc}\p{Cf}]/gu, (letter) =>
-    letter === "\r" ? "⏎" : `\\u{${letter.codePointAt(0).toString(16)}}`,
+  text.replaceAll(
+    /(?![\n\t ])[\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]/gu,
+    (letter) => (letter === "\r" ? "⏎" : `\\u{${letter.codePointAt(0).toString(16)}}`),
   );
 
 export const badge = (text, tone = text) => h("span.badge", { "data-tone": tone }, text);

@@ -69,6 +69,14 @@ bool text_equal_secret(const char *guess, const char *secret)
     return difference == 0;
 }
 
+static uint32_t code_point(const uint8_t *bytes, size_t len)
+{
+    uint32_t point = len == 1 ? bytes[0] : bytes[0] & (0x7f >> len);
+    for (size_t i = 1; i < len; i++)
+        point = point << 6 | (bytes[i] & 0x3f);
+    return point;
+}
+
 /* The length of the well-formed sequence at the start of bytes, or 0. */
 static size_t utf8_sequence(const uint8_t *bytes, size_t available)
 {
@@ -78,12 +86,11 @@ static size_t utf8_sequence(const uint8_t *bytes, size_t available)
     size_t len = __builtin_clz(~((uint32_t)bytes[0] << 24));
     if (len < 2 || len > 4 || len > available)
         return 0;
-    uint32_t point = bytes[0] & (0x7f >> len);
     for (size_t i = 1; i < len; i++) {
         if ((bytes[i] & 0xc0) != 0x80)
             return 0;
-        point = point << 6 | (bytes[i] & 0x3f);
     }
+    uint32_t point = code_point(bytes, len);
     bool surrogate = point >= 0xd800 && point <= 0xdfff;
     return point < least[len] || point > 0x10ffff || surrogate ? 0 : len;
 }
@@ -105,13 +112,21 @@ void text_append_utf8(struct buffer *out, const void *data, size_t len)
         buffer_append(out, bytes + start, len - start);
 }
 
-/* C0, DEL, C1, and the marks that break a line or turn its direction around. */
-static bool is_control(const uint8_t *c, size_t len)
+/* Controls, false blanks, and the marks that are unseen, break a line or turn it around. */
+static bool is_deceptive(uint32_t point)
 {
-    if (len == 3 && c[0] == 0xe2)
-        return (c[1] == 0x80 && c[2] >= 0xa8 && c[2] <= 0xae) ||
-               (c[1] == 0x81 && c[2] >= 0xa6 && c[2] <= 0xa9);
-    return c[0] < 0x20 || c[0] == 0x7f || (c[0] == 0xc2 && c[1] < 0xa0);
+    static const uint32_t ranges[][2] = {
+        { 0, 0x1f },          { 0x7f, 0xa0 },     { 0xad, 0xad },     { 0x34f, 0x34f },
+        { 0x61c, 0x61c },     { 0x115f, 0x1160 }, { 0x1680, 0x1680 }, { 0x180b, 0x180f },
+        { 0x2000, 0x200f },   { 0x2028, 0x202f }, { 0x205f, 0x206f }, { 0x2800, 0x2800 },
+        { 0x3000, 0x3000 },   { 0x3164, 0x3164 }, { 0xfeff, 0xfeff }, { 0xffa0, 0xffa0 },
+        { 0xe0000, 0xe0fff },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(ranges) && point >= ranges[i][0]; i++) {
+        if (point <= ranges[i][1])
+            return true;
+    }
+    return false;
 }
 
 void text_append_visible(struct buffer *out, const char *text)
@@ -119,7 +134,7 @@ void text_append_visible(struct buffer *out, const char *text)
     const uint8_t *bytes = (const uint8_t *)text;
     for (size_t at = 0, len = strlen(text); at < len;) {
         size_t step = utf8_sequence(bytes + at, len - at);
-        if (step == 0 || is_control(bytes + at, step)) {
+        if (step == 0 || is_deceptive(code_point(bytes + at, step))) {
             buffer_printf(out, "\\x%02x", bytes[at++]);
         } else {
             buffer_append(out, bytes + at, step);

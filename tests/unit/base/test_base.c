@@ -41,6 +41,13 @@ static void bytes_that_are_not_utf8_are_replaced(void **state)
     }
 }
 
+static void false_blanks_are_spelled_out_and_letters_are_not(void **state)
+{
+    AUTO_BUFFER struct buffer shown = { 0 };
+    text_append_visible(&shown, "\u00e9\u00a0#\u200b\033 \u4e16");
+    assert_string_equal(buffer_text(&shown), "\u00e9\\xc2\\xa0#\\xe2\\x80\\x8b\\x1b \u4e16");
+}
+
 static void numbers_are_digits_alone_and_never_wrap(void **state)
 {
     uint64_t value;
@@ -189,6 +196,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_buffer_used_as_a_queue_keeps_its_order_and_its_size),
         cmocka_unit_test(bytes_that_are_not_utf8_are_replaced),
+        cmocka_unit_test(false_blanks_are_spelled_out_and_letters_are_not),
         cmocka_unit_test(numbers_are_digits_alone_and_never_wrap),
         cmocka_unit_test(a_secret_matches_only_itself),
         cmocka_unit_test(bad_json_names_its_fault),

@@ -114,7 +114,9 @@ static int change(struct approvals *approvals, struct entry *entry,
     if (save(approvals, next, who, action, err) < 0)
         return -1;
     entry->record = *next;
-    if (!next->open)
+    if (next->open)
+        plan_expiry(approvals, entry);
+    else
         leave(approvals, entry);
     pthread_cond_broadcast(&approvals->decided);
     return 0;

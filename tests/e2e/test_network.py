@@ -554,3 +554,24 @@ def test_private_exceptions_are_each_tenants_own_and_change_under_its_sandboxes(
     key.limit(allowPrivate=["10.9.0.0/30"])
     assert theirs.ask("ping(kept['direct'])") == REFUSED
     assert theirs.ask(relayed) == REFUSED
+
+
+@pytest.mark.slow
+def test_an_approved_host_stays_open_over_a_restart_and_closes_when_that_expires(
+    net, start, tenant, monkeypatch
+):
+    tenant.set_policy("ask egress *")
+    box = start()
+    assert box.ask(f"tcp('{CDN}')") == REFUSED
+    tenant.decide(tenant.await_approval(), True)
+    assert box.ask(f"tcp('{OTHER}')") == REFUSED
+    brief = tenant.await_approval()
+    with monkeypatch.context() as settings:
+        settings.setitem(net.settings, "approvals.expire_after", "1s")
+        net.restart()
+    try:
+        tenant.decide(brief, True)
+        wait_until(lambda: box.ask(f"tcp('{OTHER}')") == REFUSED, "the host to close")
+        assert box.ask(f"tcp('{CDN}')") == "reached"
+    finally:
+        net.restart()

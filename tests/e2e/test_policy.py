@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -11,6 +12,7 @@ from e2b import PtySize, Sandbox, SandboxException, TimeoutException
 
 from governed import Tenant
 from harness import PATIENCE, wait_until
+from test_clients import CLIENTS, NODE, needs_node
 
 APPROVALS = "/ramet/v1/approvals"
 
@@ -293,3 +295,33 @@ def test_the_command_line_sets_shows_and_tries_a_policy(tenant, tmp_path):
     file.write_text(json.dumps({"rules": [*rules, rules[0] | {"action": "shell"}]}))
     refused = tenant.cli("admin", "policy", "set", file)
     assert (refused.returncode, "policy.json: rule 3" in refused.stderr) == (2, True)
+
+
+JAVASCRIPT = """
+import { Sandbox } from "e2b";
+const box = await Sandbox.connect(process.argv[1], { timeoutMs: 3_600_000 });
+const patient = { timeoutMs: 0, requestTimeoutMs: 0 };
+const tell = (call) => call.then((done) => done.stdout.trim(), (error) => error.message);
+console.log(await tell(box.commands.run("echo first", patient)));
+console.log(await tell(box.commands.run("echo second", patient)));
+console.log(await tell(box.files.write("/tmp/from-js", "x".repeat(3_000_000))));
+"""
+
+
+@needs_node
+def test_the_javascript_sdk_waits_and_is_told_why(tenant, box, meanwhile):
+    tenant.set_policy("ask command echo *", "ask file.write /tmp/from-js")
+    script = meanwhile(
+        subprocess.check_output,
+        [NODE, "--input-type=module", "--eval", JAVASCRIPT, box.sandbox_id],
+        env=tenant.server.environment | {"E2B_API_KEY": tenant.keys["agent"]},
+        cwd=CLIENTS,
+        text=True,
+        timeout=PATIENCE,
+    )
+    tenant.decide(tenant.await_approval(), True)
+    tenant.decide(tenant.await_approval(), False, "one will do")
+    approved, denied, upload = script.result().splitlines()
+    assert approved == "first"
+    assert "denied: one will do" in denied
+    assert tenant.await_approval()["approvalID"] in upload

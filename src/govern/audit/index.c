@@ -62,14 +62,17 @@ static const char *const changes[CHANGE_COUNT] = {
     [FORGET_SEGMENT] = "DELETE FROM segments WHERE first = ?",
 };
 
+struct reader {
+    pthread_mutex_t lock; /* the rest */
+    sqlite3 *db;
+    sqlite3_stmt *scans[NARROWING_COUNT][2];
+};
+
 struct index {
     sqlite3 *writer;
     sqlite3_stmt *changes[CHANGE_COUNT];
     uint64_t expired; /* what is left up to here belongs to sandboxes that have later records */
-
-    pthread_mutex_t lock; /* the rest */
-    sqlite3 *reader;
-    sqlite3_stmt *scans[NARROWING_COUNT][2];
+    struct reader readers[INDEX_QUEUE_COUNT];
 };
 
 static void reset_scoped(sqlite3_stmt **statement)
@@ -148,6 +151,20 @@ static int take_identity(void *out, int count, char **values, char **names)
     return 0;
 }
 
+static int connect_reader(struct reader *reader, const char *path, struct error *err)
+{
+    if (connect_to(path, &reader->db, err) < 0)
+        return -1;
+    for (int i = 0; i < 2 * NARROWING_COUNT; i++) {
+        AUTO_FREE char *sql = xasprintf("SELECT * FROM records WHERE sequence > ?1 AND "
+                                        "sequence < ?2 %s ORDER BY sequence %s",
+                                        conditions[i / 2], i % 2 ? "DESC" : "");
+        if (prepare(reader->db, sql, &reader->scans[i / 2][i % 2], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static int connect_all(struct index *index, const char *path, struct error *err)
 {
     AUTO_BUFFER struct buffer identity = { 0 };
@@ -159,20 +176,15 @@ static int connect_all(struct index *index, const char *path, struct error *err)
     bool is_new = text_equal(buffer_text(&identity), "0 0 ");
     if (!is_new && !text_equal(buffer_text(&identity), APPLICATION_ID " " VERSION " "))
         return error_set(err, ERROR_INVALID, "audit/index.db is of another version");
-    if ((is_new && execute(index->writer, schema, err) < 0) ||
-        connect_to(path, &index->reader, err) < 0)
+    if (is_new && execute(index->writer, schema, err) < 0)
         return -1;
 
     for (int i = 0; i < CHANGE_COUNT; i++)
         if (prepare(index->writer, changes[i], &index->changes[i], err) < 0)
             return -1;
-    for (int i = 0; i < 2 * NARROWING_COUNT; i++) {
-        AUTO_FREE char *sql = xasprintf("SELECT * FROM records WHERE sequence > ?1 AND "
-                                        "sequence < ?2 %s ORDER BY sequence %s",
-                                        conditions[i / 2], i % 2 ? "DESC" : "");
-        if (prepare(index->reader, sql, &index->scans[i / 2][i % 2], err) < 0)
+    for (int i = 0; i < INDEX_QUEUE_COUNT; i++)
+        if (connect_reader(&index->readers[i], path, err) < 0)
             return -1;
-    }
     return 0;
 }
 
@@ -205,9 +217,11 @@ void index_close(struct index *index)
         return;
     for (int i = 0; i < CHANGE_COUNT; i++)
         sqlite3_finalize(index->changes[i]);
-    for (int i = 0; i < 2 * NARROWING_COUNT; i++)
-        sqlite3_finalize(index->scans[i / 2][i % 2]);
-    sqlite3_close(index->reader);
+    for (int queue = 0; queue < INDEX_QUEUE_COUNT; queue++) {
+        for (int i = 0; i < 2 * NARROWING_COUNT; i++)
+            sqlite3_finalize(index->readers[queue].scans[i / 2][i % 2]);
+        sqlite3_close(index->readers[queue].db);
+    }
     sqlite3_close(index->writer);
     free(index);
 }
@@ -311,7 +325,7 @@ static void read_row(sqlite3_stmt *scan, struct index_row *row)
     TEXT_COPY(row->turn, text_at(scan, 10));
 }
 
-int index_scan(struct index *index, const struct audit_query *query,
+int index_scan(struct index *index, enum index_queue queue, const struct audit_query *query,
                bool (*visit)(void *context, const struct index_row *row), void *context,
                struct error *err)
 {
@@ -319,8 +333,9 @@ int index_scan(struct index *index, const struct audit_query *query,
                         : query->sandbox_id ? BY_SANDBOX
                         : query->tenant     ? BY_TENANT
                                             : BY_NOTHING;
-    LOCK(&index->lock);
-    AUTO_RESET sqlite3_stmt *scan = index->scans[by][query->newest_first];
+    struct reader *reader = &index->readers[queue];
+    LOCK(&reader->lock);
+    AUTO_RESET sqlite3_stmt *scan = reader->scans[by][query->newest_first];
     sqlite3_bind_int64(scan, 1, (int64_t)query->after);
     sqlite3_bind_int64(scan, 2, (int64_t)query->before ?: INT64_MAX);
     if (by == BY_CAUSE)

@@ -32,11 +32,18 @@ void index_close(struct index *index);
 /* All or nothing. */
 int index_add(struct index *index, const struct index_row *rows, size_t count, struct error *err);
 
+/* A scan waits only for those of its queue, so that no action waits for somebody's search. */
+enum index_queue {
+    INDEX_LOOKUPS,
+    INDEX_SEARCHES,
+    INDEX_QUEUE_COUNT,
+};
+
 /*
  * Gives rows in the query's order and range until visit() returns false. It narrows them by only
  * one of cause, sandbox and tenant, the first that the query has.
  */
-int index_scan(struct index *index, const struct audit_query *query,
+int index_scan(struct index *index, enum index_queue queue, const struct audit_query *query,
                bool (*visit)(void *context, const struct index_row *row), void *context,
                struct error *err);
 

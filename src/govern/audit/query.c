@@ -11,6 +11,7 @@
 
 struct selection {
     const struct audit_query *query;
+    enum index_queue queue;
     struct buffer rows; /* of struct index_row */
     size_t count;
     size_t size;
@@ -91,7 +92,7 @@ static int select_rows(struct audit *audit, struct selection *selection, struct 
     if (query->newest_first)
         consider_recent(selection, &recent);
     if (!selection->is_cut && older.after + 1 < older.before &&
-        index_scan(audit->index, &older, consider, selection, err) < 0)
+        index_scan(audit->index, selection->queue, &older, consider, selection, err) < 0)
         return -1;
     if (!query->newest_first)
         consider_recent(selection, &recent);
@@ -131,7 +132,7 @@ static json_t *describe_damaged(const struct index_row *row)
 json_t *audit_list(struct audit *audit, const struct audit_query *query, uint64_t *next,
                    struct error *err)
 {
-    AUTO_SELECTION struct selection selection = { .query = query };
+    AUTO_SELECTION struct selection selection = { query, INDEX_SEARCHES };
     if (select_rows(audit, &selection, err) < 0)
         return NULL;
     AUTO_JSON json_t *records = json_array();
@@ -149,7 +150,9 @@ static json_t *find(struct audit *audit, struct audit_query query, struct buffer
                     struct error *err)
 {
     for (query.limit = 1;;) {
-        AUTO_SELECTION struct selection selection = { .query = &query };
+        AUTO_SELECTION struct selection selection = { &query, query.action || query.turn
+                                                                  ? INDEX_SEARCHES
+                                                                  : INDEX_LOOKUPS };
         if (select_rows(audit, &selection, err) < 0)
             return NULL;
         const struct index_row *row = (const void *)selection.rows.data;

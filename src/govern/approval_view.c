@@ -35,5 +35,6 @@ json_t *approval_view(const struct approval_record *record)
         time_or_null(record->created_at), "expiresAt", time_or_null(record->expires_at),
         "decidedAt", time_or_null(record->decided_at), "usedAt", time_or_null(record->used_at));
     json_object_update(view, record->context);
+    json_object_del(view, APPROVAL_REDACTED);
     return view;
 }

@@ -14,6 +14,7 @@
 #include "base/memory.h"
 #include "base/thread.h"
 #include "govern/audit.h"
+#include "govern/redaction.h"
 #include "net/network.h"
 
 #define RETENTION (SECOND * 7 * 24 * 3600)
@@ -93,6 +94,7 @@ static int save(struct approvals *approvals, const struct approval_record *recor
                 const struct principal *who, const char *action, struct error *err)
 {
     AUTO_JSON json_t *input = approval_view(record);
+    json_object_update(input, json_object_get(record->context, APPROVAL_REDACTED));
     json_object_set_new(input, "text",
                         json_sprintf("%s %s: %s", approval_state_name(record->state),
                                      action_name(record->action), record->id));
@@ -150,6 +152,13 @@ static json_t *describe_context(const struct approval_request *request)
         json_object_set_new(context, "destination", json_text(request->action->destination));
     if (request->action->whole_tree)
         json_object_set_new(context, "recursive", json_true());
+    if (request->variables) {
+        const char *cwd = json_get_text(context, "cwd", NULL);
+        json_object_set_new(context, APPROVAL_REDACTED,
+                            json_pack("{so so*}", "detail",
+                                      redact_text(request->action->subject, request->variables),
+                                      "cwd", cwd ? redact_text(cwd, request->variables) : NULL));
+    }
     return context;
 }
 

@@ -54,7 +54,12 @@ struct approval_request {
     const struct action *action;
     const json_t *input; /* what else an identical request has, or NULL */
     int rule;
+    const json_t
+        *variables; /* whose values the audit trail must not get, as for redact(); or NULL */
 };
+
+/* The member of a record's context that has what the audit trail gets in place of its texts. */
+#define APPROVAL_REDACTED "redacted"
 
 /*
  * Copies the open approval of an identical request, in whatever state, or else a new one. If too

@@ -25,16 +25,29 @@ struct page {
     const char **covers; /* for each byte that is shown, the name that hides it; NULL if none is */
 };
 
-static void cover(struct page *page, const char *name, const char *value)
+static void cover_text(struct page *page, const char *name, const char *value, size_t size)
 {
-    size_t size = strlen(value);
-    if (size < REDACTION_LEAST || is_public(name))
+    if (size < REDACTION_LEAST)
         return;
     const char *end = page->data + MIN(page->len, page->shown + size - 1);
     for (const char *at = page->data; (at = memmem(at, end - at, value, size)); at += size) {
         page->covers = page->covers ?: xcalloc(page->shown, sizeof(*page->covers));
         for (size_t i = at - page->data; i < MIN(at - page->data + size, page->shown); i++)
             page->covers[i] = name;
+    }
+}
+
+/* A terminal rewrites the ends of lines, and a shell drops the last. */
+static void cover(struct page *page, const char *name, const char *value)
+{
+    if (is_public(name))
+        return;
+    cover_text(page, name, value, strlen(value));
+    if (!strpbrk(value, "\r\n"))
+        return;
+    for (size_t size; *value; value += size + strspn(value + size, "\r\n")) {
+        size = strcspn(value, "\r\n");
+        cover_text(page, name, value, size);
     }
 }
 
@@ -68,6 +81,11 @@ json_t *redact(const void *data, size_t len, size_t limit, const json_t *variabl
             append_text(&text, page.data + start, end - start);
     }
     return json_text(buffer_text(&text));
+}
+
+json_t *redact_text(const char *text, const json_t *variables)
+{
+    return redact(text, strlen(text), SIZE_MAX, variables);
 }
 
 json_t *redaction_one_line(const char *text)

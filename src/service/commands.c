@@ -21,19 +21,22 @@ void attachment_end(struct attachment *attachment)
     visit_end(&attachment->visit);
 }
 
-static json_t *describe_launch(const struct deed *deed, const json_t *launch, const char *subject)
+static json_t *describe_launch(const json_t *launch, const char *subject, const json_t *variables)
 {
     json_t *envs = json_object_get(launch, "envs");
-    AUTO_JSON json_t *variables = json_pack("[o O*]", sandbox_variables(deed->sandbox), envs);
     json_t *command = redact(subject, strlen(subject), TEXT_LIMIT, variables);
     json_t *input = json_pack("{so so so*}", "text", redaction_one_line(json_string_value(command)),
                               "command", command, "envs", redaction_names(envs));
-    static const char *const shown[] = { "user", "cwd", "tag", "timeoutMs" };
+    static const char *const shown[] = { "cwd", "tag" };
     for (size_t i = 0; i < ARRAY_LEN(shown); i++) {
-        json_t *value = json_object_get(launch, shown[i]);
-        if (json_string_length(value) < PATH_MAX)
-            json_object_set(input, shown[i], value);
+        const char *text = json_get_text(launch, shown[i], NULL);
+        if (text)
+            json_object_set_new(input, shown[i], redact(text, strlen(text), PATH_MAX, variables));
     }
+    json_t *user = json_object_get(launch, "user");
+    if (json_string_length(user) < PATH_MAX)
+        json_object_set(input, "user", user);
+    json_object_set(input, "timeoutMs", json_object_get(launch, "timeoutMs"));
     return input;
 }
 
@@ -44,7 +47,7 @@ static void mark_from(const json_t *envs, const char *name, const char **out)
 }
 
 static int begin_command(struct deed *deed, const json_t *launch, const struct command_spec *spec,
-                         int64_t lifetime, struct error *err)
+                         int64_t patience, struct error *err)
 {
     mark_from(json_object_get(launch, "envs"), "RAMET_TURN", &deed->asked.turn);
     mark_from(json_object_get(launch, "envs"), "RAMET_ROLE", &deed->asked.role);
@@ -54,12 +57,14 @@ static int begin_command(struct deed *deed, const json_t *launch, const struct c
     /* A retry has less time left. */
     AUTO_JSON json_t *repeated = json_copy((json_t *)launch);
     json_object_del(repeated, "timeoutMs");
+    AUTO_JSON json_t *variables =
+        json_pack("[o O*]", sandbox_variables(deed->sandbox), json_object_get(launch, "envs"));
     struct intent intent = {
         .action = spec->has_terminal ? "terminal" : "command",
-        .input = describe_launch(deed, launch, subject),
+        .input = describe_launch(launch, subject, variables),
         .secret = &secret,
         .gate = { spec->has_terminal ? ACTION_TERMINAL : ACTION_COMMAND, .subject = subject,
-                  .input = repeated, .patience = lifetime },
+                  .input = repeated, .variables = variables, .patience = patience },
     };
     return deed_begin(deed, intent, err);
 }
@@ -71,7 +76,8 @@ int service_start_command(struct service *service, const struct visitor *visitor
     AUTO_DEED struct deed deed = { 0 };
     AUTO_JSON json_t *described = launch_to_json(launch, visitor->user, err);
     if (!described || deed_for_visitor(&deed, service, visitor, err) < 0 ||
-        begin_command(&deed, described, &launch->spec, launch->lifetime, err) < 0 ||
+        begin_command(&deed, described, &launch->spec, visitor->is_patient ? 0 : launch->lifetime,
+                      err) < 0 ||
         deed_visit(&deed, visitor, &out->visit, err) < 0)
         return -1;
 

@@ -142,7 +142,7 @@ int gate_pass(struct service *service, const struct gate_request *request, struc
         .service = service,
         .request = request,
         .question = { tenant, request->who, sandbox ? sandbox_id(sandbox) : "", &action,
-                      request->input, judgement.rule },
+                      request->input, judgement.rule, request->variables },
         .deadline = patience ? deadline_in(patience) : NEVER,
     };
     result = hear(&hearing, out, err);

@@ -26,6 +26,7 @@ struct gate_request {
     int64_t patience; /* or after this long, if the client has said when it gives up; else 0 */
 
     const char *destination; /* of a move, from gate_path(); else NULL */
+    const json_t *variables; /* for redact(), if the subject may hold their values; else NULL */
     bool whole_tree;         /* a remove, or a listing or watch that goes below the first level */
 };
 

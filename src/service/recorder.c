@@ -70,10 +70,11 @@ static json_t *describe_output(const struct spool *spool, size_t limit, const js
     return output;
 }
 
-static json_t *describe_status(const struct command_status *status, const struct error *refusal)
+static json_t *describe_status(const struct command_status *status, const struct error *refusal,
+                               const json_t *variables)
 {
     if (refusal)
-        return json_pack("{so}", "error", json_text(refusal->message));
+        return json_pack("{so}", "error", redact_text(refusal->message, variables));
     json_t *result =
         json_pack("{sI sI}", "pid", (json_int_t)status->pid, "durationMs",
                   ((status->ended_at ?: clock_wall()) - status->started_at) / MILLISECOND);
@@ -104,7 +105,7 @@ static void record_command_end(void *context, struct sandbox *sandbox, const str
     /* Without its start, the command's own variables are not known, and nothing can hide them. */
     AUTO_JSON json_t *output =
         describe_output(spool, start ? audit_config(audit)->output_limit : 0, variables);
-    AUTO_JSON json_t *result = describe_status(status, refusal);
+    AUTO_JSON json_t *result = describe_status(status, refusal, variables);
 
     /* For replay. In the open, they would let a short secret be guessed. */
     AUTO_BUFFER struct buffer checksums = { 0 };

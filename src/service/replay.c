@@ -437,7 +437,7 @@ json_t *service_replay(struct service *service, const struct caller *caller,
                        const struct replay_request *request, struct error *err)
 {
     struct replay replay = { service, request, .caller = *caller,
-                             .visitor.client_fd = caller->client_fd };
+                             .visitor = { .client_fd = caller->client_fd, .is_patient = true } };
     json_t *report = NULL;
     if (service_authorize(service, caller, MAY_ACT, &replay.who, err) == 0 &&
         service_require_audit(service, err) == 0 && run(&replay, err) == 0)

@@ -51,6 +51,7 @@ struct visitor {
     const char *user;  /* the acting user; NULL for the sandbox's default */
     int client_fd;     /* the connection that the request came on; -1 for none */
     struct asked_mark mark;
+    bool is_patient; /* it waits for an approval even past its command's timeout */
 };
 
 /*

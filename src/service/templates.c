@@ -23,6 +23,7 @@ int service_start_build(struct service *service, const struct caller *caller, co
     AUTO_TENANT struct tenant_record tenant = { 0 };
     AUTO_DEED struct deed deed = { 0 };
     struct intent intent = { "template.build", deed_describe_name("build", template, NULL) };
+    json_object_set_new(intent.input, "buildID", json_text(id));
     if (deed_begin_on_template(&deed, service, caller, intent, &tenant, err) < 0)
         return -1;
     return deed_check(&deed, builds_start(service->builds, &tenant, template, id, plan, err), err);

@@ -3,12 +3,14 @@
 import hashlib
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from e2b import CommandExitException, PtySize, Sandbox, SandboxException
 
 import envd
-from harness import AWAKE, wait_until
+from governed import Tenant
+from harness import AWAKE, PATIENCE, wait_until
 
 OUTER, INNER = "outer-secret-1", "inner-secret-2"
 HOSTILE = r"printf 'a\033]0;x\007\302\233\342\200\256\n\0\377b'"
@@ -194,6 +196,55 @@ def test_tenants_and_policy_govern_the_trail_and_replay(server, episode):
     assert (difference["action"], difference["replayed"]) == ("file.write", "denied")
     assert "has no start of sandbox" in replay(server, episode, status=1, **as_agent)
     assert "a key of that tenant" in replay(server, sandbox, status=1)
+
+
+def test_a_replay_asks_anew_and_approvals_put_no_value_into_the_trail(server):
+    tenant = Tenant(server, "asked")
+    with tenant.create(envs={"OUTER": OUTER}) as sandbox, ThreadPoolExecutor() as threads:
+        with pytest.raises(SandboxException):
+            sandbox.commands.run("true", cwd=f"/{OUTER}", timeout=0)
+        command = f"echo {OUTER} {INNER}"
+        sandbox.commands.run(command, envs={"INNER": INNER}, timeout=0)
+        tenant.set_policy("ask command echo *")
+        reports = []
+        for approve in (True, False):
+            replaying = threads.submit(tenant.cli, "agent", "replay", "--json", sandbox.sandbox_id)
+            approval = tenant.await_approval()
+            assert approval["detail"] == command and not replaying.done()
+            tenant.decide(approval, approve, "not twice")
+            reports.append(json.loads(replaying.result(PATIENCE).stdout))
+            assert reports[-1]["sandboxID"] == approval["sandboxID"]
+            tenant.request("agent", "DELETE", f"/sandboxes/{approval['sandboxID']}")
+    assert (reports[0]["actions"], reports[0]["difference"]) == (2, None)
+    assert reports[1]["difference"]["replayed"] == "denied"
+    assert "not twice" in reports[1]["difference"]["error"]
+
+    used = trail(server, reports[0]["sandboxID"], "&action=approval.use")
+    assert used[0]["input"]["detail"] == "echo ${OUTER} ${INNER}"
+    shown = tenant.cli("viewer", "audit", "export").stdout + json.dumps(reports)
+    assert "cwd '/${OUTER}'" in shown
+    assert OUTER not in shown and INNER not in shown
+
+
+def test_changes_to_templates_are_recorded_even_if_they_fail(server):
+    tenant = Tenant(server, "builder")
+    reserved = tenant.request("agent", "POST", "/v3/templates", json={"name": "made"}).json()
+    build = f"/v2/templates/{reserved['templateID']}/builds/{reserved['buildID']}"
+    tenant.request("agent", "POST", build, json={"fromTemplate": "none"})
+    tenant.request("agent", "POST", "/templates/tags", json={"target": "none", "tags": ["a"]})
+    tenant.request("agent", "DELETE", "/templates/tags", json={"name": "none", "tags": ["a"]})
+    tenant.cli("agent", "pull", "oci:/nowhere")
+
+    records = tenant.request("viewer", "GET", "/ramet/v1/audit").json()
+    asked = {record["action"]: record for record in records}
+    assert asked["template.build"]["input"]["buildID"] == reserved["buildID"]
+    assert (
+        asked["template.tag"]["input"]["tags"] == asked["template.untag"]["input"]["tags"] == ["a"]
+    )
+    assert asked["image.pull"]["input"]["name"] == "oci:/nowhere"
+    for action in ("template.tag", "template.untag", "image.pull"):
+        end = asked[f"{action}.end"]
+        assert (end["cause"], end["outcome"]) == (asked[action]["sequence"], "failed")
 
 
 def test_ends_are_recorded_with_no_client_attached(server):

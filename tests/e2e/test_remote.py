@@ -132,6 +132,8 @@ def test_another_node_carries_on_from_the_remote(node, link, seaweed):
     assert second.run("recover", source.sandbox_id).returncode == 0
     assert "already" in second.run("recover", source.sandbox_id).stderr
     assert "no sandbox" in second.run("recover", "nosuch").stderr
+    (record,) = second.request("GET", "/ramet/v1/audit?action=sandbox.recover").json()
+    assert (record["sandboxID"], record["keyID"]) == (source.sandbox_id, "operator")
     recovered = Sandbox.connect(source.sandbox_id, **second.sdk)
     assert recovered.get_info().metadata == {"kept": "yes"}
     assert talker.pid in [process.pid for process in recovered.commands.list()]

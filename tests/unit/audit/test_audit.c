@@ -329,8 +329,9 @@ static void a_full_disk_refuses_all_but_what_must_go_on(void **state)
 
 static void assert_redacted(const char *data, size_t len, size_t limit, const char *expected)
 {
-    AUTO_JSON json_t *variables = json_pack("[{ss ss ss} {ss}]", "TOKEN", "hunter2", "SHORT",
-                                            "true", "HOME", "/home/user", "OTHER", "ter2-and-more");
+    AUTO_JSON json_t *variables =
+        json_pack("[{ss ss ss} {ss ss}]", "TOKEN", "hunter2", "SHORT", "true", "HOME", "/home/user",
+                  "OTHER", "ter2-and-more", "PEM", "first line\nsecond line\n");
     AUTO_JSON json_t *text = redact(data, len ?: strlen(data), limit, variables);
     assert_string_equal(json_string_value(text), expected);
 }
@@ -342,6 +343,8 @@ static void values_are_hidden_even_where_they_are_cut(void **state)
     assert_redacted("a hunter2", 0, 5, "a ${TOKEN}");
     assert_redacted("a hunter2", 0, 2, "a ");
     assert_redacted("hunter2-and-more", 0, 99, "${TOKEN}${OTHER}");
+    assert_redacted("first line\nsecond line\n", 0, 99, "${PEM}");
+    assert_redacted("first line\r\nsecond line", 0, 99, "${PEM}\r\n${PEM}");
     assert_redacted("a\0\xff", 3, 99, "a\xef\xbf\xbd\xef\xbf\xbd");
 }
 

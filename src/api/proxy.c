@@ -27,7 +27,8 @@ bool proxy_mask_is_valid(const char *mask)
 /* A guest's own server may have keys of its own under that name. */
 static bool holds_api_key(const struct api *api, const struct http_request *request)
 {
-    struct caller caller = { http_header(request, API_KEY), http_descriptor(request) };
+    /* With no connection, which must stay tethered to the key of the traffic token. */
+    struct caller caller = { http_header(request, API_KEY), -1 };
     struct error err;
     return caller.api_key && (service_authorize(api->service, &caller, MAY_VIEW, NULL, &err) == 0 ||
                               err.kind != ERROR_UNAUTHENTICATED);

@@ -219,7 +219,8 @@ int query_write(struct catalog *catalog, const struct query *query, const void *
 int query_get(struct catalog *catalog, const struct query *query, const char *noun, const char *id,
               void *out, struct error *err)
 {
-    AUTO_ROWS struct rows rows = rows_open(catalog, query, ARGUMENTS({ id }));
+    AUTO_ROWS struct rows rows = rows_open(catalog, query, NO_ARGUMENTS);
+    column_bind(rows.statement, 1, CHARS, id);
     int found = rows_next(&rows, out, err);
     if (found == 0)
         return error_set(err, ERROR_NOT_FOUND, "%s \"%s\" was not found", noun, id);

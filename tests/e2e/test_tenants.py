@@ -16,7 +16,7 @@ from e2b import AuthenticationException, Sandbox
 
 import envd
 import oci
-from harness import API_KEY, Server, wait_until
+from harness import API_KEY, PATIENCE, Server, wait_until
 from keys import Key, new_tenant
 from test_builds import Build
 from workloads import catalog, each
@@ -326,6 +326,31 @@ def test_all_that_a_key_obtained_stops_with_it(node, agent, starter):
     assert node.request("PUT", target(upload), body=b"x", key=None).status == 401
     with pytest.raises(AuthenticationException, match="revoked"):
         doomed.create()
+
+
+def test_a_connection_to_a_private_port_ends_with_the_key_of_its_token(node, acme, agent):
+    doomed = Key(node, "acme-corp")
+    sandbox = Sandbox.connect(acme.sandbox.sandbox_id, timeout=3600, **doomed.sdk)
+    script = (
+        "import socket, time; server = socket.create_server(('', 9000)); print(flush=True);"
+        "client = server.accept()[0]; print(flush=True); time.sleep(3600)"
+    )
+    headers = {
+        "E2b-Sandbox-Id": sandbox.sandbox_id,
+        "E2b-Sandbox-Port": "9000",
+        "E2b-Traffic-Access-Token": sandbox.traffic_access_token,
+        "X-API-Key": agent.secret,  # A key that goes on working must not keep it open.
+    }
+    with (
+        envd.Command(node, acme.sandbox, envd.shell(f'exec python3 -S -c "{script}"')) as listener,
+        contextlib.closing(http.client.HTTPConnection(node.address, timeout=PATIENCE)) as client,
+    ):
+        listener.read(until=b"\n")
+        client.request("GET", "/", headers=headers)
+        listener.read(until=b"\n")
+        doomed.revoke()
+        with pytest.raises(ConnectionError):
+            client.getresponse()
 
 
 def test_a_key_expires_with_its_streams_and_makes_none_that_outlives_it(node, acme):

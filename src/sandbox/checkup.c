@@ -8,7 +8,7 @@
 #include "sandbox/internal.h"
 
 #define INTERVAL SECOND
-#define ANSWER_PATIENCE (5 * SECOND)
+#define ANSWER_PATIENCE (10 * SECOND)
 #define KEY_PREFIX "checkup "
 
 /* Gives a hold on its guest if that seems to have halted, and when the last turn began. */

@@ -83,7 +83,7 @@ def await_step(server, sandbox, step):
             marks=heavy,
         ),
         pytest.param(
-            "mount -t tmpfs -o size=1T all /mnt; cat /dev/zero >/mnt/all",
+            "echo -1000 >/proc/self/oom_score_adj; exec tail /dev/zero",
             "out_of_memory",
             "deadlocked on memory",
             id="nothing-left-to-kill",

@@ -49,6 +49,8 @@ def test_a_command_says_that_it_was_killed_for_memory(server, box, faults):
             "exit status 137 (out of memory)",
             True,
         )
+    done = server.run("exec", "--user", "root", "--no-stdin", box.sandbox_id, "sh", "-c", victim)
+    assert (done.returncode, done.stderr) == (137, "ramet: signal: killed (out of memory)\n")
     assert failure_of(server, box, "kill -9 $$") == ("signal: killed", False)
     assert failure_of(server, box, "exit 137") == ("exit status 137", False)
     assert "Killed process" in diagnose(server, box)["console"]

@@ -7,6 +7,7 @@
 
 #include "base/base64.h"
 #include "base/memory.h"
+#include "cli/print.h"
 
 /* A frame of the Connect protocol is a byte of flags, a big-endian length, and JSON. */
 #define FRAME_HEAD 5
@@ -101,6 +102,9 @@ int job_start(struct job *out, const struct remote *remote, const struct job_spe
 static int read_status(struct job *job, const json_t *end, struct error *err)
 {
     job->status = (int)json_integer_value(json_object_get(end, "exitCode"));
+    const char *error = json_get_text(end, "error", "");
+    if (strstr(error, "(out of memory)"))
+        print_line(stderr, "ramet: %s", error);
     if (job->status >= 0)
         return 0;
     AUTO_FREE char *route = xasprintf("/ramet/v1/sandboxes/{}/processes/%u", job->pid);

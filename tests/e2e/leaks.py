@@ -40,6 +40,11 @@ def gauge(server, prefix):
     return sum(values)
 
 
+def charges(server):
+    """What counts against the tenant's quotas."""
+    return server.request("GET", "/ramet/v1/tenants/default/usage").json()["held"]
+
+
 def zombies(server):
     command = ["ps", "--no-headers", "-o", "state,pid", "--ppid", str(server.process.pid)]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()

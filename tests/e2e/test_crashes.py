@@ -56,7 +56,7 @@ class Rig:
         self.bystander.add()
         expect(self.bystander.post("pause"), 204)
         self.server.down()
-        self.server.start()
+        self.charges = leaks.charges(self.server.start())
 
     def _server(self, settings):
         server = Server(settings, copy_of=self.booted)
@@ -95,6 +95,7 @@ class Rig:
         for name in self.snapshots() - {f"{SEED}:default"}:
             expect(self.server.request("DELETE", f"/templates/{name}"), 204)
         leaks.assert_none(self.server, pooled=self.server.settings["pool.size"])
+        assert leaks.charges(self.server) == self.charges
         assert self.bystander.describe()["state"] == "paused"
         self.server.check_sanitizers()
 
@@ -485,11 +486,10 @@ def rig(rigs, booted, operation):
     """The last case's, unless that had other settings or has failed."""
     if rigs and rigs[0].settings != operation.settings:
         rigs.pop().close(in_order=True)
-    taken = rigs.pop() if rigs else None
-    if not taken:
-        taken = Rig(booted, operation.settings)
+    is_new = not rigs
+    taken = Rig(booted, operation.settings) if is_new else rigs.pop()
     try:
-        if not hasattr(taken, "bystander"):
+        if is_new:
             taken.start()
         yield taken
     finally:

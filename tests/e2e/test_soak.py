@@ -304,7 +304,7 @@ def test_soak(fresh_server):
         Client(server, seed, snapshots, n, random.Random(dice.random())) for n in range(CLIENTS)
     ]
 
-    samples, restarts = [], 0
+    samples, restarts, charges = [], 0, leaks.charges(server)
     for index in range(ROUNDS):
         for step in range(BOUTS_IN_A_ROUND):
             if step > 0 and index < ROUNDS_WITH_RESTARTS:
@@ -316,6 +316,7 @@ def test_soak(fresh_server):
         while snapshots:
             clients[0].delete_snapshot(None)
         samples.append(measure_at_rest(server))
+        assert leaks.charges(server) == charges
         if index == 0:
             report("round", "operations", *samples[0])
         done = sum((client.done for client in clients), Counter())

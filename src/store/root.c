@@ -225,6 +225,7 @@ static int flush_contents(struct root *snapshot, struct error *err)
             if (layer_flush(snapshot->chains[role].layers[i], err) < 0)
                 return error_wrap(err, "flush snapshot %s", snapshot->name);
 
+    FAILPOINT("flush.layers_synced");
     AUTO_CLOSE int manifest = open_manifest(snapshot, err);
     if (manifest < 0)
         return -1;

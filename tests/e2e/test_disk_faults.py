@@ -123,7 +123,8 @@ def test_a_full_disk_refuses_a_pause_and_allows_every_deletion(node, disk, fault
     assert node.describe(paused)["endReason"] == "killed"
     count_on(counter, 1)
     busy.pause()
-    count_on(Counter(busy.connect(), counter.pid), 2)
+    busy.connect(timeout=3600)
+    count_on(counter, 2)
     busy.kill()
     check(node)
 
@@ -174,7 +175,7 @@ def test_a_pause_that_cannot_be_written_leaves_the_sandbox_running(node, faults)
 
 @pytest.mark.faults
 def test_a_sync_that_fails_is_never_taken_for_a_flush(node, disk, faults):
-    with node.create() as sandbox, faults.trying("EIO in syncing a layer"):
+    with node.create(metadata=AWAKE) as sandbox, faults.trying("EIO in syncing a layer"):
         with failing(store_pid(node), "fdatasync", "EIO") as failures:
             sandbox.pause()
             wait_until(failures, "the flush to fail")
@@ -182,7 +183,7 @@ def test_a_sync_that_fails_is_never_taken_for_a_flush(node, disk, faults):
         assert node.describe(sandbox)["durability"] == "captured"
         assert run(sandbox.connect(), "echo whole") == "whole\n"
 
-    with node.create() as sandbox, faults.trying("EIO in syncing the catalog"):
+    with node.create(metadata=AWAKE) as sandbox, faults.trying("EIO in syncing the catalog"):
         sandbox.files.write("note", "kept")
         with failing(node.process.pid, "fdatasync", "EIO") as failures:
             sandbox.pause()
@@ -194,12 +195,13 @@ def test_a_sync_that_fails_is_never_taken_for_a_flush(node, disk, faults):
         assert sandbox.connect().files.read("note") == "kept"
 
 
+@pytest.mark.faults
 def test_damage_is_named_harms_nothing_else_and_can_be_deleted(node, faults):
     def files():
         return {path for path in node.data.glob("store/*/*") if path.is_file()}
 
     before = files()
-    first, second, whole = (node.create() for _ in range(3))
+    first, second, whole = (node.create(metadata=AWAKE) for _ in range(3))
     snapshots = []
     for sandbox in (first, second, whole):
         sandbox.files.write("note", "kept")

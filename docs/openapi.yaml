@@ -416,7 +416,7 @@ paths:
       - $ref: "#/components/parameters/pid"
     get:
       operationId: getProcessOutput
-      summary: What a command has written so far, from an offset on.
+      summary: What a command has written so far, from an offset on. For agents and admins.
       description: Wakes nothing, waits for nothing, and takes nothing away from envd's Connect.
       parameters:
         - name: stream

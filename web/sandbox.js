@@ -10,8 +10,9 @@ import { sandboxState, tags, when } from "./widgets.js";
 
 const LIFETIME = 900; // seconds, for what the console starts or resumes
 
-export async function start(request) {
-  const { sandboxID } = await call("POST", "/v2/sandboxes", { ...request, timeout: LIFETIME });
+export async function start(request, tenant = "") {
+  const path = url`/v2/sandboxes?tenant=${tenant}`;
+  const { sandboxID } = await call("POST", path, { ...request, timeout: LIFETIME });
   location.hash = url`#/sandboxes/${sandboxID}`;
 }
 

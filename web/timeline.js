@@ -63,7 +63,7 @@ function drawMoment(moment, start) {
       "div",
       {},
       verdict(moment.outcome, moment.exitCode),
-      forkable && button("Fork from here", () => start(forkOf(moment))),
+      forkable && button("Fork from here", () => start(forkOf(moment), moment.tenant)),
     ),
     remark && h("p", {}, remark),
     error && h("p.problem", {}, error),
@@ -105,9 +105,7 @@ export function timeline(me, sandboxID, start) {
     } catch (error) {
       note.textContent = error.message;
     }
-    // Even the operator starts sandboxes only from its own tenant's snapshots.
-    const starter = (row) => mayAct(me) && row.tenant === me.tenant && start;
-    const draw = (row) => (row.action ? drawMoment(row, starter(row)) : drawTurn(row));
+    const draw = (row) => (row.action ? drawMoment(row, mayAct(me) && start) : drawTurn(row));
     sync(moments, rowsOf(records), (row) => row.key, draw);
   }
 

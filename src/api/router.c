@@ -77,10 +77,12 @@ static int read_body(struct call *call, const struct route *route, struct error 
 static int handle_once(struct call *call, const struct route *route, const char *key,
                        struct error *err)
 {
+    AUTO_FREE char *path =
+        xasprintf("%s?tenant=%s", call->request->path, call->caller.tenant ?: "");
     const struct idempotent_request request = {
         .key = key,
         .key_id = call->who.key_id,
-        .path = call->request->path,
+        .path = path,
         .body = call->body,
     };
     AUTO_BUFFER struct buffer first_reply = { 0 };

@@ -3,10 +3,10 @@
 #include "api/control.h"
 
 const struct route api_routes[] = {
-    { "POST", "/v2/sandboxes", MAY_ACT, control_create, create_fields, .unrepeatable = true,
-      .keyed = true },
-    { "POST", "/sandboxes", MAY_ACT, control_create_v1, create_fields, .unrepeatable = true,
-      .keyed = true },
+    { "POST", "/v2/sandboxes", MAY_ACT, control_create, create_fields, tenant_query,
+      .unrepeatable = true, .keyed = true },
+    { "POST", "/sandboxes", MAY_ACT, control_create_v1, create_fields, tenant_query,
+      .unrepeatable = true, .keyed = true },
     { "GET", "/v2/sandboxes", MAY_VIEW, control_list, .query = list_query },
     { "GET", "/sandboxes", MAY_VIEW, control_list_v1, .query = list_v1_query },
     { "GET", "/sandboxes/{sandboxID}", MAY_VIEW, control_get },
@@ -85,7 +85,7 @@ const struct route api_routes[] = {
     { "DELETE", "/ramet/v1/sandboxes/{sandboxID}", MAY_ACT, control_force_kill },
     { "GET", "/ramet/v1/sandboxes/{sandboxID}/diagnostics", MAY_VIEW, control_diagnose },
     { "GET", "/ramet/v1/sandboxes/{sandboxID}/processes/{pid}", MAY_VIEW, control_get_process },
-    { "GET", "/ramet/v1/sandboxes/{sandboxID}/processes/{pid}/output", MAY_VIEW, control_get_output,
+    { "GET", "/ramet/v1/sandboxes/{sandboxID}/processes/{pid}/output", MAY_ACT, control_get_output,
       .query = output_query },
     { "POST", "/ramet/v1/sandboxes/{sandboxID}/rollback", MAY_ACT, control_rollback,
       rollback_fields, .unrepeatable = true },

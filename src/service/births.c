@@ -64,6 +64,8 @@ int birth_record(const struct deed *deed, struct sandbox *sandbox, const json_t 
 
 int birth_record_failure(const struct deed *deed, const json_t *input, const struct error *failure)
 {
-    record(deed, (struct audit_entry){ .input = input }, failure->message, &(struct error){ 0 });
+    struct audit_entry entry = { .tenant = deed->sandbox ? sandbox_tenant(deed->sandbox) : NULL,
+                                 .input = input };
+    record(deed, entry, failure->message, &(struct error){ 0 });
     return -1;
 }

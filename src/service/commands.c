@@ -229,10 +229,10 @@ int service_resize_terminal(struct service *service, const struct visitor *visit
     return commands_resize(&visit, selector, size, err);
 }
 
-static int look_in(struct service *service, const struct caller *caller, const char *id,
-                   struct visit *out, struct error *err)
+static int look_in(struct service *service, const struct caller *caller, enum permission permission,
+                   const char *id, struct visit *out, struct error *err)
 {
-    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, MAY_VIEW, id, NULL, err);
+    AUTO_SANDBOX struct sandbox *sandbox = service_find(service, caller, permission, id, NULL, err);
     return sandbox ? sandbox_look_in(sandbox, out, err) : -1;
 }
 
@@ -241,7 +241,7 @@ int service_inspect_command(struct service *service, const struct caller *caller
                             struct error *err)
 {
     AUTO_VISIT struct visit visit = { 0 };
-    if (look_in(service, caller, id, &visit, err) < 0)
+    if (look_in(service, caller, MAY_VIEW, id, &visit, err) < 0)
         return -1;
     return outputs_status(guest_outputs(visit.guest), selector, out, err);
 }
@@ -251,7 +251,8 @@ int service_read_output(struct service *service, const struct caller *caller, co
                         struct error *err)
 {
     AUTO_VISIT struct visit visit = { 0 };
-    if (look_in(service, caller, id, &visit, err) < 0)
+    /* The bytes are as they were written, with the values of any variables that were printed. */
+    if (look_in(service, caller, MAY_ACT, id, &visit, err) < 0)
         return -1;
     return outputs_slice(guest_outputs(visit.guest), selector, slice, err);
 }

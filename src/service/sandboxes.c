@@ -53,13 +53,25 @@ static struct sandbox *create(const struct deed *deed, const char *template,
     return sandbox;
 }
 
+/* The operator may name a tenant, and then has that one's templates, policy, quotas and trail. */
+static int enter_tenant(struct deed *deed, const struct caller *caller, struct error *err)
+{
+    if (!caller->tenant)
+        return 0;
+    AUTO_TENANT struct tenant_record tenant = { 0 };
+    if (service_choose_tenant(deed->service, caller, MAY_ACT, &tenant, err) < 0)
+        return -1;
+    TEXT_COPY(deed->who.tenant, tenant.name);
+    return 0;
+}
+
 int service_create(struct service *service, const struct caller *caller, const char *template,
                    const struct sandbox_options *options, int64_t timeout, bool disk_only,
                    struct sandbox_record *out, struct error *err)
 {
     AUTO_DEED struct deed deed = { 0 };
     if (deed_for_caller(&deed, service, caller, NULL, err) < 0 ||
-        idle_check_metadata(options->metadata, err) < 0 ||
+        enter_tenant(&deed, caller, err) < 0 || idle_check_metadata(options->metadata, err) < 0 ||
         turns_check_metadata(service, options->metadata, err) < 0)
         return -1;
     AUTO_FREE char *subject = gate_template(service, &deed.who, template, options->metadata);

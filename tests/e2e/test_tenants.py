@@ -75,7 +75,7 @@ def acme(node):
     keys = {role: Key(node, "acme-corp", role) for role in ROLES}
     agent, admin = keys["agent"], keys["admin"]
     with agent.create(envs={"HIDDEN": SECRET}, network=PRIVATE) as sandbox:
-        with envd.Command(node, sandbox, envd.shell("true")) as command:
+        with envd.Command(node, sandbox, envd.shell("echo $HIDDEN")) as command:
             command.read()
         sandbox.create_snapshot("acme-app")
         build = Build(agent, "acme-app")
@@ -446,6 +446,33 @@ def test_the_operator_sees_all_and_what_it_forks_stays_the_tenants(node, agent):
         Key(node, "stranger").request("GET", f"/ramet/v1/sandboxes/{sandbox.sandbox_id}").status
         == 404
     )
+
+
+def test_the_operator_forks_a_tenants_turn_into_that_tenant(node, agent):
+    source = agent.start(metadata={"ramet.checkpoint": "turn"}).json()["sandboxID"]
+    marked = {"json": {"timeout": 3600}, "headers": {"X-Ramet-Turn": "1"}}
+    assert agent.request("POST", f"/sandboxes/{source}/timeout", **marked).status == 204
+    assert agent.request("DELETE", f"/sandboxes/{source}").status == 204
+    forked = node.run("fork", source, "--turn", "1")
+    assert forked.returncode == 0, forked.stderr
+    fork = forked.stdout.strip()
+    assert [row["sandboxID"] for row in agent.get("/v2/sandboxes")] == [fork]
+    assert agent.get(f"/ramet/v1/audit?sandboxID={fork}")[0]["keyID"] == "operator"
+
+    body = {"templateID": "base"}
+    assert agent.request("POST", "/sandboxes?tenant=default", json=body).status == 404
+    assert node.request("POST", "/sandboxes?tenant=unheard-of", json=body).status == 404
+    agent.limit(quotas={"sandboxes": 1})
+    assert_over(node.request("POST", f"/sandboxes?tenant={agent.tenant}", json=body), "sandboxes")
+
+
+def test_a_fork_that_fails_for_the_operator_is_in_the_tenants_trail(node, agent):
+    agent.limit(quotas={"sandboxes": 2})
+    source = agent.start().json()["sandboxID"]
+    forks = node.request("POST", f"/sandboxes/{source}/fork", json={"count": 2}).json()
+    assert sum("error" in fork for fork in forks) == 1
+    births = agent.get("/ramet/v1/audit?action=sandbox.create")
+    assert sorted(birth["outcome"] for birth in births) == ["failed", "ok", "ok"]
 
 
 def test_an_idempotency_key_is_each_api_keys_own(node, agent):

@@ -1,6 +1,7 @@
 /* The commands that make something new of a sandbox's present state: fork and snapshot. */
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "cli/client/client.h"
 #include "http/url.h"
 
@@ -13,8 +14,8 @@ static void keep_if_saved(void *context, json_t *record)
         *end = json_incref(record);
 }
 
-/* The body of a create that makes the sandbox as it was at the end of a turn, with its rules. */
-static json_t *describe_turn(struct remote *remote, const char *turn, struct error *err)
+/* The record of a turn's end. */
+static json_t *find_turn(struct remote *remote, const char *turn, struct error *err)
 {
     AUTO_BUFFER struct buffer target = { 0 };
     buffer_append_text(&target, "/ramet/v1/audit?action=turn.end&order=desc");
@@ -30,6 +31,12 @@ static json_t *describe_turn(struct remote *remote, const char *turn, struct err
                   turn);
         return NULL;
     }
+    return json_incref(end);
+}
+
+/* The body of a create that makes the sandbox as it was then, with its rules. */
+static json_t *describe_turn(const json_t *end)
+{
     const json_t *was = json_object_get(end, "input");
     return json_pack("{sO sO* sO* s{sO* sO* sO*}}", "templateID",
                      json_object_get(end, "snapshotID"), "metadata",
@@ -47,11 +54,16 @@ static json_t *fork_turn(struct remote *remote, const struct arguments *argument
         error_set(err, ERROR_INVALID, "--count must be from 1 to %d", FORK_LIMIT);
         return NULL;
     }
-    AUTO_JSON json_t *body = describe_turn(remote, arguments->turn, err);
-    json_t *forks = body ? json_array() : NULL;
-    for (json_int_t i = 0; forks && i < count; i++) {
-        json_t *made = remote_call(remote, "POST", "/v2/sandboxes",
-                                   with_timeout(json_incref(body), arguments), err);
+    AUTO_JSON json_t *end = find_turn(remote, arguments->turn, err);
+    if (!end)
+        return NULL;
+    AUTO_JSON json_t *body = describe_turn(end);
+    AUTO_FREE char *route = with_tenant(
+        "/v2/sandboxes", &(struct arguments){ .tenant = json_get_text(end, "tenant", NULL) });
+    json_t *forks = json_array();
+    for (json_int_t i = 0; i < count; i++) {
+        json_t *made =
+            remote_call(remote, "POST", route, with_timeout(json_incref(body), arguments), err);
         json_array_append_new(
             forks, made ? json_pack("{so}", "sandbox", made)
                         : json_pack("{s{so}}", "error", "message", json_text(err->message)));

@@ -95,7 +95,8 @@ class Witness:
 
     def _has_written_all(self):
         response = expect(self.get(ON_DISK), 200, 404)
-        return response.status == 200 and self._is_all(response.body, 0)
+        # Linux grows the file before it drops the cached page, whose end is zeros until then.
+        return response.status == 200 and self._is_all(response.body.rstrip(b"\0"), 0)
 
     def _is_all(self, found, offset):
         """All but the newest word must be there already."""

@@ -98,7 +98,8 @@ int control_refresh(struct call *call, struct error *err)
         return error_set(err, ERROR_CONFLICT, "sandbox %s is paused", record.id);
     int64_t duration =
         MAX(field_integer(call->body, "duration", 0), TIMEOUT_SHORT_DEFAULT) * SECOND;
-    if (clock_wall() + duration > record.end_at &&
+    int64_t now = clock_wall();
+    if (MAX(now, record.held_until) + duration > record.end_at &&
         service_set_timeout(call->service, &call->caller, record.id, duration, err) < 0)
         return -1;
     return call_reply(call, 204, NULL);

@@ -432,7 +432,10 @@ int approvals_start(struct approvals *approvals, approval_news_fn *tell, void *c
     const struct entry *entry;
     LIST_FOREACH (entry, &approvals->entries, link)
         tell(context, APPROVAL_FOUND, &entry->record);
-    return agenda_start(approvals->expiries, "approvals", 1, err);
+    if (agenda_start(approvals->expiries, "approvals", 1, err) < 0)
+        return -1;
+    /* To tell of an expiry may wait for a busy sandbox, and must not keep another's host open. */
+    return agenda_add_relief(approvals->expiries, err);
 }
 
 void approvals_stop(struct approvals *approvals)

@@ -192,6 +192,22 @@ static struct finding check_tun(const struct config *config)
                         "run `modprobe tun`, and give a container `--device /dev/net/tun`");
 }
 
+static struct finding check_nftables(const struct config *config)
+{
+    struct link_limits limits = { config->net.rate, config->net.flows, config->net.flow_rate };
+    struct error err;
+    if (diagnose_ruleset(&limits, &err) == 0)
+        return found(HEALTH_OK, NULL, "the kernel takes the sandboxes' rules");
+    if (err.kind != ERROR_UNSUPPORTED)
+        return found(HEALTH_WARN, "run this as root, with the right to make network namespaces",
+                     "%s", err.message);
+    return found(HEALTH_FAIL,
+                 "run `modprobe -a nft_chain_nat nft_connlimit nft_ct nft_fib_inet nft_limit "
+                 "nft_log nft_masq nft_nat nft_reject_inet nfnetlink_log`, or use a kernel that "
+                 "has them",
+                 "%.*s", (int)strcspn(err.message, "\n"), err.message);
+}
+
 static struct finding check_firewall(const struct config *config)
 {
     struct error err;
@@ -297,6 +313,7 @@ const struct check host_checks[] = {
     { "KVM", check_kvm },
     { "FUSE", check_fuse },
     { "tun", check_tun },
+    { "nftables", check_nftables },
     { "firewall", check_firewall },
     { "cgroups", check_cgroups },
     { "open files", check_descriptors },

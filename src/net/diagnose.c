@@ -12,8 +12,11 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "net/guard.h"
+#include "net/namespace.h"
 #include "net/nftables.h"
 #include "net/plan.h"
+#include "net/ruleset.h"
 
 #define IPTABLES_REMEDY(tool)                                                   \
     "run `" tool " -I FORWARD -i " UPLINK_NAME_PREFIX "+ -j ACCEPT` and `" tool \
@@ -145,4 +148,20 @@ static int diagnose_legacy_iptables(struct error *err)
 int diagnose_forwarding(struct error *err)
 {
     return diagnose_nftables(err) < 0 ? -1 : diagnose_legacy_iptables(err);
+}
+
+int diagnose_ruleset(const struct link_limits *limits, struct error *err)
+{
+    AUTO_BUFFER struct buffer guard = { 0 };
+    AUTO_RETURN int home = namespace_enter_new(err);
+    if (home < 0 || guard_write(&guard, err) < 0)
+        return -1;
+    /* This comes first because libnftables exits if it can have no such socket. */
+    AUTO_CLOSE int netfilter = netlink_open(NETLINK_NETFILTER, err);
+    if (netfilter >= 0 && ruleset_load_hub(buffer_text(&guard), 0, true, err) == 0 &&
+        ruleset_load_host(buffer_text(&guard), 0, err) == 0 &&
+        nftables_make_link_table(netfilter, limits->flows, limits->flow_rate, err) == 0)
+        return 0;
+    err->kind = ERROR_UNSUPPORTED;
+    return -1;
 }

@@ -103,8 +103,8 @@ static int load(const struct buffer *script, struct error *err)
     if (nft_run_cmd_from_buffer(nft, buffer_text(script)) != 0)
         result = error_set(err, ERROR_UNSUPPORTED,
                            "the kernel refused the sandboxes' firewall, which needs nftables with "
-                           "nft_ct, nft_fib_inet, nft_limit, nft_log, nft_masq, nft_nat and "
-                           "nft_reject_inet: %s",
+                           "nft_ct, nft_fib_inet, nft_limit, nft_log, nft_masq, nft_nat, "
+                           "nft_reject_inet and nfnetlink_log: %s",
                            nft_ctx_get_error_buffer(nft));
     nft_ctx_free(nft);
     return result;

@@ -387,7 +387,8 @@ def test_doctor_gives_each_fault_a_remedy_and_changes_nothing(server, tmp_path):
         return rows
 
     healthy = findings()
-    assert {healthy[check]["verdict"] for check in ("FUSE", "tun", "cgroups", "assets")} == {"ok"}
+    needs = ("FUSE", "tun", "nftables", "cgroups", "assets")
+    assert {healthy[check]["verdict"] for check in needs} == {"ok"}
 
     def few_files():
         resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
@@ -396,6 +397,13 @@ def test_doctor_gives_each_fault_a_remedy_and_changes_nothing(server, tmp_path):
     assert (ailing["assets"]["verdict"], ailing["open files"]["verdict"]) == ("fail", "warn")
     assert "make all assets" in server.run("doctor", "--set", f"runtime.assets={tmp_path}").stdout
     assert not any(tmp_path.iterdir())
+
+
+def test_doctor_leaves_no_rule_of_those_that_it_tries(server):
+    in_own_network = ["unshare", "--net", "sh", "-c", '"$0" doctor >&2; nft list tables', BINARY]
+    result = subprocess.run(in_own_network, env=server.environment, capture_output=True, text=True)
+    assert re.search(r"ok +nftables ", result.stderr), result.stderr
+    assert (result.returncode, result.stdout) == (0, "")
 
 
 def test_doctor_finds_a_firewall_that_drops_forwarding(server):

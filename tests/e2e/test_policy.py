@@ -13,6 +13,7 @@ from e2b import PtySize, Sandbox, SandboxException, TimeoutException
 from governed import Tenant
 from harness import PATIENCE, wait_until
 from test_clients import CLIENTS, NODE, needs_node
+from workloads import catalog
 
 APPROVALS = "/ramet/v1/approvals"
 
@@ -220,6 +221,24 @@ def test_a_rule_that_denies_by_then_beats_the_approval(tenant, box, meanwhile):
         making.result(PATIENCE)
 
 
+def test_nothing_runs_without_its_snapshot_and_the_approval_is_kept(server, tenant, box):
+    tenant.set_policy("ask command echo *")
+    command = "echo ran >>/tmp/undoable"
+    tenant.decide(give_up_on(tenant, box, command), True)
+    with catalog(server) as db:
+        db.execute(
+            "CREATE TRIGGER no BEFORE INSERT ON templates BEGIN SELECT RAISE(FAIL, 'x'); END"
+        )
+        try:
+            with pytest.raises(SandboxException, match="snapshot that comes before"):
+                box.commands.run(command)
+        finally:
+            db.execute("DROP TRIGGER no")
+    assert not box.files.exists("/tmp/undoable")
+    box.commands.run(command)
+    assert box.files.read("/tmp/undoable") == "ran\n"
+
+
 def test_a_large_upload_is_sent_again_after_its_approval(tenant, box):
     tenant.set_policy("ask file.write /tmp/large")
     contents = bytes(3_000_000)
@@ -271,6 +290,17 @@ def test_a_hold_outlasts_the_deadline_and_the_server_and_then_expires(fresh_serv
     tenant.decide(approval, False)
     wait_until(lambda: server.describe(sandbox).get("endReason") == "timeout", "its last second")
     assert not Sandbox.list(**server.sdk).next_items()
+
+
+def test_a_refresh_counts_while_the_deadline_stands_still(tenant):
+    tenant.set_policy("ask command *")
+    with tenant.create(timeout=600) as sandbox:
+        approval = give_up_on(tenant, sandbox, "echo later")
+        wait_until(lambda: seconds_left(sandbox) > 3600, "the deadline to stand still")
+        path = f"/sandboxes/{sandbox.sandbox_id}/refreshes"
+        assert tenant.request("agent", "POST", path, json={"duration": 3000}).status == 204
+        tenant.decide(approval, False)
+        assert 600 < seconds_left(sandbox) <= 3000
 
 
 def test_the_command_line_sets_shows_and_tries_a_policy(tenant, tmp_path):

@@ -1,15 +1,24 @@
 /*
  * A look at each running guest, every second. It keeps the logs from filling, and finds a guest
  * that has halted with its VMM alive: nothing closes its channel, so only its console tells. Anyone
- * in the guest can write there, so the agent is asked before that is believed.
+ * in the guest can write there, so the agent is asked before that is believed. It also keeps the
+ * deadline of a greeting that nobody waits for.
  */
 #include <stdio.h>
 
 #include "sandbox/internal.h"
+#include "wire/channel.h"
 
 #define INTERVAL SECOND
 #define ANSWER_PATIENCE (10 * SECOND)
+#define GREETING_PATIENCE (40 * SECOND)
 #define KEY_PREFIX "checkup "
+
+static bool ignores_greeting(struct sandbox *sandbox)
+{
+    return clock_now() - sandbox->moved_at > GREETING_PATIENCE &&
+           channel_owes_answer(guest_channel(sandbox->guest));
+}
 
 /* Gives a hold on its guest if that seems to have halted, and when the last turn began. */
 static struct guest *find_suspect(struct sandbox *sandbox, int64_t *last_turn)
@@ -19,7 +28,10 @@ static struct guest *find_suspect(struct sandbox *sandbox, int64_t *last_turn)
         return NULL;
     struct machine *machine = sandbox->vm->machine;
     *last_turn = sandbox->operation.since;
-    return machine->ops->check_up(machine) && !sandbox->busy ? guest_hold(sandbox->guest) : NULL;
+    bool looks_halted = machine->ops->check_up(machine);
+    if (sandbox->busy || (!looks_halted && !ignores_greeting(sandbox)))
+        return NULL;
+    return guest_hold(sandbox->guest);
 }
 
 static bool is_silent(struct guest *guest)

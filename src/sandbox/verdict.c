@@ -4,6 +4,7 @@
  * knows, so that is asked before the guest is blamed.
  */
 #include "sandbox/internal.h"
+#include "wire/channel.h"
 
 #define STORE_PATIENCE (10 * SECOND)
 
@@ -56,10 +57,20 @@ static void end_for(struct sandbox *sandbox, enum end_reason reason, const char 
         lifecycle_end(sandbox, reason, detail);
 }
 
+/* Nothing of its client's has reached it, and without the pool the create would have failed. */
+static bool never_began(struct sandbox *sandbox)
+{
+    return sandbox->guest && channel_owes_answer(guest_channel(sandbox->guest));
+}
+
 void lifecycle_end_lost(struct sandbox *sandbox)
 {
     AUTO_BUFFER struct buffer detail = { 0 };
     enum end_reason reason = judge(sandbox, &detail) ?: END_GUEST_EXIT;
+    if (reason != END_KILLED && never_began(sandbox)) {
+        buffer_append_text(&detail, "; it came from the pool, and never answered");
+        reason = END_HOST_FAULT;
+    }
     end_for(sandbox, reason, buffer_text(&detail));
 }
 

@@ -68,6 +68,7 @@ struct channel {
     struct session *session;
     struct link *link; /* NULL while suspended */
     bool ended;
+    bool owes_answer;
     LIST_HEAD(, channel_stream) streams;
     TAILQ_HEAD(, channel_stream) due; /* whose sinks have something to hear */
     struct channel_stream *feeding;   /* whose sink is running, on the thread `feeder` */
@@ -228,6 +229,7 @@ static int receive_input(struct channel *channel, struct error *err)
         notify(wire_stream_owner(wire));
     if (!link->answered && session_established(channel->session)) {
         link->answered = true;
+        channel->owes_answer = false;
         pthread_cond_broadcast(&channel->changed);
     }
     return result;
@@ -319,6 +321,7 @@ static int start_link(struct channel *channel, const struct link *settings, stru
     struct link *link = channel->link = xmalloc(sizeof(*link));
     *link = *settings;
     link->wake_fd = wake_fd;
+    channel->owes_answer |= link->unawaited;
 
     struct greeting greeting = { .version = WIRE_VERSION, .wall_clock = clock_wall() };
     random_bytes(greeting.nonce, sizeof(greeting.nonce));
@@ -419,6 +422,12 @@ void channel_free(struct channel *channel)
     }
     session_free(channel->session);
     free(channel);
+}
+
+bool channel_owes_answer(struct channel *channel)
+{
+    LOCK(&channel->lock);
+    return channel->owes_answer;
 }
 
 bool channel_is_drained(struct channel *channel)

@@ -32,8 +32,11 @@ int channel_connect(struct channel *channel, int fd, const char *sandbox_id,
                     void (*lost)(void *context), void *context, int64_t deadline,
                     struct error *err);
 
-/* As that deadline: returns with the greeting sent. If no answer comes, that too is for lost(). */
+/* As that deadline: returns with the greeting sent. A failure is for lost(), but silence is not. */
 #define CHANNEL_UNAWAITED 0
+
+/* Whether no greeting has been answered since an unawaited one, and so no request has been sent. */
+bool channel_owes_answer(struct channel *channel);
 
 /* On return nothing touches the socket, no callback runs, and no thread or descriptor is held. */
 void channel_suspend(struct channel *channel);

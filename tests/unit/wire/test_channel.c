@@ -358,6 +358,23 @@ static void test_an_unawaited_greeting_reports_its_failure_later(void **state)
     await(&rig->lost);
     channel_suspend(rig->channel);
     close_fd(&pair[0]);
+    assert_true(channel_owes_answer(rig->channel));
+    connect_rig(rig);
+    assert_false(channel_owes_answer(rig->channel));
+}
+
+/* As a capture does that comes at once after a create. */
+static void test_a_greeting_may_follow_one_that_is_unanswered(void **state)
+{
+    struct rig *rig = *state;
+    struct error err;
+    assert_ok(channel_connect(rig->channel, rig->host_fd, "first", note_lost, rig,
+                              CHANNEL_UNAWAITED, &err));
+    AUTO_STREAM struct channel_stream *stream = open_with(rig, "once", true);
+    connect_rig(rig);
+    assert_string_equal(rig->greeting.sandbox_id, "box");
+    assert_reads(stream, "once");
+    assert_reads(stream, "");
 }
 
 static void test_a_silent_agent_is_given_up(void **state)
@@ -496,6 +513,7 @@ int main(void)
         RIG_TEST(test_garbage_is_reported),
         RIG_TEST(test_frames_that_deliver_nothing_are_read_slowly),
         RIG_TEST(test_an_unawaited_greeting_reports_its_failure_later),
+        RIG_TEST(test_a_greeting_may_follow_one_that_is_unanswered),
         RIG_TEST(test_a_silent_agent_is_given_up),
         RIG_TEST(test_a_full_sink_is_offered_the_rest_later),
         RIG_TEST(test_a_new_channel_adopts_a_stream),

@@ -489,7 +489,9 @@ int store_slot_health(struct store *store, const char *slot, int64_t deadline,
 {
     struct request request = { .operation = OPERATION_SLOT_HEALTH };
     AUTO_BUFFER struct buffer answer = { 0 };
-    AUTO_CLOSE int connection = begin(store, &request, slot, NULL, err);
+    TEXT_COPY(request.slot, slot);
+    /* The next store would not know the slot, so none is waited for. */
+    AUTO_CLOSE int connection = protocol_connect(store->dir, err);
     if (connection < 0 || protocol_call(connection, &request, NULL, &answer, deadline, err) < 0)
         return -1;
     if (answer.len != sizeof(*out))

@@ -117,7 +117,7 @@ static void note_reply(struct connection *connection, int status)
 {
     struct http_server *server = connection->server;
     LOCK(&server->lock);
-    if (status == 401)
+    if (status == 401 && connection->standing != STANDING_SPARED)
         client_count_failure(connection->client, server->options.limits.failures_per_minute,
                              clock_now());
     move(connection, STANDING_ANONYMOUS);

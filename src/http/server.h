@@ -88,7 +88,7 @@ int http_descriptor(const struct http_request *request);
  */
 void http_vouch(struct http_request *request);
 
-/* Keeps an anonymous connection from being cut so, until this request ends. */
+/* Until this request ends, its connection is not cut so, and a 401 does not count against it. */
 void http_spare(struct http_request *request);
 
 /* Whether the client's address is not trusted, and has had too many replies of 401 lately. */

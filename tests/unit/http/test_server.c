@@ -56,6 +56,11 @@ static void handle(void *context, struct http_request *request)
         gather(request);
     } else if (text_equal(request->path, "/refuse")) {
         reply_text(request, 401, "refused");
+    } else if (text_equal(request->path, "/guest")) {
+        http_spare(request);
+        reply_text(request, 401, "the guest's own");
+    } else if (text_equal(request->path, "/standing")) {
+        reply_text(request, 200, http_is_barred(request) ? "barred" : "welcome");
     } else if (text_equal(request->path, "/inject")) {
         http_add_header(request, "X-Name", "%s", "a\r\nX-Evil: 1");
         http_reply(request, 204, NULL, NULL, 0);
@@ -309,6 +314,18 @@ static void test_an_address_gets_more_connections_once_it_is_trusted(void **stat
     http_server_stop(server);
 }
 
+static void test_a_guests_refusals_bar_nobody(void **state)
+{
+    struct http_server *server =
+        start((struct http_server_options){ .limits.failures_per_minute = 1 });
+    const char *to = http_server_address(server);
+    AUTO_FREE char *first = client_ask(to, GET("/guest") "\r\n" GET("/standing") "\r\n");
+    assert_contains(first, "welcome");
+    AUTO_FREE char *second = client_ask(to, GET("/refuse") "\r\n" GET("/standing") "\r\n");
+    assert_contains(second, "barred");
+    http_server_stop(server);
+}
+
 static void test_failures_are_forgiven_at_their_rate(void **state)
 {
     struct client client = { 0 };
@@ -388,6 +405,7 @@ int main(void)
         cmocka_unit_test(test_a_handler_sees_a_hang_up),
         cmocka_unit_test(test_a_full_server_cuts_the_anonymous_and_then_refuses),
         cmocka_unit_test(test_an_address_gets_more_connections_once_it_is_trusted),
+        cmocka_unit_test(test_a_guests_refusals_bar_nobody),
         cmocka_unit_test(test_failures_are_forgiven_at_their_rate),
         cmocka_unit_test(test_addresses_are_remembered_by_network_and_not_for_ever),
         cmocka_unit_test(test_a_stalled_head_times_out),

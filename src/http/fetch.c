@@ -40,8 +40,9 @@ struct transfer {
 
     char *host; /* of the URL */
     char *port;
-    bool barred;   /* some address of the host was out of its reach */
-    bool admitted; /* some address was within it */
+    bool barred;        /* some address of the host was out of its reach */
+    bool admitted;      /* some address was within it */
+    bool may_be_public; /* the latest connection, by any of the addresses that it may lead to */
 };
 
 static CURL *take_handle(void)
@@ -125,7 +126,8 @@ static bool may_reach(struct transfer *transfer, const struct sockaddr *address)
 {
     const struct fetch_request *request = transfer->request;
     enum reach needed = reach_needed(address);
-    transfer->reply->is_private = needed > REACH_INTERNET;
+    transfer->may_be_public |= needed == REACH_INTERNET;
+    transfer->reply->is_private = !transfer->may_be_public;
     return needed <= request->reach || needed <= reach_allowed(transfer->host, address) ||
            needed <= reach_listed(request->reachable, transfer->host, address);
 }
@@ -156,6 +158,7 @@ static bool admit(struct transfer *transfer, const struct sockaddr *address)
                      getenv("all_proxy") || getenv("ALL_PROXY");
     AUTO_FREE char *port = xasprintf("%u", reach_port_of(address));
     bool is_proxy = has_proxy && !text_equal(port, transfer->port);
+    transfer->may_be_public = transfer->reply->is_private = false;
     bool allowed =
         (is_proxy || may_reach(transfer, address)) && (!has_proxy || may_reach_host(transfer, 0));
     *(allowed ? &transfer->admitted : &transfer->barred) = true;

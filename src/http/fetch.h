@@ -17,7 +17,7 @@ struct fetch_reply {
     long status;
     struct strings headers; /* each "Name: value" */
     struct buffer body;     /* unless the sink took it */
-    bool is_private;        /* it came from an address that is not on the internet */
+    bool is_private;        /* it cannot have come from the internet */
 };
 
 struct fetch_request {

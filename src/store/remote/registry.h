@@ -26,8 +26,8 @@ const char *registry_usual_host(const char *host);
  *   username, password   optional
  *   identityToken        optional: an OAuth refresh token, as `docker login` may leave one
  *   savedFor             optional: a host, whose entry in config.json is read anew at each login
- *   named                optional: the registries that the operator has named, as reach.h lists
- * them mirror               optional: the HOST[:PORT] of the operator's mirror
+ *   named                optional: the registries that the operator has named, as for reach.h
+ *   mirror               optional: the HOST[:PORT] of the operator's mirror
  *
  * Private addresses are out of reach, but for those of named registries. One of those that is
  * private itself may lead on to its private network, and the mirror anywhere.

@@ -249,6 +249,11 @@ bool layer_is_described(const struct layer *layer)
     return faccessat(layer->owner->dir, file, F_OK, 0) == 0;
 }
 
+static size_t verified_size(const struct layer *layer)
+{
+    return (PLACE_FIRST + layer->header.data_blocks) / 8 + 1;
+}
+
 static int load(struct layer *layer, struct error *err)
 {
     AUTO_CLOSE int fd = openat(layer->owner->dir, layer->id, O_RDONLY | O_CLOEXEC);
@@ -259,7 +264,7 @@ static int load(struct layer *layer, struct error *err)
     if (layer_file_load(fd, &layer->header, &layer->index, err) < 0)
         return error_wrap(err, "layer %s", layer->id);
     layer->has_checksums = layer->header.has_checksums;
-    layer->verified = xcalloc((PLACE_FIRST + layer->header.data_blocks) / 8 + 1, 1);
+    layer->verified = xcalloc(verified_size(layer), 1);
     layer->served = served_new(fd, PLACE_FIRST + layer->header.data_blocks);
     layer->fd = take_fd(&fd);
     return 0;
@@ -317,6 +322,16 @@ static int read_file(struct layer *layer, uint32_t place, uint32_t count, void *
         return error_wrap(err, "layer %s", layer->id);
     for (uint32_t at = place; at < place + count; at++)
         layer->verified[at / 8] |= 1U << at % 8;
+    return 0;
+}
+
+int layer_prepare_copy(struct layer *layer, struct error *err)
+{
+    LOCK(&layer->flush_lock);
+    if (layer->sync_errno)
+        return error_system(err, layer->sync_errno, "layer %s could not be synced", layer->id);
+    for (size_t i = 0; layer->verified && i < verified_size(layer); i++)
+        layer->verified[i] = 0;
     return 0;
 }
 

@@ -70,6 +70,12 @@ const struct extents *layer_index(const struct layer *layer);
 uint32_t layer_data_blocks(const struct layer *layer);
 int layer_read(struct layer *layer, uint32_t place, uint32_t count, void *out, struct error *err);
 
+/*
+ * Before an open layer is copied, since the copy gets checksums of its own: has every block checked
+ * anew when it is next read, and fails if the kernel may have dropped some.
+ */
+int layer_prepare_copy(struct layer *layer, struct error *err);
+
 /* What was read is cached elsewhere, so the open file need not be, unless others read it too. */
 void layer_served(struct layer *layer, uint32_t place, uint32_t count);
 

@@ -129,6 +129,10 @@ int merge_copy(struct layers *layers, const struct stack *stack, struct run run,
     if (copy.data.len == 0 && copy.zeros.len == 0)
         return 0;
 
+    for (size_t i = 0; i < run.count; i++)
+        if (layer_prepare_copy(out->old.layers[i], err) < 0)
+            return -1;
+
     /* It must not be the reason why a guest's write fails. */
     uint64_t available;
     if (fd_free_space(layers->dir, &available, err) < 0)

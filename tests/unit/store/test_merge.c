@@ -315,6 +315,23 @@ static void what_is_published_stays_and_what_is_orphaned_is_merged(void **state)
     assert_holds("own", &model);
 }
 
+static void a_block_that_rots_after_it_was_read_is_not_copied(void **state)
+{
+    struct error err;
+    capture("own", "", 0, 1, 9);
+    AUTO_CHAIN struct chain disk = chain_of("own", ROLE_DISK);
+    struct layer *top = disk.layers[TEMPLATE_DEPTH];
+    assert_ok(layer_flush(top, &err));
+    assert_slot_holds_the_model();
+    flip_byte(data_path(LAYERS_FOLDER "/%s", layer_id(top)), PAGE);
+
+    AUTO_STACK struct stack *stack = stack_build(&disk, &err);
+    AUTO_SPLICE struct splice splice = { 0 };
+    struct run run = { TEMPLATE_DEPTH, 1 };
+    atomic_bool stop = false;
+    assert_fails(merge_copy(roots_layers(snapshots), stack, run, &stop, &splice, &err), "damaged");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -328,6 +345,8 @@ int main(void)
             discarded_blocks_go_with_their_last_snapshot_and_stay_flushed, set_up, tear_down),
         cmocka_unit_test_setup_teardown(what_is_published_stays_and_what_is_orphaned_is_merged,
                                         set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_block_that_rots_after_it_was_read_is_not_copied, set_up,
+                                        tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

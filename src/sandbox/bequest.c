@@ -33,6 +33,10 @@ void bequest_end(struct sandbox *sandbox, const char *cause)
     buffer_append_text(&detail, cause);
     if (kept && sandbox->enrolled && !sandbox->doomed) {
         struct error err;
+        /* Its end deletes the flushed one, so the newer must survive power loss by then. */
+        if (sandbox->flushed && kept != sandbox->flushed &&
+            fleet_flush(sandbox->fleet, kept, true, &err) < 0)
+            log_warn("flush the last capture of sandbox %s: %s", record.sandbox_id, err.message);
         if (hand_over(sandbox->fleet, &record, kept, &err) == 0)
             buffer_printf(&detail, "; its last whole capture is kept as snapshot %s", record.id);
         else

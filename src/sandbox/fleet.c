@@ -311,6 +311,9 @@ void fleet_close(struct fleet *fleet)
     fleet_halt(fleet);
     snapshots_keep_all(fleet->config.snapshots);
     fleet_each(fleet, 1, forget_one, fleet);
+    BUFFER_FOREACH (struct snapshot *, snapshot, &fleet->retired)
+        snapshot_release(*snapshot);
+    buffer_free(&fleet->retired);
     events_close(&fleet->audience);
     pool_free(fleet->pool);
     working_sets_free(fleet->working_sets);

@@ -82,6 +82,9 @@ int fleet_check_space(struct fleet *fleet, struct error *err);
 /* Has the catalog synced soon. */
 void fleet_catalog_changed(struct fleet *fleet);
 
+/* Holds a snapshot that the catalog has stopped naming, until that would survive power loss. */
+void fleet_retire(struct fleet *fleet, struct snapshot *snapshot);
+
 /* Stores and flushes every sandbox. One that cannot be stored is left as it is, and is an error. */
 int fleet_store_all(struct fleet *fleet, struct error *err);
 

@@ -65,6 +65,7 @@ struct fleet {
     pthread_mutex_t lock; /* all below */
     struct map sandboxes; /* each entry is a hold */
     struct roster roster;
+    struct buffer retired; /* holds on snapshots, until the catalog is next synced */
 };
 
 /* What idle.c knows of a sandbox. */

@@ -151,6 +151,15 @@ static int flush_output(const struct sandbox *sandbox, struct error *err)
     return result;
 }
 
+static void swap_flushed(struct sandbox *sandbox, struct snapshot **other)
+{
+    LOCK(&sandbox->lock);
+    struct snapshot *old = sandbox->flushed;
+    sandbox->flushed = *other;
+    TEXT_COPY(sandbox->record.flushed, *other ? (*other)->id : "");
+    *other = old;
+}
+
 int upkeep_flush(struct sandbox *sandbox, struct error *err)
 {
     TIME_OPERATION("flush", sandbox->record.id);
@@ -168,21 +177,21 @@ int upkeep_flush(struct sandbox *sandbox, struct error *err)
     AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
     if (!turn)
         return err->kind == ERROR_NOT_FOUND ? 0 : -1;
-    AUTO_SNAPSHOT struct snapshot *superseded = NULL;
-    {
-        LOCK(&sandbox->lock);
-        /* Another thread may have flushed a newer one meanwhile. */
-        if (sandbox->latest == sandbox->flushed)
-            return 0;
-        TEXT_COPY(sandbox->record.flushed, snapshot->id);
-        superseded = sandbox->flushed;
-        sandbox->flushed = take_pointer(&snapshot);
-    }
-    if (lifecycle_save(sandbox, err) < 0)
-        return -1;
-    turn_end(&turn);
+    /* Another thread may have flushed a newer one meanwhile. */
+    if (sandbox->latest == sandbox->flushed)
+        return 0;
+    AUTO_SNAPSHOT struct snapshot *superseded = take_pointer(&snapshot);
+    swap_flushed(sandbox, &superseded);
     /* After a power loss the catalog must not name one that has been deleted. */
-    return superseded ? catalog_sync(sandbox->fleet->config.catalog, err) : 0;
+    if (lifecycle_save(sandbox, err) < 0) {
+        swap_flushed(sandbox, &superseded);
+        return -1;
+    }
+    turn_end(&turn);
+    if (!superseded || catalog_sync(sandbox->fleet->config.catalog, err) == 0)
+        return 0;
+    fleet_retire(sandbox->fleet, superseded);
+    return -1;
 }
 
 static void flush_sandbox(void *pointer, const char *id)
@@ -239,16 +248,37 @@ static void flush_catalog(void *pointer, const char *key)
     struct error err;
     if (catalog_prune(fleet->config.catalog, clock_wall() - ENDED_RETENTION, &err) < 0)
         log_warn("%s", err.message);
-    if (catalog_sync(fleet->config.catalog, &err) < 0) {
-        log_warn("%s", err.message);
-        agenda_add(fleet->chores, key, flush_catalog, deadline_in(RETRY_DELAY));
+    AUTO_BUFFER struct buffer retired = { 0 };
+    {
+        LOCK(&fleet->lock);
+        retired = fleet->retired;
+        fleet->retired = (struct buffer){ 0 };
     }
+    if (catalog_sync(fleet->config.catalog, &err) == 0) {
+        BUFFER_FOREACH (struct snapshot *, snapshot, &retired)
+            snapshot_release(*snapshot);
+        return;
+    }
+    log_warn("%s", err.message);
+    agenda_add(fleet->chores, key, flush_catalog, deadline_in(RETRY_DELAY));
+    LOCK(&fleet->lock);
+    buffer_append(&fleet->retired, retired.data, retired.len);
 }
 
 void fleet_catalog_changed(struct fleet *fleet)
 {
     /* Not among the flushes, where it could wait for gigabytes. */
     agenda_add(fleet->chores, "catalog", flush_catalog, deadline_in(CATALOG_DELAY));
+}
+
+void fleet_retire(struct fleet *fleet, struct snapshot *snapshot)
+{
+    snapshot_hold(snapshot);
+    {
+        LOCK(&fleet->lock);
+        buffer_append(&fleet->retired, &snapshot, sizeof(struct snapshot *));
+    }
+    fleet_catalog_changed(fleet);
 }
 
 /* Most naps are over within seconds, and what they captured need never reach the disk. */

@@ -318,6 +318,8 @@ static int put(struct templates *templates, struct template_record *record,
         return -1;
     FAILPOINT("template.recorded");
     int result = fleet_flush(templates->fleet, snapshot, old != NULL, err);
+    if (result < 0 && old)
+        fleet_retire(templates->fleet, old->snapshot);
     fleet_forget_template(templates->fleet, old ? old->snapshot : NULL);
     tag_free(old);
     return result;

@@ -1,5 +1,7 @@
 """Disks stay flat: what is superseded, deleted or past its retention gives its space back."""
 
+import os
+import signal
 import struct
 
 import pytest
@@ -7,7 +9,7 @@ import pytest
 from harness import AWAKE, wait_until
 from test_capture import assert_ram_equals_layers, layers
 from test_memory import stored_mib
-from workloads import Counter, catalog, run
+from workloads import Counter, catalog, machine, run
 
 LONE = {"pool_size": 0, "pool_spares": 0, "idle_store_after": "1h"}
 
@@ -130,3 +132,18 @@ def test_below_min_free_new_work_is_refused_and_the_rest_goes_on(fresh_server):
     sandbox.pause()
     assert sandbox.connect().files.read("note") == "kept"
     assert sandbox.delete_snapshot(snapshot.snapshot_id) and sandbox.kill()
+
+
+def test_what_a_host_fault_leaves_is_as_durable_as_what_it_replaces(server):
+    sandbox = server.create(metadata=AWAKE)
+    sandbox.pause()
+    wait_until(lambda: server.describe(sandbox)["durability"] == "flushed", "the flush")
+    sandbox.connect().pause()
+    sandbox.connect()
+    os.kill(machine(server, sandbox)["pid"], signal.SIGKILL)
+    wait_until(lambda: server.describe(sandbox).get("endReason") == "host_fault", "its end")
+    with catalog(server) as db:
+        query = "SELECT id, snapshot FROM templates WHERE sandbox_id = ?"
+        heir, name = db.execute(query, [sandbox.sandbox_id]).fetchone()
+    assert (server.data / "store/snapshots" / name).exists()
+    assert sandbox.delete_snapshot(heir)

@@ -11,8 +11,7 @@ warnings = ['-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wformat
   '-Wundef', '-Wno-unused-parameter', '-Wno-missing-field-initializers']
 add_project_arguments(warnings, language: 'c')
 
-failpoints = get_option('failpoints').disable_auto_if(get_option('b_sanitize') == 'none').allowed()
-if failpoints
+if get_option('failpoints').disable_auto_if(get_option('b_sanitize') == 'none').allowed()
   add_project_arguments('-DRAMET_FAILPOINTS', language: 'c')
 endif
 

@@ -26,6 +26,7 @@ static const struct {
 } own_routes[] = {
     { "GET", "/health", report_health },
     { "HEAD", "/health", report_health },
+    /* The console's files hold no data. */
     { "GET", CONSOLE_PATH, console_handle },
     { "GET", CONSOLE_PATH "/*", console_handle },
     { "PUT", UPLOAD_PATH "*", upload_handle },

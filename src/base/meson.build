@@ -3,9 +3,7 @@ base_sources = files('buffer.c', 'clock.c', 'error.c', 'file.c', 'log.c', 'memor
 agent_shared_sources += base_sources
 sources += base_sources + files('agenda.c', 'base64.c', 'json.c', 'map.c', 'quantity.c')
 libraries += dependency('jansson')
-if failpoints
-  sources += files('failpoint.c')
-endif
+sources += files('failpoint.c') # linked only where a point calls it
 sources += files('metrics.c', 'span.c')
 sources += files('glob.c', 'path.c')
 agent_shared_sources += files('path.c')

@@ -64,10 +64,10 @@ int catalog_prune_builds(struct catalog *catalog, int64_t before, struct error *
     return query_run(catalog, &builds, arguments, err);
 }
 
-int catalog_put_line(struct catalog *catalog, const struct build_line *record, struct error *err)
+int catalog_put_line(struct catalog *catalog, const struct build_line *line, struct error *err)
 {
     static const struct query query = { "REPLACE INTO build_lines (*) VALUES (#)", line_columns };
-    return query_write(catalog, &query, record, err);
+    return query_write(catalog, &query, line, err);
 }
 
 int catalog_each_line(struct catalog *catalog, const char *log, int64_t first, int64_t limit,

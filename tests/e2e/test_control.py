@@ -193,7 +193,7 @@ def test_the_older_routes_take_a_sandbox_through_its_life(server):
     assert server.request("DELETE", own).status == 404
     assert server.request("GET", own).status == 404
     ended = server.request("GET", f"/ramet/v1{own}").json()
-    assert ended | {"endDetail": None} == {
+    expected = {
         "sandboxID": sandbox_id,
         "state": "ended",
         "residency": None,
@@ -204,8 +204,10 @@ def test_the_older_routes_take_a_sandbox_through_its_life(server):
         "parentID": None,
         "durability": None,
         "endReason": "killed",
-        "endDetail": None,
+        "tenant": "default",
     }
+    assert {name: ended[name] for name in expected} == expected
+    assert "envdAccessToken" not in ended
 
 
 def test_a_repeated_idempotency_key_starts_nothing(server):

@@ -1,0 +1,79 @@
+/*
+ * The router: reads a cell and names the lowest tier that gives the answer a microVM would give.
+ * It saves cost and is no boundary, so every tier must be safe for any code.
+ */
+#pragma once
+
+#include "base/json.h"
+#include "base/text.h"
+
+enum tier {
+    TIER_WASM = 1,
+    TIER_GVISOR,
+    TIER_MICROVM,
+};
+
+/* A cell that is longer, with the definitions that it reaches, is not read: it gets a microVM. */
+#define ROUTE_CODE_LIMIT (256 * KiB)
+#define ROUTE_REASONS_LIMIT 16
+
+struct route_reason {
+    enum tier tier;
+    uint32_t line;  /* of the cell, from 1. For a definition, the line that reaches it */
+    char text[160]; /* one line of UTF-8, such as "imports pandas" */
+};
+
+/* What a session holds under a global name. The strings must outlive route_cell(). */
+struct route_global {
+    enum tier tier;     /* the lowest that can hold it; 0 counts as TIER_WASM */
+    const char *what;   /* for the reason, as in "a data frame"; may be NULL */
+    const char *source; /* the def, class, lambda or import statements that made it, or NULL */
+    /* Further names that must be loaded with it, as those that share a reference are. */
+    const struct strings *companions; /* may be NULL */
+};
+
+struct route_session {
+    /* Fills in *out, which is zeroed, and says whether there is such a name. Asked once a name. */
+    bool (*find)(void *context, const char *name, struct route_global *out);
+    void *context;
+};
+
+struct routing {
+    enum tier tier;
+    /* The highest tier's come first, then by line. A cell for TIER_WASM has none. */
+    struct route_reason reasons[ROUTE_REASONS_LIMIT];
+    size_t reason_count;
+
+    /*
+     * Global names, sorted, of the cell and of all that it reaches. Each list may hold too many,
+     * never too few, unless `opaque`. What is read may also be changed in place. `reads` has
+     * builtins and names that the session lacks too, and `_` or `Out` when the code names them.
+     */
+    struct strings reads;
+    struct strings writes;
+    struct strings deletes;
+    struct strings modules; /* the dotted names that are imported */
+    /* It may touch any name: globals(), eval, a magic, another language, code that did not parse. */
+    bool opaque;
+};
+
+/*
+ * Never fails: what cannot be read or proved goes to TIER_MICROVM. The language is "python" or any
+ * other name. session may be NULL, for a first cell. Safe from any thread.
+ */
+void route_cell(const char *language, const char *code, size_t len,
+                const struct route_session *session, struct routing *out);
+
+/* Adds a reason that lies outside the code, such as a tenant's minimum, and raises the tier. */
+void routing_raise(struct routing *routing, enum tier tier, uint32_t line, const char *format, ...)
+    PRINTF_LIKE(4);
+
+/* The first reason, or the words for a cell that has none. Never NULL. */
+const char *routing_summary(const struct routing *routing);
+
+/* A new {tier, reasons: [{tier, line, reason}]}. */
+json_t *routing_json(const struct routing *routing);
+
+void routing_free(struct routing *routing);
+
+#define AUTO_ROUTING __attribute__((cleanup(routing_free)))

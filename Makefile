@@ -24,6 +24,7 @@ endef
 .PHONY: all assets venv clients promtool install demo test lab test-lab test-slow test-sleepy fuzz bench \
 	bench-scale lint format clean
 .PHONY: test-faults test-tsan soak
+.PHONY: interpreter test-cascade
 .NOTPARALLEL:
 
 all:
@@ -33,6 +34,9 @@ all:
 assets:
 	@scripts/setup assets
 	@scripts/assets/build.sh build/assets
+
+interpreter: assets
+	@scripts/assets/build.sh build/assets interpreter
 
 venv:
 	@scripts/setup python
@@ -63,6 +67,10 @@ test: assets clients promtool
 test-sleepy: assets clients promtool
 	$(call compile,asan,all)
 	@scripts/isolated env RAMET_TEST_SLEEPY=1 $(PYTHON) -m pytest $(or $(T),tests/e2e)
+
+test-cascade: interpreter clients
+	$(call compile,asan,all)
+	@scripts/isolated $(PYTHON) -m pytest -m cascade --timeout 1800 $(T)
 
 test-faults: assets clients
 	$(call compile,asan,all meson-test-prereq)

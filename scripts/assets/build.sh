@@ -16,9 +16,13 @@ run_recipe() {
 }
 
 provide() {
-    local part folder
+    local part folder texts
     for part; do
-        folder=$(cache_entry "$part" "$recipes/$part.sh" "$recipes/recipe.sh")
+        texts=("$recipes/$part.sh" "$recipes/recipe.sh")
+        if grep -q '^source .*/root.sh' "$recipes/$part.sh"; then
+            texts+=("$recipes/root.sh")
+        fi
+        folder=$(cache_entry "$part" "${texts[@]}")
         build_once "$folder" run_recipe "$part"
         ln -sfn --target-directory="$links" "$folder"/*
     done

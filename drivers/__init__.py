@@ -1,0 +1,1 @@
+"""What runs cells inside a guest, where this folder is the package `_ramet`."""

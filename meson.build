@@ -35,7 +35,7 @@ libraries = [threads]
 agent_shared_sources = []
 
 foreach room : ['base', 'wire', 'http', 'store', 'net', 'catalog', 'runtime', 'govern', 'image',
-    'sandbox', 'cascade', 'template', 'service', 'api', 'cli']
+    'sandbox', 'cluster', 'cascade', 'template', 'service', 'api', 'cli']
   subdir('src' / room)
 endforeach
 

@@ -1,0 +1,1 @@
+# Each file of the room is added to `sources` here.

@@ -23,6 +23,7 @@ endef
 
 .PHONY: all assets venv clients promtool install demo test lab test-lab test-slow test-sleepy fuzz bench \
 	bench-scale lint format clean
+.PHONY: etcd test-cluster
 .PHONY: test-faults test-tsan soak
 .PHONY: interpreter test-cascade
 .NOTPARALLEL:
@@ -52,13 +53,17 @@ promtool:
 	@scripts/setup assets
 	@scripts/assets/build.sh build promtool
 
+etcd:
+	@scripts/setup assets
+	@scripts/assets/build.sh build etcd
+
 install: all assets
 	@scripts/install "$(DESTDIR)$(PREFIX)"
 
 demo: all assets venv
 	@scripts/isolated scripts/demo build/ramet $(PYTHON) examples/rollouts.py
 
-test: assets clients promtool
+test: assets clients promtool etcd
 	@scripts/setup browser || echo "The console's cases will be SKIPPED."
 	$(call compile,asan,all meson-test-prereq)
 	@scripts/isolated $(PYTHON) -m pytest $(T)
@@ -71,6 +76,10 @@ test-sleepy: assets clients promtool
 test-cascade: interpreter clients
 	$(call compile,asan,all)
 	@scripts/isolated $(PYTHON) -m pytest -m cascade --timeout 1800 $(T)
+
+test-cluster: assets clients promtool etcd
+	$(call compile,asan,all)
+	@scripts/isolated $(PYTHON) -m pytest -m cluster --timeout 1800 $(T)
 
 test-faults: assets clients
 	$(call compile,asan,all meson-test-prereq)

@@ -11,11 +11,16 @@ from types import SimpleNamespace
 import pytest
 
 import oci
+from cluster import Cluster, Switch
 from harness import AWAKE, FIRECRACKER, RUNTIMES, Server, sdk_environment
 
 # The servers that a test uses, each with the size of its log when the test began.
 WATCHED = pytest.StashKey[dict[Server, int]]()
 NO_POOLS = {"pool.size": 0, "pool.spares": 0}
+
+
+def dotted(settings):
+    return {k if "." in k else k.replace("_", ".", 1): v for k, v in settings.items()}
 
 
 @pytest.hookimpl(wrapper=True)
@@ -109,13 +114,31 @@ def fresh_server(booted, request, monkeypatch):
     with contextlib.ExitStack() as servers:
 
         def make(*, empty=False, start=True, **settings):
-            dotted = {k if "." in k else k.replace("_", ".", 1): v for k, v in settings.items()}
-            fresh = Server(dotted, copy_of=None if empty else booted)
+            fresh = Server(dotted(settings), copy_of=None if empty else booted)
             servers.callback(fresh.close)
             request.node.stash[WATCHED][fresh] = 0
             for name, value in sdk_environment(fresh.address).items():
                 monkeypatch.setenv(name, value)
             return fresh.start() if start else fresh
+
+        yield make
+
+
+@pytest.fixture(scope="module")
+def switch():
+    with Switch() as made:
+        yield made
+
+
+@pytest.fixture
+def fresh_cluster(switch, booted, request):
+    """Makes a `Cluster` for this test alone: `fresh_cluster(3, gateway=True, pool_size=1)`."""
+    with contextlib.ExitStack() as clusters:
+
+        def make(nodes=0, *, gateway=False, remote="s3", etcd=None, **settings):
+            cluster = Cluster(switch, booted, dotted(settings), remote, etcd)
+            cluster.on_add = lambda node: request.node.stash[WATCHED].setdefault(node, 0)
+            return clusters.enter_context(cluster).grow(nodes, gateway)
 
         yield make
 

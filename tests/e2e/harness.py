@@ -120,8 +120,8 @@ class Server:
         self.data = self.folder / "data"
         self.log_path = self.folder / "server.log"
         self.log_path.touch()
-        self.port = free_port()
-        self.address = f"127.0.0.1:{self.port}"
+        self.host, self.port = "127.0.0.1", free_port()
+        self.address = f"{self.host}:{self.port}"
         self.url = f"http://{self.address}"
         self.environment = (
             os.environ
@@ -199,11 +199,11 @@ class Server:
             finally:
                 shutil.rmtree(self.folder)
 
-    def run(self, *arguments, **options):
+    def run(self, *arguments, program=(BINARY,), **options):
         """Runs `ramet ARGUMENTS...` to its end, in this server's environment."""
         defaults = {"env": self.environment, "capture_output": True, "text": True}
         defaults["timeout"] = PATIENCE
-        return subprocess.run([BINARY, *arguments], **defaults | options)
+        return subprocess.run([*program, *arguments], **defaults | options)
 
     # Talking to it.
 
@@ -218,7 +218,7 @@ class Server:
 
     def connect(self):
         """A bare socket, for requests that no client would send."""
-        return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
+        return socket.create_connection((self.host, self.port), timeout=PATIENCE)
 
     def request(self, method, path, *, json=None, body=None, headers=None, key=API_KEY):
         """One request on a new connection. `key=None` or a header of None leaves it out."""

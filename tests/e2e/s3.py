@@ -21,7 +21,8 @@ CREDENTIALS = {"AWS_ACCESS_KEY_ID": "tests", "AWS_SECRET_ACCESS_KEY": "a+secret/
 class SeaweedFS:
     """Has one bucket, which also answers as BUCKET.localhost."""
 
-    def __init__(self):
+    def __init__(self, host="127.0.0.1"):
+        self.host = host
         self.folder = Path(tempfile.mkdtemp(prefix="ramet-s3.", dir="/var/tmp"))
         access, secret = CREDENTIALS.values()
         identity = {
@@ -35,8 +36,8 @@ class SeaweedFS:
         self.port = ports["s3.port"]
         settings = ports | {
             "dir": self.folder,
-            "ip": "127.0.0.1",
-            "ip.bind": "127.0.0.1",
+            "ip": host,
+            "ip.bind": host,
             "master.volumeSizeLimitMB": 1024,
             "master.telemetry": "false",
             "volume.max": 100,
@@ -71,7 +72,7 @@ class SeaweedFS:
         """The path is escaped, with its query sorted. It may hold ranges such as [1-9]."""
         signing = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", ":".join(CREDENTIALS.values())]
         signing += ["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
-        url = f"http://127.0.0.1:{self.port}/{path}"
+        url = f"http://{self.host}:{self.port}/{path}"
         command = ["curl", "--silent", "--fail", "--fail-early", "--max-time", "30"]
         command += ["--request", method, url]
         return subprocess.run([*command, *signing, *arguments], capture_output=True)

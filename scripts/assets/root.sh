@@ -50,9 +50,18 @@ make_root() {
     forget_host
 }
 
-# make_disk NAME SIZE: turns $ROOT into NAME.ext4, which the agent can grow up to 1 TiB.
+# make_gvisor_root NAME: turns $ROOT into NAME.erofs. gVisor reads neither compressed nor inline
+# data, and Python's caches need the times that only the larger inodes keep.
+make_gvisor_root() {
+    # The agent's place. gVisor would cover an empty /tmp with a file system of its own.
+    touch "$ROOT/tmp/ramet-agent"
+    mkfs.erofs --quiet -x -1 -E noinline_data,force-inode-extended "$OUT/$1.erofs" "$ROOT"
+}
+
+# make_disk NAME SIZE: turns $ROOT into NAME.ext4, which the agent can grow up to 1 TiB, and NAME.erofs.
 # A new sparse file reads as zeros, so neither mke2fs nor the guest has to clear its tables.
 make_disk() {
     make_ext4 "$ROOT" "$OUT/$1.ext4" "$2" ,has_journal,resize_inode,64bit -L "$1" -i 16384 \
         -J size=64 -E assume_storage_prezeroed=1,resize=$((2 ** 40 / 4096))
+    make_gvisor_root "$1"
 }

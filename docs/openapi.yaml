@@ -330,7 +330,7 @@ paths:
                   held:
                     type: object
                     description: Of its quotas.
-                    properties: { sandboxes: { type: integer }, memoryMB: { type: integer }, diskMB: { type: integer } }
+                    properties: { sandboxes: { type: integer }, memoryMB: { type: integer }, diskMB: { type: integer }, microVMs: { type: integer } }
         "404": { $ref: "#/components/responses/Error" }
 
   /ramet/v1/sandboxes:
@@ -886,11 +886,13 @@ components:
             memoryMB: { $ref: "#/components/schemas/Quota" }
             diskMB: { $ref: "#/components/schemas/Quota" }
             createsPerSecond: { $ref: "#/components/schemas/Quota" }
+            microVMs: { $ref: "#/components/schemas/Quota" }
         allowPrivate:
           type: array
           maxItems: 256
           items: { type: string, examples: ["10.20.0.0/16", "proxy.corp.example:3128"] }
         nodeLogins: { type: boolean, description: Whether its images are pulled with the node's logins to registries. }
+        minTier: { enum: [1, 2, 3], description: "The lowest tier in which the cascade runs its cells." }
     Inspection:
       type: object
       description: A row of E2B's list of sandboxes, and more. Every property but `alias` is present, and null if it has no value.
@@ -923,6 +925,11 @@ components:
             pid: { type: [integer, "null"], description: "The process in the guest, if one is known." }
             command: { type: [string, "null"], description: The short name of that process. }
         runtime: { type: string, examples: [qemu] }
+        tier:
+          enum: [1, 2, 3, null]
+          description: >
+            The machine of a `cascade` sandbox: 1 for none, 2 for gVisor, 3 for a microVM. Null for
+            any other sandbox.
         node: { type: string, description: The host's name. }
         parentID: { type: [string, "null"], description: The sandbox that this one is a fork of. }
         durability:

@@ -6,7 +6,7 @@ import { h, put, show } from "./dom.js";
 import { terminalPanel } from "./terminal.js";
 import { timeline } from "./timeline.js";
 import { button, dangerButton, heading, mebibytes, sandboxLink } from "./widgets.js";
-import { sandboxState, tags, when } from "./widgets.js";
+import { sandboxState, tags, tierName, when } from "./widgets.js";
 
 const LIFETIME = 900; // seconds, for what the console starts or resumes
 
@@ -44,6 +44,7 @@ function facts(sandbox) {
     "Kept awake by": awake && [awake.reason, awake.command].filter(Boolean).join(": "),
     Tenant: sandbox.tenant,
     Template: sandbox.alias ?? sandbox.templateID,
+    Machine: sandbox.tier && (sandbox.tier === 1 ? "None yet" : tierName(sandbox.tier)),
     "Fork of": sandbox.parentID && sandboxLink(sandbox.parentID),
     Size: mebibytes(sandbox.memoryMB),
     Started: when(sandbox.startedAt),

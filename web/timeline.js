@@ -2,7 +2,7 @@
 
 import { list, mayAct, url } from "./api.js";
 import { h, sync } from "./dom.js";
-import { badge, button, card, clock, spelledOut } from "./widgets.js";
+import { badge, button, card, clock, spelledOut, tierName } from "./widgets.js";
 
 const BATCH = 200; // records
 const MOST_FOLLOWED = 2000; // past that many new ones, the oldest leave the page
@@ -62,9 +62,11 @@ function drawMoment(moment, start) {
     h(
       "div",
       {},
+      moment.tier && badge(`L${moment.tier} ${tierName(moment.tier)}`),
       verdict(moment.outcome, moment.exitCode),
       forkable && button("Fork from here", () => start(forkOf(moment), moment.tenant)),
     ),
+    moment.tier && moment.reason && h("p.quiet", {}, moment.reason),
     remark && h("p", {}, remark),
     error && h("p.problem", {}, error),
     stdout && h("pre", { tabindex: 0, "aria-label": "Output" }, stdout),

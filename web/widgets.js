@@ -119,3 +119,5 @@ function confirmed(question, label) {
 
 export const dangerButton = (label, question, action) =>
   button(label, async () => (await confirmed(question, label)) && action(), "danger");
+
+export const tierName = (tier) => ({ 1: "WebAssembly", 2: "gVisor", 3: "microVM" })[tier];

@@ -11,9 +11,9 @@ static json_t *view_tenant(const struct tenant_record *record)
     for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
         json_object_set(quotas, quota_name(quota),
                         json_object_get(record->quotas, quota_name(quota)) ?: json_null());
-    return json_pack("{ss so so sb}", "tenant", record->name, "quotas", quotas, "allowPrivate",
+    return json_pack("{ss so so sb si}", "tenant", record->name, "quotas", quotas, "allowPrivate",
                      json_incref(record->allow_private) ?: json_array(), "nodeLogins",
-                     record->node_logins);
+                     record->node_logins, "minTier", MAX(record->min_tier, TIER_WASM));
 }
 
 /* Its token is the last name on the page before. */
@@ -60,6 +60,7 @@ static const struct field quota_fields[] = {
     { "memoryMB", KIND_INTEGER, .max = INT32_MAX },
     { "diskMB", KIND_INTEGER, .max = INT32_MAX },
     { "createsPerSecond", KIND_INTEGER, .max = INT32_MAX },
+    { "microVMs", KIND_INTEGER, .max = INT32_MAX },
     { 0 },
 };
 
@@ -68,6 +69,7 @@ const struct field tenant_fields[] = {
     { "quotas", KIND_OBJECT, .members = quota_fields },
     { "allowPrivate", KIND_TEXT_LIST },
     { "nodeLogins", KIND_FLAG },
+    { "minTier", KIND_INTEGER, .min = TIER_WASM, .max = TIER_MICROVM },
     { 0 },
 };
 
@@ -86,6 +88,7 @@ int control_put_tenant(struct call *call, struct error *err)
         .quotas = given(call->body, "quotas"),
         .allow_private = given(call->body, "allowPrivate"),
         .node_logins = given(call->body, "nodeLogins"),
+        .min_tier = given(call->body, "minTier"),
     };
     if (service_change_tenant(call->service, &call->caller, name, change, err) < 0)
         return -1;

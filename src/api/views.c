@@ -111,6 +111,7 @@ json_t *view_inspection(const struct sandbox_record *record, const struct vigil 
     set_text(view, "idle", idle_rule_name(idle_rule_of(record)));
     json_object_set_new(view, "keptAwakeBy", view_vigil(vigil));
     set_text(view, "runtime", record->runtime);
+    json_object_set_new(view, "tier", record->tier ? json_integer(record->tier) : json_null());
     set_text(view, "node", host.nodename);
     set_text(view, "parentID", record->parent_id);
     set_text(view, "durability",

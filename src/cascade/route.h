@@ -6,12 +6,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
-
-enum tier {
-    TIER_WASM = 1,
-    TIER_GVISOR,
-    TIER_MICROVM,
-};
+#include "catalog/records.h"
 
 /* A cell that is longer, with the definitions that it reaches, is not read: it gets a microVM. */
 #define ROUTE_CODE_LIMIT (256 * KiB)
@@ -53,7 +48,8 @@ struct routing {
     struct strings writes;
     struct strings deletes;
     struct strings modules; /* the dotted names that are imported */
-    /* It may touch any name: globals(), eval, a magic, another language, code that did not parse. */
+    /* It may touch any name: globals(), eval, a magic, another language, code that did not parse.
+     */
     bool opaque;
 };
 

@@ -94,6 +94,9 @@ static const char *const migrations[] = {
     "CREATE TABLE meters ("
     " tenant TEXT PRIMARY KEY, since INTEGER, until INTEGER, running INTEGER, parked INTEGER,"
     " stored INTEGER, cpu INTEGER, machines TEXT) STRICT;",
+
+    "ALTER TABLE sandboxes ADD tier INTEGER;"
+    "ALTER TABLE tenants ADD min_tier INTEGER;",
 };
 
 struct prepared {

@@ -44,6 +44,14 @@ enum residency {
     RESIDENCY_ENDED,
 };
 
+/* Where the cascade runs code. The numbers are public, and stored. */
+enum tier {
+    TIER_NONE, /* of a sandbox that is not of the cascade */
+    TIER_WASM,
+    TIER_GVISOR,
+    TIER_MICROVM,
+};
+
 enum end_reason {
     END_NONE,
     END_KILLED,
@@ -106,6 +114,7 @@ struct sandbox_record {
     char alias[130]; /* the template's name, or empty */
     char token[TOKEN_SIZE];
     char runtime[16];
+    enum tier tier; /* of its machine; TIER_WASM while it has none */
     struct shape shape;
     struct sandbox_options options;
 

@@ -40,6 +40,7 @@ static const struct column sandbox_columns[] = {
     SANDBOX("end_reason", END_REASON, end_reason),
     SANDBOX("end_detail", STRING, end_detail),
     SANDBOX("tenant", TENANT, tenant),
+    SANDBOX("tier", UNSIGNED, tier),
     { NULL },
 };
 

@@ -10,6 +10,7 @@ static const struct column tenant_columns[] = {
     COLUMN(struct tenant_record, "quotas", JSON, quotas),
     COLUMN(struct tenant_record, "allow_private", JSON, allow_private),
     COLUMN(struct tenant_record, "node_logins", BOOL, node_logins),
+    COLUMN(struct tenant_record, "min_tier", UNSIGNED, min_tier),
     { NULL },
 };
 

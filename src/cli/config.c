@@ -62,6 +62,8 @@ const struct setting config_settings[] = {
     { KEY(node.queue_wait), &setting_duration, "45s", .min = "0s", .max = "1h" },
     { KEY(idle.park_after), &setting_duration, "5s", .min = "0s", .max = "365d" },
     { KEY(idle.store_after), &setting_duration, "60s", .min = "0s", .max = "365d" },
+    { KEY(cascade.store_after), &setting_duration, "60s", .min = "0s", .max = "365d" },
+    { KEY(cascade.gvisor_store_after), &setting_duration, "10s", .min = "0s", .max = "365d" },
     { KEY(approvals.expire_after), &setting_duration, "1h", .min = "1s", .max = "7d" },
     { KEY(audit.enabled), &setting_flag, "true" },
     { KEY(audit.retention), &setting_duration, "30d", .min = "1s", .max = "3650d" },

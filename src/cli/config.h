@@ -69,6 +69,10 @@ struct config {
         int64_t store_after;
     } idle;
     struct {
+        int64_t store_after;
+        int64_t gvisor_store_after;
+    } cascade;
+    struct {
         int64_t expire_after;
     } approvals;
     struct {

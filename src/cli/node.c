@@ -306,6 +306,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         .memory = config->node.memory,
         .load = config->node.load,
         .queue_wait = config->node.queue_wait,
+        .cascade = { config->cascade.store_after, config->cascade.gvisor_store_after },
         .witness = recorder_witness(node->recorder),
     };
     if (!(node->fleet = fleet_open(&fleet, err)) ||

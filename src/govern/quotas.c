@@ -25,10 +25,9 @@ struct quotas {
 const char *quota_name(enum quota quota)
 {
     static const char *const names[QUOTA_COUNT] = {
-        [QUOTA_SANDBOXES] = "sandboxes",
-        [QUOTA_MEMORY] = "memoryMB",
-        [QUOTA_DISK] = "diskMB",
-        [QUOTA_CREATES] = "createsPerSecond",
+        [QUOTA_SANDBOXES] = "sandboxes", [QUOTA_MEMORY] = "memoryMB",
+        [QUOTA_DISK] = "diskMB",         [QUOTA_CREATES] = "createsPerSecond",
+        [QUOTA_MICROVMS] = "microVMs",
     };
     return names[quota];
 }

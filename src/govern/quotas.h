@@ -8,9 +8,10 @@
 
 enum quota {
     QUOTA_SANDBOXES,
-    QUOTA_MEMORY,  /* in MiB */
-    QUOTA_DISK,    /* likewise */
-    QUOTA_CREATES, /* in each second; what is taken comes back with time */
+    QUOTA_MEMORY,   /* in MiB */
+    QUOTA_DISK,     /* likewise */
+    QUOTA_CREATES,  /* in each second; what is taken comes back with time */
+    QUOTA_MICROVMS, /* of the cascade, that are in memory and not paused */
     QUOTA_COUNT,
 };
 

@@ -122,6 +122,8 @@ static void apply(const struct tenant_record *old, const struct tenant_change *c
     out->allow_private = json_incref(change->allow_private ?: old->allow_private);
     if (change->node_logins)
         out->node_logins = json_is_true(change->node_logins);
+    if (change->min_tier)
+        out->min_tier = json_integer_value(change->min_tier);
 }
 
 static int check_no_looser(const struct tenant_record *old, const struct tenant_record *new,
@@ -144,6 +146,8 @@ static int check_no_looser(const struct tenant_record *old, const struct tenant_
     }
     if (new->node_logins && !old->node_logins)
         return error_set(err, ERROR_FORBIDDEN, "only the operator may turn \"nodeLogins\" on");
+    if (MAX(new->min_tier, TIER_WASM) < old->min_tier)
+        return error_set(err, ERROR_FORBIDDEN, "only the operator may lower \"minTier\"");
     return 0;
 }
 

@@ -33,6 +33,7 @@ struct tenant_change {
     const json_t *quotas;  /* by name: a number, or null for no limit */
     json_t *allow_private; /* an array of strings */
     const json_t *node_logins;
+    const json_t *min_tier;
     bool may_loosen; /* else a change that gives the tenant more is ERROR_FORBIDDEN */
 
     /* Called once the change is known to be good, and before it is made. It may stop it. */

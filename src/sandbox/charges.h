@@ -9,6 +9,8 @@
 
 struct sandbox;
 
+#define ONE_MICROVM ((struct amounts){ { [QUOTA_MICROVMS] = 1 } })
+
 enum __attribute__((packed)) charge {
     CHARGE_NONE,
     CHARGE_AT_REST,
@@ -17,6 +19,12 @@ enum __attribute__((packed)) charge {
 
 /* With the turn of a sandbox that is paused. */
 int charges_take_to_run(struct sandbox *sandbox, struct error *err);
+
+/* With the turn of a sandbox of the cascade, before its microVM runs. */
+int charges_take_microvm(struct sandbox *sandbox, struct error *err);
+
+/* With the turn and the lock, before the sandbox's shape changes. The turn's end charges anew. */
+void charges_cancel(struct sandbox *sandbox);
 
 /* With the turn and the lock. */
 void charges_settle(struct sandbox *sandbox);

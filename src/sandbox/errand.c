@@ -76,8 +76,8 @@ int errand_next(struct errand *errand, enum reply_type type, struct message *rep
         buffer_consume(&errand->in, size);
         if (reply->type == REPLY_ERROR)
             return protocol_read_error(reply, err);
-        if (reply->type == type || reply->type == REPLY_DONE)
-            return reply->type == type;
+        if (reply->type == type || type == REPLY_ANY || reply->type == REPLY_DONE)
+            return reply->type == type || reply->type != REPLY_DONE;
         if (clock_now() >= deadline)
             return error_set(err, ERROR_TIMEOUT, "the sandbox did not answer in time");
     }

@@ -17,6 +17,9 @@
  */
 #define ERRAND_TEXT_LIMIT 131072
 
+/* For errand_next(): whatever comes. */
+#define REPLY_ANY ((enum reply_type)0)
+
 /* Zeroed means not begun. */
 struct errand {
     struct guest *guest; /* borrowed */

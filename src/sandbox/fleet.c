@@ -17,6 +17,7 @@ struct sandbox *sandbox_new(struct fleet *fleet, const struct sandbox_record *re
     struct sandbox *sandbox = xcalloc(1, sizeof(*sandbox));
     sandbox->fleet = fleet;
     sandbox->holds = 1;
+    satchel_renew(sandbox);
     if (record) {
         sandbox_record_copy(&sandbox->record, record);
         return sandbox;
@@ -201,7 +202,7 @@ struct fleet *fleet_open(const struct fleet_config *config, struct error *err)
     fleet->chores = agenda_new(fleet);
     fleet->flushes = agenda_new(fleet);
     fleet->naps = agenda_new(fleet);
-    fleet->stop_watching = -1;
+    fleet->stop_watching = fleet->satchels = -1;
     if (make_folders(fleet->folder, 0700, err) < 0 || recover_fleet(fleet, err) < 0) {
         fleet_close(fleet);
         return NULL;
@@ -324,6 +325,7 @@ void fleet_close(struct fleet *fleet)
     agenda_free(fleet->chores);
     agenda_free(fleet->flushes);
     agenda_free(fleet->naps);
+    close_fd(&fleet->satchels);
     free(fleet->folder);
     free(fleet);
 }

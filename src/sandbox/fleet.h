@@ -49,6 +49,10 @@ struct fleet_config {
     uint64_t memory; /* for all guests; 0 for most of what the host or its cgroup has */
     unsigned load;   /* runnable threads for each CPU, past which creates wait */
     int64_t queue_wait;
+    struct {
+        int64_t store_after; /* how long one of its sandboxes stays idle in memory */
+        int64_t gvisor_store_after;
+    } cascade;
     struct fleet_witness witness;
 };
 

@@ -85,12 +85,23 @@ struct vigil idle_vigil(struct sandbox *sandbox)
     return sandbox->idle.vigil.reason ? sandbox->idle.vigil : (struct vigil){ VIGIL_CLIENT };
 }
 
+int64_t idle_ration_ends(const struct sandbox *sandbox)
+{
+    const struct fleet_config *config = &sandbox->fleet->config;
+    if (!sandbox->record.tier)
+        return NEVER;
+    return sandbox->idle.stirred_at + (sandbox->record.tier == TIER_GVISOR
+                                           ? config->cascade.gvisor_store_after
+                                           : config->cascade.store_after);
+}
+
 void idle_stir(struct sandbox *sandbox)
 {
     struct idleness *idle = &sandbox->idle;
     idle->stirs++;
     idle->stirred_at = clock_now();
-    idle->ask_at = idle->stirred_at + sandbox->fleet->config.park_after;
+    idle->ask_at =
+        MIN(idle->stirred_at + sandbox->fleet->config.park_after, idle_ration_ends(sandbox));
     idle->vigil = (struct vigil){ VIGIL_NONE };
     idle->timing = idle->summoned = false;
 }

@@ -28,10 +28,12 @@
 #include "sandbox/idle.h"
 #include "sandbox/networking.h"
 #include "sandbox/pressure.h"
+#include "sandbox/promotion.h"
 #include "sandbox/roster.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/vm.h"
 #include "sandbox/working_sets.h"
+#include "store/manifest.h"
 
 /* What events.c knows of the fleet. None of it changes after fleet_start(). */
 struct audience {
@@ -56,6 +58,10 @@ struct fleet {
     struct census *census;
     heir_fn *heir;
     void *heir_context;
+    machine_finder_fn *find_machine;
+    void *finder_context;
+    int satchels; /* their folder */
+    char boot_id[BOOT_ID_SIZE];
     atomic_bool halted;
 
     atomic_uint store_generation; /* changes when the store dies */
@@ -95,12 +101,23 @@ struct tenancy {
     int64_t return_at; /* the earliest, after it has failed to come back */
 };
 
+/* What satchel.c knows of it. */
+struct satchel {
+    uint64_t edition;
+    int64_t written_at;    /* 0 if it has no file */
+    char capture[ID_SIZE]; /* that the file follows */
+    bool lost;             /* the file was of an earlier boot */
+    bool torn;             /* it goes on past `end`; the turn guards these two */
+    uint64_t end;
+};
+
 struct sandbox {
     struct fleet *fleet;
     atomic_uint holds;
     bool enrolled; /* in the fleet and the catalog; until then only its maker knows it */
     bool background;
     enum charge charge; /* the turn guards it */
+    bool rationed;      /* it holds one of the quota of microVMs; likewise */
     bool warm;          /* it is parked in a pool */
 
     /* Held while its record is written, so that none can follow that of a forced end. */
@@ -117,6 +134,7 @@ struct sandbox {
     int64_t moved_at; /* to its residency */
     struct tenancy tenancy;
     struct idleness idle;
+    struct satchel satchel;
 
     struct sandbox_record record;
     struct vm *vm;            /* NULL while it is stored */
@@ -161,6 +179,9 @@ struct lineage sandbox_lineage(const struct sandbox *sandbox);
 
 /* sandbox.c */
 
+/* The `runtime` in the record of a sandbox that has no machine. */
+#define NO_MACHINE_RUNTIME "wasm"
+
 /* Brings it up if it sleeps; a paused one stays as it is. */
 int sandbox_wake(struct sandbox *sandbox, struct error *err);
 
@@ -178,7 +199,10 @@ void events_tell_move(struct sandbox *sandbox, enum residency from);
 void events_enroll(struct sandbox *sandbox, enum happening kind);
 void events_close(struct audience *audience);
 
-/* idle.c. The first two need the sandbox's lock. */
+/* idle.c. The first three need the sandbox's lock. */
+
+/* When the machine of a sandbox of the cascade is stored, if it is left alone; NEVER for others. */
+int64_t idle_ration_ends(const struct sandbox *sandbox);
 
 /* Notes a sign of life, from which its idle time is counted. */
 void idle_stir(struct sandbox *sandbox);
@@ -201,6 +225,29 @@ void publish_plan(struct fleet *fleet, const struct sandbox_record *record);
 /* recover.c */
 
 int recover_fleet(struct fleet *fleet, struct error *err);
+
+/* satchel.c */
+
+/* Of a manifest's part. */
+int satchel_tier_of(const struct buffer *part, enum tier *out, struct error *err);
+
+/* Gives it a new edition. */
+void satchel_renew(struct sandbox *sandbox);
+
+/* With the turn: appends a manifest's part, which is empty unless the sandbox is of the cascade. */
+int satchel_encode(struct sandbox *sandbox, struct buffer *out, struct error *err);
+
+/* With the turn: unless its guest runs, sees to it that `latest` is all of the sandbox. */
+int satchel_pack(struct sandbox *sandbox, struct error *err);
+
+/* With the lock. */
+int64_t satchel_pack_due(const struct sandbox *sandbox);
+
+/* With the turn, once the catalog has this record: removes a file that it has no more use for. */
+void satchel_tidy(struct sandbox *sandbox, const struct sandbox_record *saved);
+
+/* Once the sandboxes are loaded. Gives the files to remove when they have been looked at. */
+int satchels_recover(struct fleet *fleet, struct strings *unclaimed, struct error *err);
 
 /* turn.c. Operations and steps are named by literals, which `ramet inspect` shows. */
 
@@ -243,6 +290,11 @@ void lifecycle_remember(struct sandbox *sandbox, struct snapshot *snapshot, bool
 /* Discards whatever the sandbox is, and leaves it stored as the snapshot, or as its disk. */
 int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, bool disk_only,
                      struct error *err);
+
+/* Discards its machine for that of a running sandbox which is not enrolled, and is left with none.
+ */
+int lifecycle_take_machine(struct sandbox *sandbox, struct sandbox *from, enum tier tier,
+                           struct error *err);
 
 /*
  * Parks a running sandbox and records that, with no change in its state. On failure it runs on.

@@ -15,6 +15,7 @@
 #include "sandbox/internal.h"
 #include "sandbox/outputs.h"
 #include "sandbox/pool.h"
+#include "store/parts.h"
 #include "wire/channel.h"
 
 #define AGENT_PATIENCE (45 * SECOND) /* under the 60 s that an SDK waits for an answer */
@@ -31,6 +32,7 @@ static int save(struct sandbox *sandbox, const struct sandbox_record *record, st
     publish_plan(sandbox->fleet, record);
     if (catalog_put_sandbox(sandbox->fleet->config.catalog, record, err) < 0)
         return -1;
+    satchel_tidy(sandbox, record);
     /* Until now the capture before it was the only one that the next server could have found. */
     AUTO_SNAPSHOT struct snapshot *superseded = sandbox->saved;
     sandbox->saved = snapshot_find(sandbox->fleet->config.snapshots, record->snapshot);
@@ -201,14 +203,16 @@ static struct snapshot *freeze(struct sandbox *sandbox, bool disk_only, struct d
 
     struct machine *machine = sandbox->vm->machine;
     struct snapshot *snapshot = NULL;
-    AUTO_BUFFER struct buffer streams = { 0 };
+    AUTO_PARTS struct snapshot_parts own = { .author =
+                                                 sandbox->enrolled ? sandbox->record.id : NULL };
+    if (satchel_encode(sandbox, &own.satchel, err) < 0)
+        return NULL;
     turn_step(sandbox, "stop");
     guest_suspend(sandbox->guest);
     if (machine->ops->stop(machine, err) == 0 &&
-        (disk_only || guest_save(sandbox->guest, &streams, err) == 0)) {
+        (disk_only || guest_save(sandbox->guest, &own.host, err) == 0)) {
         turn_step(sandbox, "capture");
-        snapshot = vm_capture(sandbox->vm, sandbox->enrolled ? sandbox->record.id : NULL, disk_only,
-                              draft, &streams, err);
+        snapshot = vm_capture(sandbox->vm, disk_only, draft, &own, err);
     }
     if (!snapshot) {
         error_wrap(err, "capture the sandbox");
@@ -390,22 +394,40 @@ int lifecycle_move(struct sandbox *sandbox, enum residency target, struct error 
     return result;
 }
 
+static void take_kind(struct sandbox *sandbox, const struct sandbox_record *of)
+{
+    struct sandbox_record *record = &sandbox->record;
+    LOCK(&sandbox->lock);
+    if (!shape_equal(&record->shape, &of->shape))
+        charges_cancel(sandbox);
+    record->shape = of->shape;
+    record->tier = of->tier;
+    TEXT_COPY(record->runtime, of->runtime);
+}
+
 int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, bool disk_only,
                      struct error *err)
 {
-    struct shape *shape = &sandbox->record.shape;
     AUTO_CONTENTS struct snapshot_contents contents = { 0 };
     if (snapshot_read(snapshot, &contents, err) < 0)
         return -1;
-    disk_only |= !contents.needs;
-    if (!disk_only && runtime_check_needs(sandbox->fleet->config.runtime, contents.needs, err) < 0)
+    bool has_machine = contents.tier != TIER_WASM;
+    disk_only = has_machine && (disk_only || !contents.needs);
+    if (has_machine && !disk_only &&
+        runtime_check_needs(sandbox->fleet->config.runtime, contents.needs, err) < 0)
         return error_set(err, err->kind, "%s; give memory=false, or --disk-only, to boot its disk",
                          err->message);
-    if (!sandbox->enrolled)
-        *shape = contents.shape;
-    else if (!shape_equal(shape, &contents.shape))
+    if (sandbox->enrolled && !(contents.tier && sandbox->record.tier) &&
+        !shape_equal(&sandbox->record.shape, &contents.shape))
         return error_set(err, ERROR_INVALID,
                          "the snapshot's CPUs, memory or disk differ from the sandbox's");
+
+    /* Only another name makes the catalog's one write discard what the satchel has had since. */
+    AUTO_SNAPSHOT struct snapshot *renamed = NULL;
+    if (sandbox->satchel.written_at && text_equal(sandbox->satchel.capture, snapshot->id) &&
+        !(snapshot = renamed =
+              snapshot_amend(snapshot->all, snapshot, NULL, &contents.parts.satchel, err)))
+        return -1;
 
     /* The catalog first: until it has this, the old VM and capture are what a new server needs. */
     struct sandbox_record next = sandbox->record;
@@ -413,14 +435,50 @@ int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, bool di
     next.machine = NULL;
     next.disk_only = disk_only;
     next.output_stale = true;
+    next.tier = contents.tier;
+    next.shape = contents.shape;
     TEXT_COPY(next.snapshot, snapshot->id);
+    if (!has_machine)
+        TEXT_COPY(next.runtime, NO_MACHINE_RUNTIME);
     if (save(sandbox, &next, err) < 0)
         return -1;
     FAILPOINT("assign.recorded");
 
     evict(sandbox, err);
+    take_kind(sandbox, &next);
+    satchel_renew(sandbox);
     lifecycle_remember(sandbox, snapshot, next.disk_only);
     return open_guest(sandbox, &contents.parts.host, err);
+}
+
+int lifecycle_take_machine(struct sandbox *sandbox, struct sandbox *from, enum tier tier,
+                           struct error *err)
+{
+    AUTO_BUFFER struct buffer streams = { 0 };
+    struct vm *vm = from->vm;
+    struct sandbox_record next = sandbox->record;
+    next.residency = RESIDENCY_RUNNING;
+    next.machine = vm->description;
+    next.output_stale = next.displaced = false;
+    next.tier = tier;
+    next.shape = vm->shape;
+    TEXT_COPY(next.runtime, vm->machine->ops->name);
+    guest_suspend(from->guest);
+    if (guest_save(from->guest, &streams, err) < 0 ||
+        networking_enforce(vm, &next, &next.options, err) < 0 || save(sandbox, &next, err) < 0)
+        return -1;
+
+    from->vm = NULL;
+    evict(sandbox, err);
+    take_kind(sandbox, &next);
+    set_residency(sandbox, RESIDENCY_RUNNING, vm);
+    if (open_guest(sandbox, &streams, err) < 0)
+        bequest_end(sandbox, err->message);
+    else
+        lifecycle_reattach(sandbox);
+    if (sandbox->record.residency == RESIDENCY_ENDED)
+        return error_set(err, ERROR_SANDBOX_GONE, "the sandbox has ended");
+    return 0;
 }
 
 /* Takes back a parking that the catalog would not record. */
@@ -455,11 +513,12 @@ static void set_paused(struct sandbox *sandbox, bool paused)
 
 int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
 {
+    disk_only &= sandbox->record.tier != TIER_WASM;
     /* Only a running guest can write out its dirty pages. */
     if (disk_only && lifecycle_move(sandbox, RESIDENCY_RUNNING, err) < 0)
         return -1;
     bool was_running = sandbox->record.residency == RESIDENCY_RUNNING;
-    if (was_running && park_as(sandbox, disk_only, err) < 0)
+    if (was_running ? park_as(sandbox, disk_only, err) < 0 : satchel_pack(sandbox, err) < 0)
         return -1;
 
     FAILPOINT("pause.captured");

@@ -12,3 +12,6 @@ libraries += dependency('zlib')
 sources += files('bequest.c', 'publish.c', 'publisher.c')
 sources += files('charges.c', 'meter.c', 'roster.c')
 sources += files('checkup.c', 'diagnosis.c', 'turn.c', 'verdict.c')
+
+# Sandboxes of the cascade.
+sources += files('promotion.c', 'removal.c', 'satchel.c')

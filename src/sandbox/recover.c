@@ -1,5 +1,6 @@
 /* A new server rebuilds the fleet from the catalog, the store and the VMMs that are still there. */
 #include <dirent.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/log.h"
@@ -24,7 +25,7 @@ static void load(void *context, const struct sandbox_record *record)
     /* With nothing to fall back on it keeps a damaged one, which a backup may yet replace. */
     if (!sandbox->latest && !sandbox->flushed && record->residency != RESIDENCY_RUNNING)
         sandbox->latest = snapshot_find_any(fleet->config.snapshots, record->snapshot);
-    if (!sandbox->latest)
+    if (!sandbox->latest && !record->tier) /* in the cascade, no name means an empty session */
         *sandbox->record.snapshot = '\0';
     if (!sandbox->flushed)
         *sandbox->record.flushed = '\0';
@@ -50,7 +51,9 @@ static void recover_sandbox(void *context, struct sandbox *sandbox)
             lifecycle_reattach(sandbox);
         else
             bequest_end(sandbox, err.message);
-    } else if (!sandbox->latest) {
+    } else if (sandbox->satchel.lost) {
+        bequest_end(sandbox, "the host went down before its last cells were stored");
+    } else if (!sandbox->latest && (record->tier != TIER_WASM || *record->snapshot)) {
         bequest_end(sandbox, "its capture was torn by a power loss, or is damaged");
     } else if (!sandbox->vm) {
         record->residency = RESIDENCY_STORED;
@@ -101,11 +104,15 @@ static int recover(struct recovery *recovery, struct error *err)
     struct fleet *fleet = recovery->fleet;
     if (store_list_slots(fleet->config.store, &recovery->slots, err) < 0)
         return -1;
-    if (catalog_each_live_sandbox(fleet->config.catalog, load, fleet, err) < 0) {
+    AUTO_STRINGS struct strings satchels = { 0 };
+    if (catalog_each_live_sandbox(fleet->config.catalog, load, fleet, err) < 0 ||
+        satchels_recover(fleet, &satchels, err) < 0) {
         fleet_each(fleet, 1, give_up_turn, NULL);
         return -1;
     }
     fleet_each(fleet, RECOVERY_THREADS, recover_sandbox, recovery);
+    for (size_t i = 0; i < satchels.count; i++)
+        unlinkat(fleet->satchels, satchels.items[i], 0);
 
     fleet_each(fleet, 1, claim_machine, recovery);
     runtime_sweep(fleet->config.runtime, &recovery->machines);

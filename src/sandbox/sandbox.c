@@ -29,6 +29,11 @@ const char *sandbox_id(const struct sandbox *sandbox)
     return sandbox->record.id;
 }
 
+const json_t *sandbox_metadata(const struct sandbox *sandbox)
+{
+    return sandbox->record.options.metadata;
+}
+
 const json_t *sandbox_defaults(const struct sandbox *sandbox)
 {
     return sandbox->record.options.defaults;
@@ -42,6 +47,12 @@ const char *sandbox_tenant(const struct sandbox *sandbox)
 const char *sandbox_token(const struct sandbox *sandbox)
 {
     return sandbox->record.token;
+}
+
+enum tier sandbox_tier(struct sandbox *sandbox)
+{
+    LOCK(&sandbox->lock);
+    return sandbox->record.tier;
 }
 
 bool sandbox_is_running(struct sandbox *sandbox)
@@ -82,7 +93,7 @@ static struct sandbox *take_origin(struct sandbox *sandbox, const struct sandbox
 static struct sandbox *start_warm(struct fleet *fleet, struct snapshot *snapshot,
                                   const struct sandbox_origin *origin)
 {
-    if (*origin->parent_id)
+    if (*origin->parent_id || snapshot_tier(snapshot))
         return NULL;
     working_sets_label(fleet->working_sets, snapshot->id, origin->template_id);
     struct error ignored; /* a cold start will either work or give the cause */
@@ -96,7 +107,8 @@ static struct sandbox *start_warm(struct fleet *fleet, struct snapshot *snapshot
 static int enroll(struct sandbox *sandbox, const struct sandbox_origin *origin, struct error *err)
 {
     struct sandbox_record *record = &sandbox->record;
-    lifecycle_remember(sandbox, NULL, false);
+    if (!record->tier) /* else the snapshot has its satchel */
+        lifecycle_remember(sandbox, NULL, false);
     grant(sandbox, origin->timeout);
     {
         LOCK(&sandbox->lock);
@@ -108,6 +120,7 @@ static int enroll(struct sandbox *sandbox, const struct sandbox_origin *origin, 
     FAILPOINT("create.recorded");
     fleet_catalog_changed(sandbox->fleet);
     sandbox->charge = CHARGE_RUNNING; /* it takes over what sandbox_create() took */
+    sandbox->rationed = record->tier == TIER_MICROVM;
     events_enroll(sandbox, HAPPENED_CREATE);
     return 0;
 }
@@ -134,17 +147,54 @@ static struct sandbox *create(struct fleet *fleet, struct snapshot *snapshot,
     return sandbox;
 }
 
+/* It takes no memory, so it waits for no room. */
+static struct sandbox *create_without_machine(struct fleet *fleet, struct snapshot *snapshot,
+                                              const struct sandbox_origin *origin,
+                                              struct error *err)
+{
+    if (networking_check(fleet, origin->options, err) < 0 || fleet_check_space(fleet, err) < 0)
+        return NULL;
+    struct sandbox *sandbox = take_origin(sandbox_new(fleet, NULL), origin);
+    sandbox->record.tier = TIER_WASM;
+    sandbox->record.shape = origin->shape;
+    TEXT_COPY(sandbox->record.runtime, NO_MACHINE_RUNTIME);
+    if ((snapshot && lifecycle_assign(sandbox, snapshot, false, err) < 0) ||
+        enroll(sandbox, origin, err) < 0)
+        sandbox_discard(take_pointer(&sandbox));
+    return sandbox;
+}
+
 struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
                                const struct sandbox_origin *origin, struct error *err)
 {
-    struct shape shape;
-    if (snapshot_shape(snapshot, &shape, err) < 0 ||
-        quotas_take(fleet->config.quotas, origin->tenant, amounts_to_start(&shape), err) < 0)
+    struct shape shape = origin->shape;
+    if (snapshot && snapshot_shape(snapshot, &shape, err) < 0)
         return NULL;
-    struct sandbox *sandbox = create(fleet, snapshot, origin, err);
+    enum tier tier = snapshot ? snapshot_tier(snapshot) : TIER_WASM;
+    struct amounts price = amounts_to_start(&shape);
+    price.of[QUOTA_MICROVMS] = tier == TIER_MICROVM;
+    if (quotas_take(fleet->config.quotas, origin->tenant, price, err) < 0)
+        return NULL;
+    struct sandbox *sandbox =
+        (tier == TIER_WASM ? create_without_machine : create)(fleet, snapshot, origin, err);
     if (!sandbox)
-        quotas_give_back(fleet->config.quotas, origin->tenant, amounts_to_start(&shape));
+        quotas_give_back(fleet->config.quotas, origin->tenant, price);
     return sandbox;
+}
+
+static int wake_without_machine(struct sandbox *sandbox, struct error *err)
+{
+    if (!sandbox->record.paused)
+        return 0;
+    {
+        LOCK(&sandbox->lock);
+        sandbox->record.paused = false;
+    }
+    if (lifecycle_save(sandbox, err) == 0)
+        return 0;
+    LOCK(&sandbox->lock);
+    sandbox->record.paused = true;
+    return -1;
 }
 
 /* Unpauses it too. If that fails it is left, and recorded, as it was. */
@@ -153,6 +203,10 @@ static int wake(struct sandbox *sandbox, bool reboot, struct error *err)
     struct sandbox_record *record = &sandbox->record;
     if (record->residency == RESIDENCY_RUNNING && !reboot)
         return 0;
+    if (record->tier == TIER_WASM)
+        return wake_without_machine(sandbox, err);
+    if (record->tier == TIER_MICROVM && charges_take_microvm(sandbox, err) < 0)
+        return -1;
     TIME_OPERATION("wake", record->id);
     AUTO_TICKET struct ticket ticket = { RANK_WAKE, START_COST, .doomed = &sandbox->doomed };
     if (record->residency == RESIDENCY_STORED &&
@@ -198,9 +252,11 @@ static struct snapshot *capture(struct sandbox *sandbox, enum capture_flags flag
         return NULL;
     sandbox_describe(sandbox, record);
 
-    bool disk_only = flags & CAPTURE_DISK_ONLY;
+    bool disk_only = flags & CAPTURE_DISK_ONLY && sandbox->record.tier != TIER_WASM;
     if (sandbox->record.residency != RESIDENCY_RUNNING &&
         (!disk_only || sandbox->record.disk_only)) {
+        if (satchel_pack(sandbox, err) < 0)
+            return NULL;
         LOCK(&sandbox->lock);
         sandbox->fleeting &= !(flags & CAPTURE_LASTING);
         return snapshot_hold(sandbox->latest);

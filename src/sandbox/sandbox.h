@@ -23,11 +23,15 @@ void sandbox_describe(struct sandbox *sandbox, struct sandbox_record *out);
 /* These never change. */
 const char *sandbox_id(const struct sandbox *sandbox);
 const char *sandbox_tenant(const struct sandbox *sandbox);
+const json_t *sandbox_metadata(const struct sandbox *sandbox);
 const json_t *sandbox_defaults(const struct sandbox *sandbox);
 const char *sandbox_token(const struct sandbox *sandbox);
 
 /* A new object: the variables that its commands start with. */
 json_t *sandbox_variables(struct sandbox *sandbox);
+
+/* See promotion.h. */
+enum tier sandbox_tier(struct sandbox *sandbox);
 
 /* In E2B's sense, at any residency. */
 bool sandbox_is_running(struct sandbox *sandbox);
@@ -44,11 +48,13 @@ struct sandbox_origin {
     bool disk_only;   /* it boots the snapshot's disk, and does without its memory */
     const char *tenant;
     const char *key_id; /* that gets its first token; see govern/tokens.h */
+    struct shape shape; /* only with no snapshot */
 };
 
 /*
  * Gives a hold on a new sandbox whose agent has answered. A failure leaves nothing behind. If the
  * node has no room for node.queue_wait, or the tenant's quotas have none, it is ERROR_EXHAUSTED.
+ * With no snapshot it is an empty one of the cascade, and nothing is started.
  */
 struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
                                const struct sandbox_origin *origin, struct error *err);
@@ -89,8 +95,14 @@ int sandbox_set_egress(struct sandbox *sandbox, const struct sandbox_options *ru
  */
 int sandbox_kill(struct sandbox *sandbox, bool force, struct error *err);
 
+/* Resumes it if traffic may, and wakes nothing else. It fails as sandbox_visit() does. */
+int sandbox_admit(struct sandbox *sandbox, struct error *err);
+
 /* Wakes it if it sleeps. Paused with no auto-resume, or ended, it is ERROR_SANDBOX_GONE. */
 int sandbox_visit(struct sandbox *sandbox, struct visit *out, struct error *err);
+
+/* The same, for one who needs less than a microVM if the sandbox is of the cascade. */
+int sandbox_visit_at(struct sandbox *sandbox, enum tier tier, struct visit *out, struct error *err);
 
 /* A visit that wakes nothing, so its guest is good only for the output that the host keeps. */
 int sandbox_look_in(struct sandbox *sandbox, struct visit *out, struct error *err);

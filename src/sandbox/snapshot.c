@@ -4,6 +4,8 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "sandbox/internal.h"
+#include "store/parts.h"
 
 struct snapshots {
     struct store *store;
@@ -112,6 +114,24 @@ struct snapshot *snapshot_derive(struct snapshots *all, const struct snapshot *d
     return result < 0 ? NULL : snapshot_adopt(all, id);
 }
 
+struct snapshot *snapshot_amend(struct snapshots *all, const struct snapshot *original,
+                                const struct shape *shape, const struct buffer *satchel,
+                                struct error *err)
+{
+    AUTO_PARTS struct snapshot_parts parts = { 0 };
+    if (!original)
+        snapshot_describe_machine(&parts.machine, shape, NULL);
+    else if (store_read_parts(all->store, original->id, &parts, err) < 0)
+        return NULL;
+    struct snapshot_parts amended = parts;
+    amended.satchel = *satchel;
+    char id[ID_SIZE];
+    random_id(id);
+    int result = original ? store_amend(all->store, id, original->id, &amended, err)
+                          : store_derive(all->store, id, NULL, shape->disk, NULL, &amended, err);
+    return result < 0 ? NULL : snapshot_adopt(all, id);
+}
+
 struct snapshot *snapshot_hold(struct snapshot *snapshot)
 {
     if (snapshot) {
@@ -198,7 +218,7 @@ int snapshot_read(const struct snapshot *snapshot, struct snapshot_contents *out
                          snapshot->id);
     out->shape = (struct shape){ .cpus = cpus, .memory = memory, .disk = disk };
     out->needs = json_incref(json_object_get(machine, "needs"));
-    return 0;
+    return satchel_tier_of(&out->parts.satchel, &out->tier, err);
 }
 
 void snapshot_contents_free(struct snapshot_contents *contents)
@@ -220,5 +240,12 @@ int snapshot_shape(struct snapshot *snapshot, struct shape *out, struct error *e
         return -1;
     LOCK(&snapshot->all->lock);
     *out = snapshot->shape = contents.shape;
+    snapshot->tier = contents.tier;
     return 0;
+}
+
+enum tier snapshot_tier(struct snapshot *snapshot)
+{
+    LOCK(&snapshot->all->lock);
+    return snapshot->tier;
 }

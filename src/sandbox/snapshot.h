@@ -13,13 +13,15 @@ struct snapshot {
     char id[ID_SIZE];
     bool damaged; /* it can only be deleted; any use says why */
     struct snapshots *all;
-    size_t holds;       /* these two are under the lock of all */
+    size_t holds;       /* these three are under the lock of all */
     struct shape shape; /* zeroed until snapshot_shape() has read it */
+    enum tier tier;     /* likewise */
 };
 
 struct snapshot_contents {
     struct snapshot_parts parts;
     struct shape shape;
+    enum tier tier;
     json_t *needs; /* of the runtime; NULL if there is no memory, and the disk must be booted */
 };
 
@@ -48,6 +50,11 @@ struct snapshot *snapshot_import(struct snapshots *all, const char *disk_image,
 struct snapshot *snapshot_derive(struct snapshots *all, const struct snapshot *disk_of,
                                  const struct snapshot *tools_of, const struct shape *shape,
                                  struct error *err);
+
+/* Makes one that differs from another only in its satchel. With NULL, it has nothing else. */
+struct snapshot *snapshot_amend(struct snapshots *all, const struct snapshot *original,
+                                const struct shape *shape, const struct buffer *satchel,
+                                struct error *err);
 
 /* Both take NULL. */
 struct snapshot *snapshot_hold(struct snapshot *snapshot);
@@ -78,3 +85,6 @@ void snapshot_contents_free(struct snapshot_contents *contents);
 
 /* It asks the store only the first time. */
 int snapshot_shape(struct snapshot *snapshot, struct shape *out, struct error *err);
+
+/* After snapshot_shape(). */
+enum tier snapshot_tier(struct snapshot *snapshot);

@@ -44,7 +44,7 @@ static int64_t eviction_due(const struct sandbox *sandbox)
         return 0;
     if (!sandbox->record.paused && (sandbox->idle.connected || sandbox->idle.summoned))
         return NEVER;
-    return sandbox->moved_at + sandbox->fleet->config.store_after;
+    return MIN(sandbox->moved_at + sandbox->fleet->config.store_after, idle_ration_ends(sandbox));
 }
 
 static bool has_died(const struct sandbox *sandbox)
@@ -94,6 +94,16 @@ static void announce_expiry(struct sandbox *sandbox)
     witness->expiring(witness->context, sandbox);
 }
 
+static void pack_satchel(struct sandbox *sandbox)
+{
+    struct error err;
+    if (satchel_pack(sandbox, &err) == 0)
+        return;
+    log_warn("store sandbox %s: %s", sandbox->record.id, err.message);
+    LOCK(&sandbox->lock);
+    sandbox->satchel.written_at = deadline_in(RETRY_DELAY);
+}
+
 static void tend(void *fleet, const char *id)
 {
     struct error err;
@@ -101,7 +111,7 @@ static void tend(void *fleet, const char *id)
     if (!sandbox)
         return;
     announce_expiry(sandbox);
-    bool died, evict;
+    bool died, evict, pack;
     {
         LOCK(&sandbox->lock);
         if (sandbox->busy || sandbox->record.residency == RESIDENCY_ENDED)
@@ -109,6 +119,7 @@ static void tend(void *fleet, const char *id)
         turn_seize(sandbox, "upkeep");
         died = has_died(sandbox);
         evict = eviction_due(sandbox) <= clock_now();
+        pack = satchel_pack_due(sandbox) <= clock_now();
     }
     AUTO_TURN struct sandbox *turn = sandbox;
 
@@ -121,6 +132,8 @@ static void tend(void *fleet, const char *id)
     else if (evict && (lifecycle_move(sandbox, RESIDENCY_STORED, &err) < 0 ||
                        lifecycle_save(sandbox, &err) < 0))
         log_warn("store sandbox %s: %s", id, err.message);
+    else if (pack)
+        pack_satchel(sandbox);
 
     struct guest *idle = NULL;
     {
@@ -296,6 +309,7 @@ void upkeep_plan(struct sandbox *sandbox)
     struct fleet *fleet = sandbox->fleet;
     bool urgent = sandbox->doomed || has_died(sandbox) || has_idle_guest(sandbox);
     int64_t due = urgent ? 0 : MIN(deadline_due(sandbox), eviction_due(sandbox));
+    due = MIN(due, satchel_pack_due(sandbox));
     if (due != NEVER)
         agenda_add(fleet->chores, sandbox->record.id, tend, due);
     if (is_worth_flushing(sandbox))
@@ -381,7 +395,8 @@ static int store_one(struct sandbox *sandbox, struct error *err)
         (sandbox->record.residency == RESIDENCY_RUNNING &&
          (lifecycle_move(sandbox, RESIDENCY_PARKED, err) < 0 ||
           lifecycle_save(sandbox, err) < 0)) ||
-        lifecycle_move(sandbox, RESIDENCY_STORED, err) < 0 || lifecycle_save(sandbox, err) < 0)
+        lifecycle_move(sandbox, RESIDENCY_STORED, err) < 0 || satchel_pack(sandbox, err) < 0 ||
+        lifecycle_save(sandbox, err) < 0)
         return -1;
     turn_end(&turn);
     return upkeep_flush(sandbox, err);

@@ -50,9 +50,31 @@ static bool enter_if_awake(struct sandbox *sandbox, enum visit_kind kind, bool h
     return true;
 }
 
+static int gone(struct error *err)
+{
+    return error_set(err, ERROR_SANDBOX_GONE, "The sandbox was not found");
+}
+
+int sandbox_admit(struct sandbox *sandbox, struct error *err)
+{
+    if (sandbox_is_running(sandbox))
+        return 0;
+    AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "wake", err);
+    if (!turn || sandbox_receive(sandbox, err) < 0)
+        return err->kind == ERROR_NOT_FOUND ? gone(err) : -1;
+    return sandbox->record.paused ? gone(err) : 0;
+}
+
 int sandbox_visit(struct sandbox *sandbox, struct visit *out, struct error *err)
 {
+    return sandbox_visit_at(sandbox, TIER_MICROVM, out, err);
+}
+
+int sandbox_visit_at(struct sandbox *sandbox, enum tier tier, struct visit *out, struct error *err)
+{
     pool_note_call(sandbox->fleet->pool);
+    if (sandbox_promote(sandbox, tier, err) < 0)
+        return err->kind == ERROR_NOT_FOUND ? gone(err) : -1;
     if (enter_if_awake(sandbox, VISIT_CALLING, false, out))
         return 0;
     AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "wake", err);
@@ -60,7 +82,7 @@ int sandbox_visit(struct sandbox *sandbox, struct visit *out, struct error *err)
     if (result < 0 && err->kind != ERROR_NOT_FOUND)
         return -1;
     if (result < 0 || !enter_if_awake(sandbox, VISIT_CALLING, true, out))
-        return error_set(err, ERROR_SANDBOX_GONE, "The sandbox was not found");
+        return gone(err);
     return 0;
 }
 

@@ -136,8 +136,7 @@ struct capture {
     struct vm *vm;
     struct draft *draft;
     char id[ID_SIZE];
-    const struct buffer *host;
-    const char *author;
+    const struct snapshot_parts *own;
 };
 
 static int keep(void *context, const struct buffer *devices, const struct memory_changes *changes,
@@ -152,9 +151,9 @@ static int keep(void *context, const struct buffer *devices, const struct memory
     AUTO_BUFFER struct buffer machine = { 0 };
     snapshot_describe_machine(&machine, &vm->shape,
                               changes ? json_object_get(vm->description, "needs") : NULL);
-    struct snapshot_parts parts = {
-        .machine = machine, .devices = *devices, .host = *capture->host, .author = capture->author
-    };
+    struct snapshot_parts parts = *capture->own;
+    parts.machine = machine;
+    parts.devices = *devices;
     struct memory_changes drafted;
     if (changes && capture->draft) {
         drafted = *changes;
@@ -165,11 +164,11 @@ static int keep(void *context, const struct buffer *devices, const struct memory
                               changes, &parts, err);
 }
 
-struct snapshot *vm_capture(struct vm *vm, const char *author, bool disk_only, struct draft *draft,
-                            const struct buffer *host, struct error *err)
+struct snapshot *vm_capture(struct vm *vm, bool disk_only, struct draft *draft,
+                            const struct snapshot_parts *own, struct error *err)
 {
     FAILPOINT("capture.stopped");
-    struct capture capture = { .vm = vm, .draft = draft, .host = host, .author = author };
+    struct capture capture = { .vm = vm, .draft = draft, .own = own };
     random_id(capture.id);
     int result = disk_only ? keep(&capture, &(struct buffer){ 0 }, NULL, err)
                            : vm->machine->ops->capture(vm->machine, keep, &capture, err);

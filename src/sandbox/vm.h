@@ -40,10 +40,9 @@ int vm_load(struct vm *vm, const struct snapshot *snapshot, const struct buffer 
  */
 struct draft *vm_precopy(struct vm *vm);
 
-/* Captures a stopped one. draft may be NULL. host is the state of the guest's streams.
- * author is as in struct snapshot_parts. */
-struct snapshot *vm_capture(struct vm *vm, const char *author, bool disk_only, struct draft *draft,
-                            const struct buffer *host, struct error *err);
+/* Captures a stopped one. draft may be NULL. `own` has the parts that are not the machine's. */
+struct snapshot *vm_capture(struct vm *vm, bool disk_only, struct draft *draft,
+                            const struct snapshot_parts *own, struct error *err);
 
 /* Whether the store that served its RAM and disk has died. */
 bool vm_orphaned(const struct vm *vm);

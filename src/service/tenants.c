@@ -43,8 +43,9 @@ static int announce(void *context, struct error *err)
 
 static json_t *describe(const char *name, const struct tenant_change *change)
 {
-    json_t *input = json_pack("{sO* sO* sO*}", "quotas", change->quotas, "allowPrivate",
-                              change->allow_private, "nodeLogins", change->node_logins);
+    json_t *input = json_pack("{sO* sO* sO* sO*}", "quotas", change->quotas, "allowPrivate",
+                              change->allow_private, "nodeLogins", change->node_logins, "minTier",
+                              change->min_tier);
     AUTO_BUFFER struct buffer text = { 0 };
     buffer_printf(&text, "set tenant %s ", name);
     json_append(&text, input);

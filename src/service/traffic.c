@@ -10,8 +10,7 @@ int service_admit(struct service *service, const struct visitor *visitor, struct
     if (!sandbox)
         return -1;
     /* One that sleeps is left for the action to wake, if that needs its guest. */
-    AUTO_VISIT struct visit visit = { 0 };
-    return sandbox_is_running(sandbox) ? 0 : sandbox_visit(sandbox, &visit, err);
+    return sandbox_admit(sandbox, err);
 }
 
 int service_visit(struct service *service, const struct visitor *visitor, struct visit *out,

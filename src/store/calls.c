@@ -86,6 +86,26 @@ static int derive(struct call *call, struct error *err)
     return root_create(call->state->snapshots, request->snapshot, chains, NULL, &parts, err);
 }
 
+static int amend(struct call *call, struct error *err)
+{
+    const struct request *request = &call->request;
+    AUTO_PARTS struct snapshot_parts parts = { 0 };
+    if (request->disk_of[STORE_NAME_SIZE - 1] ||
+        !parts_decode(call->body.data, call->body.len, &parts))
+        return malformed(err);
+    AUTO_ROOT struct root *original = root_get(call->state->snapshots, request->disk_of, err);
+    if (!original)
+        return -1;
+    struct chain chains[ROLE_COUNT];
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        chains[role] = root_copy_chain(original, role);
+    int result = root_create(call->state->snapshots, request->snapshot, chains,
+                             root_authorship(original), &parts, err);
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        chain_free(&chains[role]);
+    return result;
+}
+
 static int import_foreign(struct call *call, struct error *err)
 {
     size_t len = strlen(buffer_text(&call->body));
@@ -301,6 +321,7 @@ static const struct handler {
     [OPERATION_FIND_UNSHARED] = { find_unshared },
     [OPERATION_LIST_DAMAGED] = { list },
     [OPERATION_MEASURE] = { measure },
+    [OPERATION_AMEND] = { amend, .names_snapshot = true },
 };
 
 static int dispatch(struct call *call, struct error *err)

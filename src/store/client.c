@@ -220,6 +220,15 @@ int store_derive(struct store *store, const char *snapshot, const char *disk_of,
     return connection < 0 ? -1 : commit(store, connection, &request, parts, err);
 }
 
+int store_amend(struct store *store, const char *snapshot, const char *original,
+                const struct snapshot_parts *parts, struct error *err)
+{
+    struct request request = { .operation = OPERATION_AMEND };
+    TEXT_COPY(request.disk_of, original);
+    AUTO_CLOSE int connection = begin(store, &request, NULL, snapshot, err);
+    return connection < 0 ? -1 : commit(store, connection, &request, parts, err);
+}
+
 int store_import_foreign(struct store *store, const char *snapshot, const json_t *description,
                          uint64_t disk_size, const struct snapshot_parts *parts, struct error *err)
 {

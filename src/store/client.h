@@ -1,7 +1,7 @@
 /*
  * The server's way to the store, which is a process of its own and outlives the server.
  *
- * A snapshot is a manifest: stacks of layers for memory, disk and tools, and three opaque parts.
+ * A snapshot is a manifest: stacks of layers for memory, disk and tools, and four opaque parts.
  * A slot is one machine's folder in the store's mount. Bound to a snapshot, it holds
  *
  *   ram    read-only, and the same inode in every slot that is bound to that snapshot
@@ -41,6 +41,7 @@ struct snapshot_parts {
     struct buffer machine; /* what is needed to restore it */
     struct buffer devices; /* the VMM's device state; empty if there is no memory */
     struct buffer host;    /* the host's side of the guest's streams */
+    struct buffer satchel; /* the session of a sandbox of the cascade; else empty */
 
     /*
      * Only for a capture, and optional: the id of the sandbox. The layers that an author's captures
@@ -111,6 +112,10 @@ int store_import(struct store *store, const char *snapshot, const char *disk_ima
  */
 int store_derive(struct store *store, const char *snapshot, const char *disk_of, uint64_t disk_size,
                  const char *tools_of, const struct snapshot_parts *parts, struct error *err);
+
+/* Makes a snapshot with all the layers of another, and these parts. No data moves. */
+int store_amend(struct store *store, const char *snapshot, const char *original,
+                const struct snapshot_parts *parts, struct error *err);
 
 /*
  * Makes a snapshot with no memory and no tools, whose disk is one foreign layer (see foreign.h).

@@ -45,6 +45,7 @@ enum operation {
     OPERATION_SLOT_HEALTH,    /* slot; replies with a struct slot_health */
     OPERATION_LIST_DAMAGED,
     OPERATION_MEASURE, /* the body is JSON, and the answer a uint64_t */
+    OPERATION_AMEND,   /* snapshot, and the original as disk_of; the body is the parts */
     OPERATION_COUNT,
 };
 

@@ -72,6 +72,8 @@ def find(server, pooled=0):
         "manifests": [path.name for path in manifests if path.stem not in owned],
         "layers": [path.name for path in layers if path.stem.encode() not in named],
         "folders": folders if len(folders) > pooled else [],
+        "sessions": {p.name.split(".")[0] for p in server.data.glob("sessions/*")}
+        - live_ids(server),
         "mounts": server.mounts()[2:],  # the store's, and the hub's namespace
         "zombies": zombies(server),
         "admitted": gauge(server, ("ramet_admission_starting", "ramet_admission_waiting")),

@@ -203,6 +203,7 @@ def test_the_older_routes_take_a_sandbox_through_its_life(server):
         "node": socket.gethostname(),
         "parentID": None,
         "durability": None,
+        "tier": None,
         "endReason": "killed",
         "tenant": "default",
     }

@@ -14,6 +14,8 @@ static const struct heading setting_headings[] = {
     { "MEMORY MB", "quotas.memoryMB" },
     { "DISK MB", "quotas.diskMB" },
     { "CREATES/S", "quotas.createsPerSecond" },
+    { "MICROVMS", "quotas.microVMs" },
+    { "MIN TIER", "minTier" },
     { "NODE LOGINS", "nodeLogins" },
     { "ALLOW PRIVATE", "allowPrivate" },
 };
@@ -100,6 +102,10 @@ static int add_setting(json_t *body, const char *word, struct error *err)
         return json_object_set_new(body, name, read_flag(equals + 1)) == 0
                    ? 0
                    : error_set(err, ERROR_INVALID, "\"%.200s\": expected true or false", word);
+    if (text_equal(name, "minTier"))
+        return json_object_set_new(body, name, read_quota(name, equals + 1)) == 0
+                   ? 0
+                   : error_set(err, ERROR_INVALID, "\"%.200s\": expected 1, 2 or 3", word);
 
     enum quota quota = 0;
     while (quota < QUOTA_COUNT && !text_equal(name, quota_name(quota)))
@@ -160,6 +166,8 @@ const struct command tenant_command = {
         "  memoryMB=N               of those; a size like 8GiB will do\n"
         "  diskMB=N                 of all its sandboxes, snapshots and templates\n"
         "  createsPerSecond=N       forks too\n"
+        "  microVMs=N               that its `cascade` sandboxes have in memory at once\n"
+        "  minTier=1|2|3            for its cells: WebAssembly, gVisor or a microVM\n"
         "  allowPrivate=LIST        private ranges and HOST:PORT pairs, apart by commas\n"
         "  nodeLogins=true|false    pull its images with the node's logins to "
         "registries\n\n" JSON_HELP DATA_HELP

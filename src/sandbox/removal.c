@@ -1,0 +1,136 @@
+#include "sandbox/removal.h"
+
+#include "base/memory.h"
+#include "sandbox/errand.h"
+
+#define MARK "/var/tmp/.ramet-mark"
+#define ARCHIVE "/var/tmp/.ramet-files.tar"
+
+#define PATIENCE (45 * SECOND)
+#define ARCHIVE_LIMIT (16 * GiB)
+#define COMPLAINT_LIMIT 400
+
+/* These are each machine's own, or have too many files to look through. */
+static const char *const left_out[] = {
+    "/dev",
+    "/proc",
+    "/sys",
+    "/run",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib64",
+    "/usr/bin",
+    "/usr/sbin",
+    "/usr/lib",
+    "/usr/include",
+    "/usr/share",
+    "/var/lib/dpkg",
+    "/etc/hosts",
+    "/etc/hostname",
+    "/etc/resolv.conf",
+    MARK,
+};
+
+bool removal_covers(const char *path)
+{
+    for (size_t i = 0; i < ARRAY_LEN(left_out); i++) {
+        const char *rest = text_after(path, left_out[i]);
+        if (rest && (*rest == '/' || !*rest))
+            return false;
+    }
+    return true;
+}
+
+static void begin_upload(struct errand *upload, struct guest *guest, const char *path)
+{
+    message_add_text(errand_begin(upload, guest, -1, REQUEST_WRITE), FIELD_PATH, path);
+    upload->deadline = deadline_in(PATIENCE);
+}
+
+int removal_mark(struct guest *guest, struct error *err)
+{
+    AUTO_ERRAND struct errand upload;
+    begin_upload(&upload, guest, MARK);
+    return errand_ask(&upload, REPLY_ENTRY, &(struct message){ 0 }, err);
+}
+
+/* What a script's output goes to, and how much there was. */
+struct outlet {
+    struct errand *upload; /* NULL for a script that writes nothing */
+    uint64_t len;
+    struct buffer complaint;
+};
+
+static int take_output(struct outlet *outlet, const struct message *reply, struct error *err)
+{
+    size_t len;
+    const void *data = message_bytes(reply, FIELD_DATA, &len);
+    if (!outlet->upload || message_number(reply, FIELD_SOURCE, 0) != OUTPUT_STDOUT) {
+        if (outlet->complaint.len < COMPLAINT_LIMIT)
+            text_append_utf8(&outlet->complaint, data, MIN(len, COMPLAINT_LIMIT));
+        return 0;
+    }
+    if ((outlet->len += len) > ARCHIVE_LIMIT)
+        return error_set(err, ERROR_TOO_LARGE, "they are too large");
+    return errand_write(outlet->upload, data, len, err);
+}
+
+static int follow(struct errand *spawn, struct outlet *outlet, struct error *err)
+{
+    if (errand_send(spawn, err) < 0)
+        return -1;
+    while (clock_now() < spawn->deadline) {
+        struct message reply;
+        if (errand_next(spawn, REPLY_ANY, &reply, err) < 0 ||
+            (reply.type == REPLY_OUTPUT && take_output(outlet, &reply, err) < 0))
+            return -1;
+        if (reply.type != REPLY_EXIT)
+            continue;
+        if (message_number(&reply, FIELD_EXIT_CODE, 1) == 0)
+            return 0;
+        return error_set(err, ERROR_INTERNAL, "tar failed: %s", buffer_text(&outlet->complaint));
+    }
+    return error_set(err, ERROR_TIMEOUT, "it took too long");
+}
+
+static int run_script(struct guest *guest, const char *script, struct outlet *outlet,
+                      struct error *err)
+{
+    AUTO_ERRAND struct errand spawn;
+    struct message_writer request = errand_begin(&spawn, guest, -1, REQUEST_SPAWN);
+    spawn.deadline = deadline_in(PATIENCE);
+    message_add_text(request, FIELD_PATH, "/");
+    message_add_text(request, FIELD_COMMAND, "/bin/sh");
+    message_add_text(request, FIELD_ARGUMENT, "-c");
+    message_add_text(request, FIELD_ARGUMENT, script);
+    int result = follow(&spawn, outlet, err);
+    buffer_free(&outlet->complaint);
+    return result;
+}
+
+/* It writes nothing if no file has changed. A 1 from tar says that one changed as it was read. */
+static void write_packer(struct buffer *out)
+{
+    buffer_append_text(out, "changed() { find / -mindepth 1 '(' -false");
+    for (size_t i = 0; i < ARRAY_LEN(left_out); i++)
+        buffer_printf(out, " -o -path %s", left_out[i]);
+    buffer_append_text(out, " ')' -prune -o ! -type s ! -path /var/tmp $since -print0; }\n"
+                            "[ ! -e " MARK " ] || since='-cnewer " MARK "'\n"
+                            "changed | tar -cf - --format=posix --xattrs --numeric-owner "
+                            "--no-recursion --null -T - || [ $? = 1 ]");
+}
+
+int removal_carry(struct guest *from, struct guest *to, struct error *err)
+{
+    AUTO_BUFFER struct buffer packer = { 0 };
+    write_packer(&packer);
+    AUTO_ERRAND struct errand upload;
+    begin_upload(&upload, to, ARCHIVE);
+    if (run_script(from, buffer_text(&packer), &(struct outlet){ &upload }, err) < 0 ||
+        errand_ask(&upload, REPLY_ENTRY, &(struct message){ 0 }, err) < 0 ||
+        run_script(to, "tar -xpf " ARCHIVE " --xattrs --numeric-owner && rm " ARCHIVE,
+                   &(struct outlet){ 0 }, err) < 0)
+        return error_wrap(err, "move the sandbox's files");
+    return 0;
+}

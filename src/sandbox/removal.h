@@ -1,0 +1,16 @@
+/*
+ * Moves a sandbox's files from one machine to another that has the same root. The guests pack and
+ * unpack them with their own tools, and the host reads none of it.
+ */
+#pragma once
+
+#include "sandbox/guest.h"
+
+/* Notes the present moment in a guest. */
+int removal_mark(struct guest *guest, struct error *err);
+
+/* Copies what has been written since then, but for the system's programs and libraries. */
+int removal_carry(struct guest *from, struct guest *to, struct error *err);
+
+/* Whether a file that is written at this absolute path would be copied. */
+bool removal_covers(const char *path);

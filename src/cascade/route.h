@@ -31,6 +31,8 @@ struct route_session {
     /* Fills in *out, which is zeroed, and says whether there is such a name. Asked once a name. */
     bool (*find)(void *context, const char *name, struct route_global *out);
     void *context;
+    /* Whether modules that the template lacks may be there, as files. Those cannot be proved. */
+    bool may_have_modules;
 };
 
 struct routing {
@@ -51,6 +53,8 @@ struct routing {
     /* It may touch any name: globals(), eval, a magic, another language, code that did not parse.
      */
     bool opaque;
+    /* It changes the interpreter itself, as pandas.set_option() and `math.pi = 3` do. */
+    bool lingers;
 };
 
 /*

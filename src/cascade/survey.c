@@ -1,0 +1,609 @@
+/*
+ * One walk in the order of evaluation. Every name is first noted as global. A function's locals are
+ * known only at its end, so that is when their mentions are taken back. In doubt a mention stays.
+ */
+#include "cascade/survey.h"
+
+#include <ctype.h>
+#include <pthread.h>
+
+#include "base/map.h"
+#include "base/memory.h"
+
+enum scope_kind {
+    SCOPE_MODULE,
+    SCOPE_FUNCTION,
+    SCOPE_COMPREHENSION,
+    SCOPE_CLASS
+};
+
+struct scope {
+    enum scope_kind kind;
+    struct scope *outer;
+    size_t first_mention;
+    struct map bound; /* these three are sets, whose keys live in `names` */
+    struct map imported;
+    struct map global;
+    struct strings names;
+};
+
+struct walk {
+    struct buffer *mentions;
+    struct scope *scope;
+    struct map settled;
+    struct buffer settled_order; /* of char *, so that a block can take back what it settled */
+};
+
+typedef void visit_fn(struct walk *walk, const struct syntax_node *node);
+static visit_fn visit;
+
+static void add_to_set(struct scope *scope, struct map *set, const char *name)
+{
+    if (map_get(set, name))
+        return;
+    strings_add(&scope->names, name);
+    map_put(set, scope->names.items[scope->names.count - 1], scope);
+}
+
+/* The pointer holds until the next mention. */
+static struct mention *note(struct walk *walk, enum mention_kind kind, uint32_t line, char *name,
+                            const char *path)
+{
+    struct mention *new = (void *)buffer_reserve(walk->mentions, sizeof(*new));
+    *new = (struct mention){ .kind = kind, .line = line, .name = name, .path = xstrdup(path) };
+    buffer_commit(walk->mentions, sizeof(*new));
+    return new;
+}
+
+static void mention_free(struct mention *mention)
+{
+    free(mention->name);
+    free(mention->path);
+}
+
+static void mention_syntax(struct walk *walk, const struct syntax_node *node, const char *type)
+{
+    note(walk, MENTION_SYNTAX, node->line, xstrdup(type), "");
+}
+
+/* Whether NFKC surely leaves it alone: common letters of Latin, Greek, Cyrillic and CJK. */
+static bool is_normal(const struct syntax_node *identifier)
+{
+    static const uint32_t ranges[][2] = {
+        { 0, 0x7f },        { 0xc0, 0x131 },    { 0x391, 0x3c9 },   { 0x400, 0x45f },
+        { 0x3041, 0x3096 }, { 0x30a1, 0x30fc }, { 0x4e00, 0x9fff }, { 0xac00, 0xd7a3 },
+    };
+    const uint8_t *at = (const uint8_t *)identifier->text, *end = at + identifier->len;
+    while (at < end) {
+        uint32_t point = *at < 0x80 ? *at : *at & (*at < 0xe0 ? 0x1f : 0x0f);
+        for (at++; at < end && (*at & 0xc0) == 0x80; at++)
+            point = point << 6 | (*at & 0x3f);
+        size_t i = 0;
+        while (i < ARRAY_LEN(ranges) && point > ranges[i][1])
+            i++;
+        if (i == ARRAY_LEN(ranges) || point < ranges[i][0])
+            return false;
+    }
+    return true;
+}
+
+static char *name_of(struct walk *walk, const struct syntax_node *identifier)
+{
+    if (!is_normal(identifier))
+        mention_syntax(walk, identifier, SYNTAX_ODD_NAME);
+    return xstrndup(identifier->text, identifier->len);
+}
+
+static struct mention *mention_name(struct walk *walk, enum mention_kind kind,
+                                    const struct syntax_node *identifier, const char *path)
+{
+    return note(walk, kind, identifier->line, name_of(walk, identifier), path);
+}
+
+static void visit_children(struct walk *walk, const struct syntax_node *node)
+{
+    SYNTAX_FOREACH (child, node)
+        visit(walk, child);
+}
+
+static void visit_field(struct walk *walk, const struct syntax_node *node, const char *field)
+{
+    SYNTAX_FOREACH (child, node) {
+        if (text_equal(child->field, field))
+            visit(walk, child);
+    }
+}
+
+/* Scopes */
+
+static void open_scope(struct walk *walk, struct scope *scope, enum scope_kind kind)
+{
+    *scope = (struct scope){ kind, walk->scope, walk->mentions->len / sizeof(struct mention) };
+    walk->scope = scope;
+}
+
+/* Says whether a mention from within the scope still counts outside it. */
+static bool outlives(const struct scope *scope, struct mention *each)
+{
+    if (each->kind > MENTION_DELETE || each->global || scope->kind == SCOPE_MODULE)
+        return true;
+    if (map_get(&scope->global, each->name))
+        return each->global = true;
+    if (!map_get(&scope->bound, each->name))
+        return true;
+    if (each->kind != MENTION_READ)
+        return false;
+    /* A class reads the global of a name that it has yet to bind. An import must be followed. */
+    each->settled |= scope->kind != SCOPE_CLASS;
+    return each->global = scope->kind == SCOPE_CLASS || map_get(&scope->imported, each->name);
+}
+
+static void close_scope(struct walk *walk)
+{
+    struct scope *scope = walk->scope;
+    struct mention *all = (void *)walk->mentions->data;
+    size_t count = walk->mentions->len / sizeof(*all), kept = scope->first_mention;
+    for (size_t i = kept; i < count; i++) {
+        if (outlives(scope, &all[i]))
+            all[kept++] = all[i];
+        else
+            mention_free(&all[i]);
+    }
+    map_free(&scope->bound);
+    map_free(&scope->imported);
+    map_free(&scope->global);
+    strings_free(&scope->names);
+    walk->mentions->len = kept * sizeof(*all);
+    walk->scope = scope->outer;
+}
+
+static void visit_global(struct walk *walk, const struct syntax_node *node)
+{
+    SYNTAX_FOREACH (child, node) {
+        AUTO_FREE char *name = name_of(walk, child);
+        add_to_set(walk->scope, &walk->scope->global, name);
+    }
+}
+
+/* Bindings */
+
+enum certainty {
+    PERHAPS,
+    SURELY
+};
+
+static char *bind_name(struct walk *walk, struct scope *scope, const struct syntax_node *identifier,
+                       enum certainty certainty)
+{
+    if (scope->kind == SCOPE_CLASS)
+        mention_name(walk, MENTION_METHOD, identifier, "");
+    char *name = mention_name(walk, MENTION_WRITE, identifier, "")->name;
+    add_to_set(scope, &scope->bound, name);
+    if (certainty == SURELY && scope->kind == SCOPE_MODULE && !map_get(&walk->settled, name)) {
+        map_put(&walk->settled, name, name);
+        buffer_append(&walk->settled_order, &name, sizeof(name));
+    }
+    return name;
+}
+
+static void unsettle(struct walk *walk, size_t mark)
+{
+    for (size_t at = mark; at < walk->settled_order.len; at += sizeof(char *))
+        map_remove(&walk->settled, *(char **)(walk->settled_order.data + at));
+    walk->settled_order.len = mark;
+}
+
+static void visit_block(struct walk *walk, const struct syntax_node *node)
+{
+    size_t mark = walk->settled_order.len;
+    visit_children(walk, node);
+    unsettle(walk, mark);
+}
+
+static void visit_reference(struct walk *walk, const struct syntax_node *node, bool stored);
+
+static bool is_part(const struct syntax_node *target)
+{
+    return syntax_is(target, "attribute") || syntax_is(target, "subscript");
+}
+
+static void store_in(struct walk *walk, const struct syntax_node *target)
+{
+    if (syntax_is(target, "subscript")) {
+        visit_field(walk, target, "subscript");
+        store_in(walk, target->child);
+    } else {
+        visit_reference(walk, target, true);
+    }
+}
+
+static void bind_target(struct walk *walk, const struct syntax_node *target,
+                        enum certainty certainty)
+{
+    if (syntax_is(target, "identifier")) {
+        bind_name(walk, walk->scope, target, certainty);
+    } else if (is_part(target)) {
+        store_in(walk, target);
+    } else if (target) {
+        SYNTAX_FOREACH (child, target)
+            bind_target(walk, child, certainty);
+    }
+}
+
+static void unbind(struct walk *walk, const struct syntax_node *target)
+{
+    if (syntax_is(target, "identifier")) {
+        mention_name(walk, MENTION_READ, target, "");
+        const char *name = mention_name(walk, MENTION_DELETE, target, "")->name;
+        add_to_set(walk->scope, &walk->scope->bound, name);
+    } else if (is_part(target)) {
+        store_in(walk, target);
+    } else {
+        SYNTAX_FOREACH (child, target)
+            unbind(walk, child);
+    }
+}
+
+static void visit_assignment(struct walk *walk, const struct syntax_node *node)
+{
+    visit_field(walk, node, "right");
+    visit_field(walk, node, "type");
+    if (syntax_field(node, "right"))
+        bind_target(walk, node->child, SURELY);
+    else
+        visit(walk, node->child);
+}
+
+static void visit_augmented(struct walk *walk, const struct syntax_node *node)
+{
+    visit_field(walk, node, "right");
+    if (!is_part(node->child))
+        visit(walk, node->child);
+    bind_target(walk, node->child, PERHAPS);
+}
+
+static void visit_walrus(struct walk *walk, const struct syntax_node *node)
+{
+    struct scope *scope = walk->scope;
+    while (scope->kind == SCOPE_COMPREHENSION)
+        scope = scope->outer;
+    visit_field(walk, node, "value");
+    bind_name(walk, scope, node->child, PERHAPS);
+}
+
+static void visit_for(struct walk *walk, const struct syntax_node *node)
+{
+    size_t mark = walk->settled_order.len;
+    if (syntax_is(node->child, "async"))
+        visit(walk, node->child);
+    visit_field(walk, node, "right");
+    bind_target(walk, syntax_field(node, "left"), SURELY);
+    visit_field(walk, node, "body");
+    unsettle(walk, mark);
+    visit_field(walk, node, "alternative");
+}
+
+/* In `with`, `except` and `case`. The end of an `except` deletes the name. */
+static void visit_as(struct walk *walk, const struct syntax_node *node)
+{
+    const struct syntax_node *target = node->child->next, *parent = node->parent;
+    visit(walk, node->child);
+    bind_target(walk, target, syntax_is(parent, "with_item") ? SURELY : PERHAPS);
+    if (target && (syntax_is(parent, "except_clause") || syntax_is(parent, "except_group_clause")))
+        unbind(walk, target);
+}
+
+/* Definitions */
+
+static void visit_function(struct walk *walk, const struct syntax_node *node)
+{
+    const struct syntax_node *parameters = syntax_field(node, "parameters");
+    const struct syntax_node *first = parameters ? parameters->child : NULL;
+    if (syntax_is(node->child, "async"))
+        visit(walk, node->child);
+    for (const struct syntax_node *each = first; each; each = each->next) {
+        visit_field(walk, each, "value");
+        visit_field(walk, each, "type");
+    }
+    visit_field(walk, node, "return_type");
+
+    struct scope scope;
+    open_scope(walk, &scope, SCOPE_FUNCTION);
+    for (const struct syntax_node *each = first; each; each = each->next)
+        bind_target(walk, each->child ?: each, PERHAPS);
+    visit_field(walk, node, "body");
+    close_scope(walk);
+    bind_target(walk, syntax_field(node, "name"), SURELY);
+}
+
+static void visit_class(struct walk *walk, const struct syntax_node *node)
+{
+    visit_field(walk, node, "superclasses");
+    struct scope scope;
+    open_scope(walk, &scope, SCOPE_CLASS);
+    visit_field(walk, node, "body");
+    close_scope(walk);
+    bind_target(walk, syntax_field(node, "name"), SURELY);
+}
+
+static void visit_comprehension(struct walk *walk, const struct syntax_node *node)
+{
+    const struct syntax_node *outermost = node->child->next;
+    visit_field(walk, outermost, "right");
+    struct scope scope;
+    open_scope(walk, &scope, SCOPE_COMPREHENSION);
+    SYNTAX_FOREACH (child, node) {
+        if (!syntax_is(child, "for_in_clause")) {
+            visit(walk, child);
+            continue;
+        }
+        if (syntax_is(child->child, "async"))
+            visit(walk, child->child);
+        if (child != outermost)
+            visit_field(walk, child, "right");
+        bind_target(walk, syntax_field(child, "left"), PERHAPS);
+    }
+    close_scope(walk);
+}
+
+/* Imports */
+
+/* Without the blanks that the source may have between the parts. */
+static void append_dotted(struct walk *walk, struct buffer *out, const struct syntax_node *part)
+{
+    for (; part; part = part->next) {
+        AUTO_FREE char *name = name_of(walk, part);
+        buffer_printf(out, ".%s", name);
+    }
+}
+
+/* No module's name is near it, and each of many members would repeat it. */
+#define DOTTED_LIMIT 200
+
+/* from is ".module", or "" for a plain import. */
+static void import_name(struct walk *walk, const struct syntax_node *node, const char *from)
+{
+    const struct syntax_node *alias = syntax_field(node, "alias");
+    const struct syntax_node *dotted = alias ? node->child : node;
+    AUTO_BUFFER struct buffer path = { 0 };
+    buffer_append_text(&path, from);
+    append_dotted(walk, &path, dotted->child);
+    if (path.len > DOTTED_LIMIT) {
+        mention_syntax(walk, node, SYNTAX_ODD_NAME);
+        return;
+    }
+    const char *whole = buffer_text(&path) + 1;
+    if (!*from)
+        note(walk, MENTION_IMPORT, node->line, xstrdup(""), whole);
+    char *name = bind_name(walk, walk->scope, alias ?: dotted->child, SURELY);
+    add_to_set(walk->scope, &walk->scope->imported, name);
+    note(walk, MENTION_ALIAS, node->line, xstrdup(name), alias || *from ? whole : name);
+}
+
+static void visit_import(struct walk *walk, const struct syntax_node *node)
+{
+    SYNTAX_FOREACH (child, node)
+        import_name(walk, child, "");
+}
+
+static void visit_import_from(struct walk *walk, const struct syntax_node *node)
+{
+    AUTO_BUFFER struct buffer from = { 0 };
+    if (syntax_is(node->child, "dotted_name"))
+        append_dotted(walk, &from, node->child->child);
+    if (from.len == 0 || from.len > DOTTED_LIMIT) {
+        mention_syntax(walk, node, from.len ? SYNTAX_ODD_NAME : node->child->type);
+        return;
+    }
+    note(walk, MENTION_IMPORT, node->line, xstrdup(""), buffer_text(&from) + 1);
+    for (const struct syntax_node *each = node->child->next; each; each = each->next) {
+        if (syntax_is(each, "wildcard_import"))
+            note(walk, MENTION_ALIAS, node->line, xstrdup("*"), buffer_text(&from) + 1);
+        else
+            import_name(walk, each, buffer_text(&from));
+    }
+}
+
+/* Expressions */
+
+static const struct syntax_node *last_name(const struct syntax_node *node)
+{
+    return syntax_is(node, "attribute") ? syntax_field(node, "attribute") : node;
+}
+
+/* Mentions the attributes in a literal such as "a.b", or says that it is no such literal. */
+static bool mention_attributes_in(struct walk *walk, const struct syntax_node *string)
+{
+    const struct syntax_node *content = syntax_is(string, "string") ? string->child->next : NULL;
+    if (!syntax_is(content, "string_content") || content->child ||
+        !syntax_is(content->next, "string_end"))
+        return false;
+    AUTO_FREE char *text = xstrndup(content->text, content->len);
+    AUTO_STRINGS struct strings names = { 0 };
+    strings_split(&names, text, ".");
+    for (size_t i = 0; i < names.count; i++)
+        note(walk, MENTION_ATTRIBUTE, string->line, xstrdup(names.items[i]), "");
+    return true;
+}
+
+static bool is_literal_call(struct walk *walk, const struct syntax_node *function)
+{
+    const struct syntax_node *name = last_name(function);
+    bool called = text_equal(function->field, "function");
+    const struct syntax_node *first = called ? function->next->child : NULL;
+    if (!first || !syntax_is(function->next, "argument_list") || syntax_is(first, "list_splat"))
+        return false;
+    if (syntax_reads(name, "getattr"))
+        return mention_attributes_in(walk, first->next);
+    if (syntax_reads(name, "methodcaller"))
+        return mention_attributes_in(walk, first);
+    if (!syntax_reads(name, "attrgetter"))
+        return syntax_reads(name, "vars") || syntax_reads(name, "dir");
+    while (first && mention_attributes_in(walk, first))
+        first = first->next;
+    return !first;
+}
+
+/* Gives what the chain of attributes begins with. */
+static const struct syntax_node *follow(struct walk *walk, const struct syntax_node *node,
+                                        struct buffer *path)
+{
+    if (!syntax_is(node, "attribute"))
+        return node;
+    const struct syntax_node *root = follow(walk, node->child, path);
+    buffer_printf(path, ".%s", mention_name(walk, MENTION_ATTRIBUTE, last_name(node), "")->name);
+    return root;
+}
+
+static void read_name(struct walk *walk, const struct syntax_node *identifier, const char *path,
+                      bool stored, bool literal)
+{
+    struct mention *read = mention_name(walk, MENTION_READ, identifier, path);
+    read->settled = map_get(&walk->settled, read->name);
+    read->stored = stored;
+    read->literal = literal;
+}
+
+static void visit_reference(struct walk *walk, const struct syntax_node *node, bool stored)
+{
+    AUTO_BUFFER struct buffer path = { 0 };
+    const struct syntax_node *root = follow(walk, node, &path);
+    if (syntax_is(root, "identifier"))
+        read_name(walk, root, buffer_text(&path), stored, is_literal_call(walk, node));
+    else
+        visit(walk, root);
+}
+
+static void visit_name(struct walk *walk, const struct syntax_node *node)
+{
+    visit_reference(walk, node, false);
+}
+
+static void visit_keyword(struct walk *walk, const struct syntax_node *node)
+{
+    visit_field(walk, node, "value");
+}
+
+static void visit_content(struct walk *walk, const struct syntax_node *node)
+{
+    const char *text = node->text;
+    size_t scheme = 0;
+    while (scheme < node->len && isalnum((unsigned char)text[scheme]))
+        scheme++;
+    bool is_url = scheme > 0 && node->len >= scheme + 3 && memcmp(text + scheme, "://", 3) == 0;
+    bool is_path = node->parent->child->next == node && node->len > 1 && text[0] == '/' &&
+                   isalpha((unsigned char)text[1]);
+    if (is_url || is_path)
+        note(walk, MENTION_STRING, node->line, xstrndup(text, MIN(node->len, 64)), "");
+}
+
+/* The patterns of `case` */
+
+static void visit_dotted_pattern(struct walk *walk, const struct syntax_node *node)
+{
+    if (!node->child->next && !syntax_is(node->parent, "class_pattern")) {
+        bind_target(walk, node->child, PERHAPS);
+        return;
+    }
+    AUTO_BUFFER struct buffer path = { 0 };
+    append_dotted(walk, &path, node->child->next);
+    read_name(walk, node->child, buffer_text(&path), false, false);
+}
+
+static void visit_keyword_pattern(struct walk *walk, const struct syntax_node *node)
+{
+    mention_name(walk, MENTION_ATTRIBUTE, node->child, "");
+    if (node->child->next)
+        visit(walk, node->child->next);
+}
+
+static void visit_splat_pattern(struct walk *walk, const struct syntax_node *node)
+{
+    bind_target(walk, node->child, PERHAPS);
+}
+
+/* The allow-list of syntax: any other type of node is mentioned. */
+static const struct visitor {
+    visit_fn *visit;
+    const char *types;
+} visitors[] = {
+    { visit_children,
+      "module expression_statement if_statement elif_clause else_clause while_statement "
+      "try_statement except_clause except_group_clause finally_clause with_clause with_item "
+      "match_statement case_clause decorated_definition decorator assert_statement "
+      "return_statement raise_statement pass_statement break_statement continue_statement "
+      "nonlocal_statement yield call argument_list subscript slice list_splat dictionary_splat "
+      "parenthesized_list_splat parenthesized_expression expression_list pattern_list "
+      "conditional_expression boolean_operator not_operator binary_operator unary_operator "
+      "comparison_operator if_clause list tuple set dictionary pair integer float true false none "
+      "ellipsis string concatenated_string string_start string_end interpolation type_conversion "
+      "format_specifier format_expression type generic_type union_type member_type splat_type "
+      "type_parameter case_pattern class_pattern union_pattern list_pattern tuple_pattern "
+      "dict_pattern complex_pattern" },
+    { visit_block, "block with_statement" },
+    { visit_name, "identifier attribute" },
+    { visit_keyword, "keyword_argument" },
+    { visit_content, "string_content" },
+    { visit_assignment, "assignment" },
+    { visit_augmented, "augmented_assignment" },
+    { visit_walrus, "named_expression" },
+    { visit_for, "for_statement" },
+    { visit_as, "as_pattern" },
+    { unbind, "delete_statement" },
+    { visit_global, "global_statement" },
+    { visit_function, "function_definition lambda" },
+    { visit_class, "class_definition" },
+    { visit_comprehension,
+      "list_comprehension set_comprehension dictionary_comprehension generator_expression" },
+    { visit_import, "import_statement" },
+    { visit_import_from, "import_from_statement" },
+    { visit_dotted_pattern, "dotted_name" },
+    { visit_keyword_pattern, "keyword_pattern" },
+    { visit_splat_pattern, "splat_pattern" },
+};
+
+static struct strings types;
+static struct map visitor_of_type;
+
+static void index_visitors(void)
+{
+    for (size_t i = 0; i < ARRAY_LEN(visitors); i++) {
+        size_t first = types.count;
+        strings_split(&types, visitors[i].types, " ");
+        for (size_t j = first; j < types.count; j++)
+            map_put(&visitor_of_type, types.items[j], (void *)&visitors[i]);
+    }
+}
+
+static void visit(struct walk *walk, const struct syntax_node *node)
+{
+    const struct visitor *visitor = map_get(&visitor_of_type, node->type);
+    if (visitor) {
+        visitor->visit(walk, node);
+        return;
+    }
+    mention_syntax(walk, node, node->type);
+    if (!syntax_is(node, "future_import_statement"))
+        visit_children(walk, node);
+}
+
+void survey(const struct syntax_node *module, struct buffer *mentions)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, index_visitors);
+
+    struct walk walk = { mentions };
+    struct scope scope;
+    open_scope(&walk, &scope, SCOPE_MODULE);
+    visit(&walk, module);
+    close_scope(&walk);
+    map_free(&walk.settled);
+    buffer_free(&walk.settled_order);
+}
+
+void survey_free(struct buffer *mentions)
+{
+    BUFFER_FOREACH (struct mention, each, mentions)
+        mention_free(each);
+    buffer_free(mentions);
+}

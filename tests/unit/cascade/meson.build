@@ -1,0 +1,1 @@
+unit_tests += {'route': files('test_route.c')}

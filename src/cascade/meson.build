@@ -3,4 +3,4 @@ run_command(files('../../scripts/grammar'), grammar, check: true)
 python_grammar = static_library('python_grammar', grammar / 'parser.c', grammar / 'scanner.c',
   c_args: '-w')
 libraries += [declare_dependency(link_with: python_grammar), dependency('tree-sitter')]
-sources += files('route.c', 'rules.c', 'survey.c', 'syntax.c')
+sources += files('route.c', 'rules.c', 'survey.c', 'syntax.c', 'walk.c')

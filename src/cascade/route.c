@@ -11,6 +11,7 @@
 #include "cascade/rules.h"
 #include "cascade/survey.h"
 
+#define REACHED_SOURCE_LIMIT (256 * KiB)
 #define MEANINGS_LIMIT 8
 #define HOME "/home/user"
 
@@ -137,11 +138,13 @@ static bool add_meaning(struct global *global, const char *path)
 
 static void gather(struct inquiry *inquiry, const struct global *of, const char *source, size_t len)
 {
-    if (len > inquiry->source_left) {
-        give_up(inquiry, of, 1, "is too long to be read");
+    if (inquiry->out->opaque) /* an earlier piece could not be read, which settles it */
+        return;
+    if (of && len > inquiry->source_left) {
+        give_up(inquiry, of, 1, "is more than can be read for one cell");
         return;
     }
-    inquiry->source_left -= len;
+    inquiry->source_left -= of ? len : 0;
     uint32_t line;
     struct error err;
     AUTO_SYNTAX struct syntax_node *module = syntax_parse(source, len, &line, &err);
@@ -352,7 +355,7 @@ void route_cell(const char *language, const char *code, size_t len,
                 const struct route_session *session, struct routing *out)
 {
     *out = (struct routing){ .tier = TIER_WASM };
-    struct inquiry inquiry = { session, out, .source_left = ROUTE_CODE_LIMIT };
+    struct inquiry inquiry = { session, out, .source_left = REACHED_SOURCE_LIMIT };
     if (!text_equal(language, "python")) {
         give_up(&inquiry, NULL, 1, "is not Python");
         return;

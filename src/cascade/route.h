@@ -8,8 +8,6 @@
 #include "base/text.h"
 #include "catalog/records.h"
 
-/* A cell that is longer, with the definitions that it reaches, is not read: it gets a microVM. */
-#define ROUTE_CODE_LIMIT (256 * KiB)
 #define ROUTE_REASONS_LIMIT 16
 
 struct route_reason {

@@ -1,104 +1,14 @@
-/*
- * One walk in the order of evaluation. Every name is first noted as global. A function's locals are
- * known only at its end, so that is when their mentions are taken back. In doubt a mention stays.
- */
+/* One walk of the tree, in the order of evaluation, with a visitor for each type of node. */
 #include "cascade/survey.h"
 
 #include <ctype.h>
 #include <pthread.h>
 
-#include "base/map.h"
 #include "base/memory.h"
-
-enum scope_kind {
-    SCOPE_MODULE,
-    SCOPE_FUNCTION,
-    SCOPE_COMPREHENSION,
-    SCOPE_CLASS
-};
-
-struct scope {
-    enum scope_kind kind;
-    struct scope *outer;
-    size_t first_mention;
-    struct map bound; /* these three are sets, whose keys live in `names` */
-    struct map imported;
-    struct map global;
-    struct strings names;
-};
-
-struct walk {
-    struct buffer *mentions;
-    struct scope *scope;
-    struct map settled;
-    struct buffer settled_order; /* of char *, so that a block can take back what it settled */
-};
+#include "cascade/walk.h"
 
 typedef void visit_fn(struct walk *walk, const struct syntax_node *node);
 static visit_fn visit;
-
-static void add_to_set(struct scope *scope, struct map *set, const char *name)
-{
-    if (map_get(set, name))
-        return;
-    strings_add(&scope->names, name);
-    map_put(set, scope->names.items[scope->names.count - 1], scope);
-}
-
-/* The pointer holds until the next mention. */
-static struct mention *note(struct walk *walk, enum mention_kind kind, uint32_t line, char *name,
-                            const char *path)
-{
-    struct mention *new = (void *)buffer_reserve(walk->mentions, sizeof(*new));
-    *new = (struct mention){ .kind = kind, .line = line, .name = name, .path = xstrdup(path) };
-    buffer_commit(walk->mentions, sizeof(*new));
-    return new;
-}
-
-static void mention_free(struct mention *mention)
-{
-    free(mention->name);
-    free(mention->path);
-}
-
-static void mention_syntax(struct walk *walk, const struct syntax_node *node, const char *type)
-{
-    note(walk, MENTION_SYNTAX, node->line, xstrdup(type), "");
-}
-
-/* Whether NFKC surely leaves it alone: common letters of Latin, Greek, Cyrillic and CJK. */
-static bool is_normal(const struct syntax_node *identifier)
-{
-    static const uint32_t ranges[][2] = {
-        { 0, 0x7f },        { 0xc0, 0x131 },    { 0x391, 0x3c9 },   { 0x400, 0x45f },
-        { 0x3041, 0x3096 }, { 0x30a1, 0x30fc }, { 0x4e00, 0x9fff }, { 0xac00, 0xd7a3 },
-    };
-    const uint8_t *at = (const uint8_t *)identifier->text, *end = at + identifier->len;
-    while (at < end) {
-        uint32_t point = *at < 0x80 ? *at : *at & (*at < 0xe0 ? 0x1f : 0x0f);
-        for (at++; at < end && (*at & 0xc0) == 0x80; at++)
-            point = point << 6 | (*at & 0x3f);
-        size_t i = 0;
-        while (i < ARRAY_LEN(ranges) && point > ranges[i][1])
-            i++;
-        if (i == ARRAY_LEN(ranges) || point < ranges[i][0])
-            return false;
-    }
-    return true;
-}
-
-static char *name_of(struct walk *walk, const struct syntax_node *identifier)
-{
-    if (!is_normal(identifier))
-        mention_syntax(walk, identifier, SYNTAX_ODD_NAME);
-    return xstrndup(identifier->text, identifier->len);
-}
-
-static struct mention *mention_name(struct walk *walk, enum mention_kind kind,
-                                    const struct syntax_node *identifier, const char *path)
-{
-    return note(walk, kind, identifier->line, name_of(walk, identifier), path);
-}
 
 static void visit_children(struct walk *walk, const struct syntax_node *node)
 {
@@ -114,90 +24,21 @@ static void visit_field(struct walk *walk, const struct syntax_node *node, const
     }
 }
 
-/* Scopes */
-
-static void open_scope(struct walk *walk, struct scope *scope, enum scope_kind kind)
-{
-    *scope = (struct scope){ kind, walk->scope, walk->mentions->len / sizeof(struct mention) };
-    walk->scope = scope;
-}
-
-/* Says whether a mention from within the scope still counts outside it. */
-static bool outlives(const struct scope *scope, struct mention *each)
-{
-    if (each->kind > MENTION_DELETE || each->global || scope->kind == SCOPE_MODULE)
-        return true;
-    if (map_get(&scope->global, each->name))
-        return each->global = true;
-    if (!map_get(&scope->bound, each->name))
-        return true;
-    if (each->kind != MENTION_READ)
-        return false;
-    /* A class reads the global of a name that it has yet to bind. An import must be followed. */
-    each->settled |= scope->kind != SCOPE_CLASS;
-    return each->global = scope->kind == SCOPE_CLASS || map_get(&scope->imported, each->name);
-}
-
-static void close_scope(struct walk *walk)
-{
-    struct scope *scope = walk->scope;
-    struct mention *all = (void *)walk->mentions->data;
-    size_t count = walk->mentions->len / sizeof(*all), kept = scope->first_mention;
-    for (size_t i = kept; i < count; i++) {
-        if (outlives(scope, &all[i]))
-            all[kept++] = all[i];
-        else
-            mention_free(&all[i]);
-    }
-    map_free(&scope->bound);
-    map_free(&scope->imported);
-    map_free(&scope->global);
-    strings_free(&scope->names);
-    walk->mentions->len = kept * sizeof(*all);
-    walk->scope = scope->outer;
-}
+/* Bindings */
 
 static void visit_global(struct walk *walk, const struct syntax_node *node)
 {
     SYNTAX_FOREACH (child, node) {
-        AUTO_FREE char *name = name_of(walk, child);
-        add_to_set(walk->scope, &walk->scope->global, name);
+        AUTO_FREE char *name = walk_name(walk, child);
+        scope_add(walk->scope, &walk->scope->global, name);
     }
-}
-
-/* Bindings */
-
-enum certainty {
-    PERHAPS,
-    SURELY
-};
-
-static char *bind_name(struct walk *walk, struct scope *scope, const struct syntax_node *identifier,
-                       enum certainty certainty)
-{
-    if (scope->kind == SCOPE_CLASS)
-        mention_name(walk, MENTION_METHOD, identifier, "");
-    char *name = mention_name(walk, MENTION_WRITE, identifier, "")->name;
-    add_to_set(scope, &scope->bound, name);
-    if (certainty == SURELY && scope->kind == SCOPE_MODULE && !map_get(&walk->settled, name)) {
-        map_put(&walk->settled, name, name);
-        buffer_append(&walk->settled_order, &name, sizeof(name));
-    }
-    return name;
-}
-
-static void unsettle(struct walk *walk, size_t mark)
-{
-    for (size_t at = mark; at < walk->settled_order.len; at += sizeof(char *))
-        map_remove(&walk->settled, *(char **)(walk->settled_order.data + at));
-    walk->settled_order.len = mark;
 }
 
 static void visit_block(struct walk *walk, const struct syntax_node *node)
 {
     size_t mark = walk->settled_order.len;
     visit_children(walk, node);
-    unsettle(walk, mark);
+    walk_unsettle(walk, mark);
 }
 
 static void visit_reference(struct walk *walk, const struct syntax_node *node, bool stored);
@@ -221,7 +62,7 @@ static void bind_target(struct walk *walk, const struct syntax_node *target,
                         enum certainty certainty)
 {
     if (syntax_is(target, "identifier")) {
-        bind_name(walk, walk->scope, target, certainty);
+        walk_bind(walk, walk->scope, target, certainty);
     } else if (is_part(target)) {
         store_in(walk, target);
     } else if (target) {
@@ -233,9 +74,9 @@ static void bind_target(struct walk *walk, const struct syntax_node *target,
 static void unbind(struct walk *walk, const struct syntax_node *target)
 {
     if (syntax_is(target, "identifier")) {
-        mention_name(walk, MENTION_READ, target, "");
-        const char *name = mention_name(walk, MENTION_DELETE, target, "")->name;
-        add_to_set(walk->scope, &walk->scope->bound, name);
+        walk_note_name(walk, MENTION_READ, target, "");
+        const char *name = walk_note_name(walk, MENTION_DELETE, target, "")->name;
+        scope_add(walk->scope, &walk->scope->bound, name);
     } else if (is_part(target)) {
         store_in(walk, target);
     } else {
@@ -268,7 +109,7 @@ static void visit_walrus(struct walk *walk, const struct syntax_node *node)
     while (scope->kind == SCOPE_COMPREHENSION)
         scope = scope->outer;
     visit_field(walk, node, "value");
-    bind_name(walk, scope, node->child, PERHAPS);
+    walk_bind(walk, scope, node->child, PERHAPS);
 }
 
 static void visit_for(struct walk *walk, const struct syntax_node *node)
@@ -279,7 +120,7 @@ static void visit_for(struct walk *walk, const struct syntax_node *node)
     visit_field(walk, node, "right");
     bind_target(walk, syntax_field(node, "left"), SURELY);
     visit_field(walk, node, "body");
-    unsettle(walk, mark);
+    walk_unsettle(walk, mark);
     visit_field(walk, node, "alternative");
 }
 
@@ -308,11 +149,11 @@ static void visit_function(struct walk *walk, const struct syntax_node *node)
     visit_field(walk, node, "return_type");
 
     struct scope scope;
-    open_scope(walk, &scope, SCOPE_FUNCTION);
+    walk_enter(walk, &scope, SCOPE_FUNCTION);
     for (const struct syntax_node *each = first; each; each = each->next)
         bind_target(walk, each->child ?: each, PERHAPS);
     visit_field(walk, node, "body");
-    close_scope(walk);
+    walk_leave(walk);
     bind_target(walk, syntax_field(node, "name"), SURELY);
 }
 
@@ -320,9 +161,9 @@ static void visit_class(struct walk *walk, const struct syntax_node *node)
 {
     visit_field(walk, node, "superclasses");
     struct scope scope;
-    open_scope(walk, &scope, SCOPE_CLASS);
+    walk_enter(walk, &scope, SCOPE_CLASS);
     visit_field(walk, node, "body");
-    close_scope(walk);
+    walk_leave(walk);
     bind_target(walk, syntax_field(node, "name"), SURELY);
 }
 
@@ -331,7 +172,7 @@ static void visit_comprehension(struct walk *walk, const struct syntax_node *nod
     const struct syntax_node *outermost = node->child->next;
     visit_field(walk, outermost, "right");
     struct scope scope;
-    open_scope(walk, &scope, SCOPE_COMPREHENSION);
+    walk_enter(walk, &scope, SCOPE_COMPREHENSION);
     SYNTAX_FOREACH (child, node) {
         if (!syntax_is(child, "for_in_clause")) {
             visit(walk, child);
@@ -343,7 +184,7 @@ static void visit_comprehension(struct walk *walk, const struct syntax_node *nod
             visit_field(walk, child, "right");
         bind_target(walk, syntax_field(child, "left"), PERHAPS);
     }
-    close_scope(walk);
+    walk_leave(walk);
 }
 
 /* Imports */
@@ -352,7 +193,7 @@ static void visit_comprehension(struct walk *walk, const struct syntax_node *nod
 static void append_dotted(struct walk *walk, struct buffer *out, const struct syntax_node *part)
 {
     for (; part; part = part->next) {
-        AUTO_FREE char *name = name_of(walk, part);
+        AUTO_FREE char *name = walk_name(walk, part);
         buffer_printf(out, ".%s", name);
     }
 }
@@ -369,15 +210,15 @@ static void import_name(struct walk *walk, const struct syntax_node *node, const
     buffer_append_text(&path, from);
     append_dotted(walk, &path, dotted->child);
     if (path.len > DOTTED_LIMIT) {
-        mention_syntax(walk, node, SYNTAX_ODD_NAME);
+        walk_note_syntax(walk, node, SYNTAX_ODD_NAME);
         return;
     }
     const char *whole = buffer_text(&path) + 1;
     if (!*from)
-        note(walk, MENTION_IMPORT, node->line, xstrdup(""), whole);
-    char *name = bind_name(walk, walk->scope, alias ?: dotted->child, SURELY);
-    add_to_set(walk->scope, &walk->scope->imported, name);
-    note(walk, MENTION_ALIAS, node->line, xstrdup(name), alias || *from ? whole : name);
+        walk_note(walk, MENTION_IMPORT, node->line, xstrdup(""), whole);
+    char *name = walk_bind(walk, walk->scope, alias ?: dotted->child, SURELY);
+    scope_add(walk->scope, &walk->scope->imported, name);
+    walk_note(walk, MENTION_ALIAS, node->line, xstrdup(name), alias || *from ? whole : name);
 }
 
 static void visit_import(struct walk *walk, const struct syntax_node *node)
@@ -392,13 +233,13 @@ static void visit_import_from(struct walk *walk, const struct syntax_node *node)
     if (syntax_is(node->child, "dotted_name"))
         append_dotted(walk, &from, node->child->child);
     if (from.len == 0 || from.len > DOTTED_LIMIT) {
-        mention_syntax(walk, node, from.len ? SYNTAX_ODD_NAME : node->child->type);
+        walk_note_syntax(walk, node, from.len ? SYNTAX_ODD_NAME : node->child->type);
         return;
     }
-    note(walk, MENTION_IMPORT, node->line, xstrdup(""), buffer_text(&from) + 1);
+    walk_note(walk, MENTION_IMPORT, node->line, xstrdup(""), buffer_text(&from) + 1);
     for (const struct syntax_node *each = node->child->next; each; each = each->next) {
         if (syntax_is(each, "wildcard_import"))
-            note(walk, MENTION_ALIAS, node->line, xstrdup("*"), buffer_text(&from) + 1);
+            walk_note(walk, MENTION_ALIAS, node->line, xstrdup("*"), buffer_text(&from) + 1);
         else
             import_name(walk, each, buffer_text(&from));
     }
@@ -414,7 +255,9 @@ static const struct syntax_node *last_name(const struct syntax_node *node)
 /* Mentions the attributes in a literal such as "a.b", or says that it is no such literal. */
 static bool mention_attributes_in(struct walk *walk, const struct syntax_node *string)
 {
-    const struct syntax_node *content = syntax_is(string, "string") ? string->child->next : NULL;
+    if (!string || !syntax_is(string, "string"))
+        return false;
+    const struct syntax_node *content = string->child->next;
     if (!syntax_is(content, "string_content") || content->child ||
         !syntax_is(content->next, "string_end"))
         return false;
@@ -422,7 +265,7 @@ static bool mention_attributes_in(struct walk *walk, const struct syntax_node *s
     AUTO_STRINGS struct strings names = { 0 };
     strings_split(&names, text, ".");
     for (size_t i = 0; i < names.count; i++)
-        note(walk, MENTION_ATTRIBUTE, string->line, xstrdup(names.items[i]), "");
+        walk_note(walk, MENTION_ATTRIBUTE, string->line, xstrdup(names.items[i]), "");
     return true;
 }
 
@@ -451,17 +294,8 @@ static const struct syntax_node *follow(struct walk *walk, const struct syntax_n
     if (!syntax_is(node, "attribute"))
         return node;
     const struct syntax_node *root = follow(walk, node->child, path);
-    buffer_printf(path, ".%s", mention_name(walk, MENTION_ATTRIBUTE, last_name(node), "")->name);
+    buffer_printf(path, ".%s", walk_note_name(walk, MENTION_ATTRIBUTE, last_name(node), "")->name);
     return root;
-}
-
-static void read_name(struct walk *walk, const struct syntax_node *identifier, const char *path,
-                      bool stored, bool literal)
-{
-    struct mention *read = mention_name(walk, MENTION_READ, identifier, path);
-    read->settled = map_get(&walk->settled, read->name);
-    read->stored = stored;
-    read->literal = literal;
 }
 
 static void visit_reference(struct walk *walk, const struct syntax_node *node, bool stored)
@@ -469,7 +303,7 @@ static void visit_reference(struct walk *walk, const struct syntax_node *node, b
     AUTO_BUFFER struct buffer path = { 0 };
     const struct syntax_node *root = follow(walk, node, &path);
     if (syntax_is(root, "identifier"))
-        read_name(walk, root, buffer_text(&path), stored, is_literal_call(walk, node));
+        walk_read(walk, root, buffer_text(&path), stored, is_literal_call(walk, node));
     else
         visit(walk, root);
 }
@@ -494,7 +328,7 @@ static void visit_content(struct walk *walk, const struct syntax_node *node)
     bool is_path = node->parent->child->next == node && node->len > 1 && text[0] == '/' &&
                    isalpha((unsigned char)text[1]);
     if (is_url || is_path)
-        note(walk, MENTION_STRING, node->line, xstrndup(text, MIN(node->len, 64)), "");
+        walk_note(walk, MENTION_STRING, node->line, xstrndup(text, MIN(node->len, 64)), "");
 }
 
 /* The patterns of `case` */
@@ -507,12 +341,12 @@ static void visit_dotted_pattern(struct walk *walk, const struct syntax_node *no
     }
     AUTO_BUFFER struct buffer path = { 0 };
     append_dotted(walk, &path, node->child->next);
-    read_name(walk, node->child, buffer_text(&path), false, false);
+    walk_read(walk, node->child, buffer_text(&path), false, false);
 }
 
 static void visit_keyword_pattern(struct walk *walk, const struct syntax_node *node)
 {
-    mention_name(walk, MENTION_ATTRIBUTE, node->child, "");
+    walk_note_name(walk, MENTION_ATTRIBUTE, node->child, "");
     if (node->child->next)
         visit(walk, node->child->next);
 }
@@ -582,7 +416,7 @@ static void visit(struct walk *walk, const struct syntax_node *node)
         visitor->visit(walk, node);
         return;
     }
-    mention_syntax(walk, node, node->type);
+    walk_note_syntax(walk, node, node->type);
     if (!syntax_is(node, "future_import_statement"))
         visit_children(walk, node);
 }
@@ -594,16 +428,9 @@ void survey(const struct syntax_node *module, struct buffer *mentions)
 
     struct walk walk = { mentions };
     struct scope scope;
-    open_scope(&walk, &scope, SCOPE_MODULE);
+    walk_enter(&walk, &scope, SCOPE_MODULE);
     visit(&walk, module);
-    close_scope(&walk);
+    walk_leave(&walk);
     map_free(&walk.settled);
     buffer_free(&walk.settled_order);
-}
-
-void survey_free(struct buffer *mentions)
-{
-    BUFFER_FOREACH (struct mention, each, mentions)
-        mention_free(each);
-    buffer_free(mentions);
 }

@@ -32,6 +32,8 @@ static int screen(const char *source, size_t len, uint32_t *line, struct error *
     size_t indent = 0;
     bool indenting = true, continued = false;
     *line = 1;
+    if (len > SYNTAX_SOURCE_LIMIT)
+        return error_set(err, ERROR_TOO_LARGE, "is too long to be read");
     for (size_t i = 0; i < len; i++) {
         char c = source[i];
         if (is_odd_line_end(source + i, len - i))

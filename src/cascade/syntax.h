@@ -4,6 +4,9 @@
 #include "base/error.h"
 #include "base/text.h"
 
+/* tree-sitter 0.20.7 corrupts its heap when a node has 65,536 children. This keeps well below. */
+#define SYNTAX_SOURCE_LIMIT (32 * KiB)
+
 /* No tree is deeper, so a walk may recurse. */
 #define SYNTAX_DEPTH_LIMIT 300
 

@@ -1,5 +1,6 @@
 #include "cascade/route.h"
 
+#include "cascade/syntax.h"
 #include "unit.h"
 
 /* The session that all cases share. */
@@ -189,10 +190,10 @@ static void assert_repeated(const char *piece, size_t times, const char *end, co
 
 static void what_is_too_much_is_not_read(void **state)
 {
-    assert_repeated("1\n", ROUTE_CODE_LIMIT / 2, "1", "is too long to be read");
+    assert_repeated("#\n", 70000, "1", "is too long to be read");
+    assert_repeated("(", SYNTAX_SOURCE_LIMIT, "", "does not parse as Python");
     assert_repeated("-", 5000, "1", "is nested too deeply to be read");
     assert_repeated("a.", 5000, "a", "is nested too deeply to be read");
-    assert_repeated("(", 5000, "", "does not parse as Python");
     assert_repeated("\t\\\n", 100, "1", "is indented too far to be read");
     assert_repeated("1,", 5000, "", "is a pure calculation");
 }

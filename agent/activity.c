@@ -71,17 +71,20 @@ static void count_process(struct census *census, const char *process)
 }
 
 /* Leaves out the agent, which is pid 1, and the kernel's threads, which are pid 2 and its own. */
-static int take_census(struct census *out, struct error *err)
+static int take_census(struct census *out, bool has_kernel_threads, struct error *err)
 {
     AUTO_BUFFER struct buffer text = { 0 };
     AUTO_STRINGS struct strings entries = { 0 };
     AUTO_STRINGS struct strings of_kernel = { 0 };
     if (list_folder(AT_FDCWD, "/proc", &entries, err) < 0)
         return -1;
-    strings_split(&of_kernel, read_proc(&text, "/proc/2/task/2/children"), " \n");
+    if (has_kernel_threads) {
+        strings_add(&of_kernel, "2");
+        strings_split(&of_kernel, read_proc(&text, "/proc/2/task/2/children"), " \n");
+    }
     for (size_t i = 0; i < entries.count && !out->restless; i++) {
         uint64_t pid;
-        if (text_to_u64(entries.items[i], INT32_MAX, &pid) && pid > 2 &&
+        if (text_to_u64(entries.items[i], INT32_MAX, &pid) && pid > 1 &&
             !strings_contain(&of_kernel, entries.items[i]))
             count_process(out, entries.items[i]);
     }
@@ -128,12 +131,30 @@ static bool find_connection(const struct census *census)
     return waits_any_connection(1, &seen);
 }
 
+static int answer(struct request *request, unsigned found, const struct suspect *culprit)
+{
+    /* Last, since a process that has just ended leaves its output and its exit to the agent. */
+    if (loop_has_work() || !session_is_drained(wire_stream_session(request->stream)))
+        found |= ACTIVITY_OUTPUT;
+    else if (loop_has_timer())
+        found |= ACTIVITY_TIMER;
+
+    struct message_writer reply = reply_begin(REPLY_ACTIVITY);
+    message_add_number(reply, FIELD_ACTIVITY, found);
+    if (culprit->process) {
+        message_add_number(reply, FIELD_PID, culprit->process);
+        message_add_text(reply, FIELD_COMMAND, culprit->name);
+    }
+    reply_send(request, reply);
+    return PROGRESS_DONE;
+}
+
 int activity_report(struct request *request, const struct message *message, struct error *err)
 {
     uint64_t pid_before = last_pid();
     AUTO_CENSUS struct census first = { 0 };
     AUTO_CENSUS struct census second = { 0 };
-    if (take_census(&first, err) < 0)
+    if (take_census(&first, true, err) < 0)
         return -1;
 
     unsigned found = first.restless;
@@ -143,24 +164,37 @@ int activity_report(struct request *request, const struct message *message, stru
         found |= ACTIVITY_CONNECTION;
     if (waits_any_disk_request())
         found |= ACTIVITY_DISK;
-    if (!found && take_census(&second, err) < 0)
+    if (!found && take_census(&second, true, err) < 0)
         return -1;
     if (!found && (second.restless || second.switches != first.switches ||
                    second.sleepers.len != first.sleepers.len || last_pid() != pid_before))
         found |= ACTIVITY_PROCESS;
 
-    /* Last, since a process that has just ended leaves its output and its exit to the agent. */
-    if (loop_has_work() || !session_is_drained(wire_stream_session(request->stream)))
-        found |= ACTIVITY_OUTPUT;
-    else if (loop_has_timer())
-        found |= ACTIVITY_TIMER;
+    return answer(request, found, &first.culprit);
+}
 
-    struct message_writer reply = reply_begin(REPLY_ACTIVITY);
-    message_add_number(reply, FIELD_ACTIVITY, found);
-    if (first.culprit.process) {
-        message_add_number(reply, FIELD_PID, first.culprit.process);
-        message_add_text(reply, FIELD_COMMAND, first.culprit.name);
+/* A process has the name of its first thread. */
+static bool find_doubtful_sleeper(struct census *census)
+{
+    BUFFER_FOREACH (struct suspect, sleeper, &census->sleepers) {
+        if (sleeper->thread == sleeper->process && !text_equal(sleeper->name, AGENT_RESTING_NAME)) {
+            census->culprit = *sleeper;
+            return true;
+        }
     }
-    reply_send(request, reply);
-    return PROGRESS_DONE;
+    return false;
+}
+
+/* Twice, since a process that is counted as resting may be woken by one that is counted later. */
+int activity_report_roughly(struct request *request, const struct message *message,
+                            struct error *err)
+{
+    for (int round = 0; round < 2; round++) {
+        AUTO_CENSUS struct census census = { 0 };
+        if (take_census(&census, false, err) < 0)
+            return -1;
+        if (census.restless || find_doubtful_sleeper(&census))
+            return answer(request, census.restless ?: ACTIVITY_TIMER, &census.culprit);
+    }
+    return answer(request, 0, &(struct suspect){ 0 });
 }

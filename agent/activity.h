@@ -5,3 +5,9 @@
 
 /* It judges the whole machine, so the agent must own that. */
 request_handler activity_report;
+
+/*
+ * The same in gVisor, which does not tell what a thread sleeps for. So every process may have a
+ * timer, unless it bears the name AGENT_RESTING_NAME.
+ */
+request_handler activity_report_roughly;

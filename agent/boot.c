@@ -253,6 +253,17 @@ int boot(bool *listens, struct error *err)
     return *listens ? take_fd(&listener) : open_port(err);
 }
 
+int boot_in_gvisor(const char *program, struct error *err)
+{
+    AUTO_CLOSE int channel = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (channel < 0 || dup2(null, STDIN_FILENO) < 0)
+        return error_system(err, errno, "take the channel");
+    unlink(program);
+    layout_complete();
+    return identity_init(err) < 0 ? -1 : take_fd(&channel);
+}
+
 void boot_halt(void)
 {
     tcdrain(STDERR_FILENO);

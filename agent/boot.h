@@ -8,5 +8,8 @@
 /* Returns the descriptor that leads to the host: a port, or else a vsock that listens. */
 int boot(bool *listens, struct error *err);
 
+/* What is left of that in gVisor. It removes its own program, and takes its standard input. */
+int boot_in_gvisor(const char *program, struct error *err);
+
 /* Ends the machine without a kernel panic, whose trace would bury the console's last words. */
 _Noreturn void boot_halt(void);

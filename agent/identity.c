@@ -150,7 +150,11 @@ void identity_take(const struct greeting *greeting)
     struct timespec now = clock_timespec(greeting->wall_clock);
     check(clock_settime(CLOCK_REALTIME, &now), "the clock");
     check(reseed(greeting), "the random seed");
+    identity_take_name(greeting);
+}
 
+void identity_take_name(const struct greeting *greeting)
+{
     const char *id = greeting->sandbox_id;
     if (text_equal(id, current_id))
         return;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/cputime.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -92,9 +93,18 @@ static int add_cpu(struct message_writer reply, struct error *err)
         count++;
 
     uint64_t tick = SECOND / sysconf(_SC_CLK_TCK);
+    busy *= tick;
+    total *= tick;
+    if (total == 0) { /* gVisor counts only for each process */
+        AUTO_STRINGS struct strings pids = { 0 };
+        if (list_folder(AT_FDCWD, "/proc", &pids, err) < 0)
+            return -1;
+        busy = cputime_of_processes(&pids);
+        total = clock_now() * count;
+    }
     message_add_number(reply, FIELD_CPU_COUNT, count);
-    message_add_number(reply, FIELD_CPU_BUSY, busy * tick);
-    message_add_number(reply, FIELD_CPU_TOTAL, total * tick);
+    message_add_number(reply, FIELD_CPU_BUSY, busy);
+    message_add_number(reply, FIELD_CPU_TOTAL, total);
     return 0;
 }
 

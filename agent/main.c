@@ -3,7 +3,9 @@
  *
  * As the init of a VM it boots the machine and owns it; the kernel then spares it both the OOM
  * killer and every signal from inside. With `--fd N` it serves that descriptor until it closes, as
- * a subreaper, and leaves the system around it as it is.
+ * a subreaper, and leaves the system around it as it is. With `--stdin` it is the first process of
+ * a gVisor sandbox, which has been furnished for it. With `--keep` it is not in a guest at all: see
+ * keeper.h.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -23,6 +25,7 @@
 #include "dial.h"
 #include "files.h"
 #include "identity.h"
+#include "keeper.h"
 #include "link.h"
 #include "machine.h"
 #include "network.h"
@@ -31,6 +34,7 @@
 #include "transfer.h"
 #include "unpack.h"
 #include "watch.h"
+#include "wire/keeper.h"
 
 static request_handler *const handlers[] = {
     [REQUEST_SPAWN] = process_spawn,     [REQUEST_PROCESSES] = process_list,
@@ -47,17 +51,23 @@ static request_handler *const handlers[] = {
     [REQUEST_ADD_USER] = add_user,       [REQUEST_ACTIVITY] = activity_report,
 };
 
-static bool owns_machine;
+static enum {
+    ROLE_SUBREAPER,
+    ROLE_INIT,
+    ROLE_GVISOR_INIT,
+} role;
 
 static int dispatch(struct request *request, const struct message *message, struct error *err)
 {
     if (message->type >= ARRAY_LEN(handlers) || !handlers[message->type])
         return error_set(err, ERROR_UNSUPPORTED, "this sandbox's agent is too old for request %u",
                          message->type);
-    if (message->type == REQUEST_NETWORK && !owns_machine)
+    if (message->type == REQUEST_NETWORK && role != ROLE_INIT)
         return error_set(err, ERROR_UNSUPPORTED, "this sandbox has no network of its own");
-    if (message->type == REQUEST_ACTIVITY && !owns_machine)
+    if (message->type == REQUEST_ACTIVITY && role == ROLE_SUBREAPER)
         return error_set(err, ERROR_UNSUPPORTED, "this sandbox has no kernel of its own");
+    if (message->type == REQUEST_ACTIVITY && role == ROLE_GVISOR_INIT)
+        return activity_report_roughly(request, message, err);
     if (message->type != REQUEST_ACTIVITY && message->type != REQUEST_METRICS)
         cache_note_request(message->type == REQUEST_SPAWN || message->type == REQUEST_WRITE ||
                            message->type == REQUEST_UNPACK);
@@ -98,15 +108,19 @@ static int move_in(const char *descriptor, struct error *err)
 
 static int serve(int fd, bool listens, struct error *err)
 {
+    static void (*const greeters[])(const struct greeting *) = {
+        [ROLE_INIT] = identity_take,
+        [ROLE_GVISOR_INIT] = identity_take_name,
+    };
     static struct link link;
     if (loop_init(err) < 0 || processes_init(err) < 0 ||
-        link_open(&link, fd, listens, owns_machine ? identity_take : NULL, err) < 0)
+        link_open(&link, fd, listens, greeters[role], err) < 0)
         return -1;
-    if (owns_machine) {
+    if (role == ROLE_INIT) {
         crowd_init();
         oom_listen(processes_note_oom_kill);
     }
-    while (owns_machine || !link.host_away) {
+    while (role != ROLE_SUBREAPER || !link.host_away) {
         loop_turn();
         for (struct wire_stream *stream; (stream = session_next_changed(link.session));)
             request_serve(stream, dispatch);
@@ -118,22 +132,31 @@ static int serve(int fd, bool listens, struct error *err)
 
 int main(int argc, char **argv)
 {
-    /* The kernel passes the words of its command line that it does not know on to its init. */
-    bool has_descriptor = argc == 3 && text_equal(argv[1], "--fd");
-    owns_machine = !has_descriptor && getpid() == 1;
-    if (!has_descriptor && !owns_machine) {
-        log_error("ramet-agent runs as the init of a guest, or with --fd N");
-        return 2;
-    }
-
     prepare_process();
+    /* The kernel passes the words of its command line that it does not know on to its init. */
+    const char *option = argc > 1 ? argv[1] : "";
+    if (text_equal(option, KEEPER_OPTION))
+        return keeper_main(argc - 2, argv + 2);
+
     struct error err;
     bool listens = false;
-    int fd = owns_machine ? boot(&listens, &err) : move_in(argv[2], &err);
+    int fd;
+    if (argc == 3 && text_equal(option, "--fd")) {
+        fd = move_in(argv[2], &err);
+    } else if (getpid() != 1) {
+        log_error("ramet-agent runs as the init of a guest, or with --fd N");
+        return 2;
+    } else if (text_equal(option, AGENT_STDIN_OPTION)) {
+        role = ROLE_GVISOR_INIT;
+        fd = boot_in_gvisor(argv[0], &err);
+    } else {
+        role = ROLE_INIT;
+        fd = boot(&listens, &err);
+    }
     if (fd >= 0 && serve(fd, listens, &err) == 0)
         return 0;
     log_error("ramet-agent cannot start: %s", err.message);
-    if (owns_machine)
+    if (role == ROLE_INIT)
         boot_halt();
     return 1;
 }

@@ -7,6 +7,7 @@ agent_sources += files('activity.c', 'waits.c')
 agent_sources += files('unpack.c')
 agent_sources += files('cache.c', 'crowd.c', 'oom.c')
 agent_sources += files('add_user.c', 'layout.c', 'tools.c')
+agent_sources += files('keeper.c', 'keeper_shape.c')
 agent = executable('ramet-agent', agent_sources, agent_shared_sources,
   include_directories: includes,
   dependencies: threads,

@@ -140,13 +140,23 @@ int terminal_resize(int terminal, const struct message *message, struct error *e
     return 0;
 }
 
+static int open_peer(int master, int flags)
+{
+    int peer = ioctl(master, TIOCGPTPEER, flags);
+    char path[32];
+    /* gVisor knows only the older way. */
+    if (peer < 0 && errno == ENOTTY && ptsname_r(master, path, sizeof(path)) == 0)
+        return open(path, flags);
+    return peer;
+}
+
 static int open_terminal(struct launch *launch, const struct message *message, struct error *err)
 {
     int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
     int master = launch->agent_ends[STDOUT_FILENO] = open("/dev/ptmx", flags | O_NONBLOCK);
     if (master < 0 || ioctl(master, TIOCSPTLCK, &(int){ 0 }) < 0)
         return error_system(err, errno == ENOSPC ? ENFILE : errno, "open a terminal");
-    int slave = launch->child_ends[STDOUT_FILENO] = ioctl(master, TIOCGPTPEER, flags);
+    int slave = launch->child_ends[STDOUT_FILENO] = open_peer(master, flags);
     if (slave < 0 || fchown(slave, launch->user.uid, -1) < 0)
         return error_system(err, errno, "open the other end of a terminal");
     launch->agent_ends[STDIN_FILENO] = fcntl(master, F_DUPFD_CLOEXEC, 0);

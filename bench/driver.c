@@ -49,7 +49,7 @@ static int print_description(const struct config *config, const char *assets, st
     struct platform platform = { .config = node_runtime_config(config, assets) };
     if (host_cpu_read(&platform.cpu, err) < 0)
         return -1;
-    const struct runtime_ops *runtime = runtime_choose(&platform.config, &platform.cpu);
+    const struct runtime_ops *runtime = runtimes_choose(&platform.config, &platform.cpu);
     AUTO_FREE char *program = runtime->find_program(&platform.config, err);
     if (!program)
         return -1;

@@ -5,5 +5,5 @@ sources += base_sources + files('agenda.c', 'base64.c', 'json.c', 'map.c', 'quan
 libraries += dependency('jansson')
 sources += files('failpoint.c') # linked only where a point calls it
 sources += files('metrics.c', 'span.c')
-sources += files('glob.c', 'path.c')
-agent_shared_sources += files('path.c')
+sources += files('cputime.c', 'glob.c', 'path.c')
+agent_shared_sources += files('cputime.c', 'path.c')

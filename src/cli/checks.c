@@ -21,10 +21,12 @@
 #include "cli/node.h"
 #include "net/diagnose.h"
 #include "runtime/firecracker.h"
+#include "runtime/gvisor.h"
 #include "runtime/platform.h"
 #include "template/base.h"
 
 #define CGROUP_MOUNT "/sys/fs/cgroup"
+#define VERSION_ANSWER_SIZE 128
 
 /* Below this many running sandboxes, a limit is worth a warning. */
 #define SANDBOXES_WANTED 1000
@@ -122,7 +124,8 @@ static char *find_assets(const struct config *config)
 }
 
 /* Outside a jail, since making one would change the host. */
-static int check_firecracker(const char *program, struct error *err)
+static int ask_version(const char *program, char *name, char answer[VERSION_ANSWER_SIZE],
+                       struct error *err)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -132,20 +135,28 @@ static int check_firecracker(const char *program, struct error *err)
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
     pid_t pid;
-    int failure = posix_spawn(&pid, program, &actions, NULL,
-                              (char *[]){ "firecracker", "--version", NULL }, (char *[]){ NULL });
+    int failure = posix_spawn(&pid, program, &actions, NULL, (char *[]){ name, "--version", NULL },
+                              (char *[]){ NULL });
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
     if (failure)
         return error_system(err, failure, "run %s", program);
 
-    char answer[128] = "";
     ssize_t len = fd_wait(output, POLLIN, deadline_in(30 * SECOND))
-                      ? read(output, answer, sizeof(answer) - 1)
+                      ? read(output, answer, VERSION_ANSWER_SIZE - 1)
                       : 0;
     kill(pid, SIGKILL);
     waitpid(pid, NULL, 0);
-    return firecracker_check_version(program, len > 0 ? answer : "", err);
+    answer[MAX(len, 0)] = '\0';
+    return 0;
+}
+
+static int check_firecracker(const char *program, struct error *err)
+{
+    char answer[VERSION_ANSWER_SIZE];
+    if (ask_version(program, "firecracker", answer, err) < 0)
+        return -1;
+    return firecracker_check_version(program, answer, err);
 }
 
 static struct finding check_runtime(const struct config *config)
@@ -158,7 +169,7 @@ static struct finding check_runtime(const struct config *config)
     if (read_cpu(&cpu, &err) < 0 || platform_check(&wanted, &cpu, &err) < 0)
         return found(HEALTH_FAIL, remedy, "%s", err.message);
 
-    const struct runtime_ops *chosen = runtime_choose(&wanted, &cpu);
+    const struct runtime_ops *chosen = runtimes_choose(&wanted, &cpu);
     bool is_firecracker = chosen == &firecracker_ops, kvm = platform_has_kvm(&wanted, &cpu);
     AUTO_FREE char *program = chosen->find_program(&wanted, &err);
     if (!program || (is_firecracker && check_firecracker(program, &err) < 0))
@@ -170,6 +181,28 @@ static struct finding check_runtime(const struct config *config)
         return found(HEALTH_WARN, "run `make assets` on this host, or set runtime.firecracker",
                      "qemu, because Firecracker is not among the assets");
     return found(HEALTH_OK, NULL, "%s, at %s", chosen->name, program);
+}
+
+static struct finding check_gvisor(const struct config *config)
+{
+    static const char loss[] = "so the cascade uses microVMs in its place";
+    AUTO_FREE char *assets = find_assets(config);
+    struct runtime_config wanted = node_runtime_config(config, assets);
+    struct error err;
+    AUTO_FREE char *program = gvisor_ops.find_program(&wanted, &err);
+    char answer[VERSION_ANSWER_SIZE];
+    int release;
+    if (!program || ask_version(program, "runsc", answer, &err) < 0 ||
+        (release = gvisor_read_release(program, answer, &err)) < 0)
+        return found(HEALTH_WARN, "run `make gvisor`, or correct runtime.runsc", "%.*s, %s",
+                     (int)strcspn(err.message, ":"), err.message, loss);
+    AUTO_FREE char *root = xasprintf("%s/base.erofs", assets);
+    if (access(root, F_OK) < 0)
+        return found(HEALTH_WARN, "run `make gvisor`", "%s is missing, %s", root, loss);
+    if (read_number("/proc/sys/user/max_user_namespaces") == 0)
+        return found(HEALTH_WARN, "run `sysctl user.max_user_namespaces=65536`",
+                     "user namespaces are turned off, %s", loss);
+    return found(HEALTH_OK, NULL, "release %d, at %s", release, program);
 }
 
 /* Not by opening it, which could load its module. */
@@ -320,6 +353,7 @@ const struct check host_checks[] = {
     { "threads", check_threads },
     { "assets", check_assets },
     { "runtime", check_runtime },
+    { "gVisor", check_gvisor },
     { "disk", check_disk },
     { 0 },
 };

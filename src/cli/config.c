@@ -95,6 +95,7 @@ const struct setting config_settings[] = {
     { KEY(runtime.cpu), &setting_cpu, "host" },
     { KEY(runtime.firecracker), &setting_text },
     { KEY(runtime.qemu), &setting_text },
+    { KEY(runtime.runsc), &setting_text },
     { KEY(runtime.kernel), &setting_text },
     { 0 },
 };

@@ -102,7 +102,7 @@ struct config {
         char *allow_private; /* NULL, or as net/network.h takes them */
         char *dns;
         unsigned mtu;
-        uint64_t rate; /* this and the next two are 0 for no limit */
+        uint64_t rate; /* this and the next three are 0 for no limit */
         unsigned flows;
         unsigned flow_rate;
     } net;
@@ -119,6 +119,7 @@ struct config {
         char *firecracker; /* this and the next two are NULL for those among the assets */
         char *qemu;
         char *kernel;
+        char *runsc;
     } runtime;
 };
 

@@ -46,6 +46,7 @@ struct runtime_config node_runtime_config(const struct config *config, const cha
         .firecracker = config->runtime.firecracker,
         .qemu = config->runtime.qemu,
         .kernel = config->runtime.kernel,
+        .runsc = config->runtime.runsc,
     };
 }
 
@@ -263,8 +264,10 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
     struct runtime_config runtime = node_runtime_config(config, node->assets);
     runtime.run_dir = node->run_dir;
     runtime.agent = node->agent;
-    if (!(node->runtime = runtime_open(&runtime, err)) ||
-        (purpose == NODE_TO_SERVE && node->runtime->ops->probe(node->runtime, err) < 0) ||
+    if (!(node->runtimes = runtimes_open(&runtime, err)))
+        return -1;
+    node->runtime = runtimes_default(node->runtimes);
+    if ((purpose == NODE_TO_SERVE && runtimes_probe(node->runtimes, err) < 0) ||
         (purpose == NODE_TO_SERVE && open_network(node, config, err) < 0) ||
         !(node->catalog = catalog_open(node->data_dir, err)) ||
         open_tenants(node, config, err) < 0 ||
@@ -286,7 +289,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         .run_dir = node->run_dir,
         .catalog = node->catalog,
         .store = node->store,
-        .runtime = node->runtime,
+        .runtimes = node->runtimes,
         .snapshots = node->snapshots,
         .quotas = node->quotas,
         .meter = node->meter,
@@ -318,6 +321,16 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
     snapshots_sweep(node->snapshots);
     if (purpose != NODE_TO_SERVE)
         return 0;
+    node->variants = (struct variants){
+        .runtimes = node->runtimes,
+        .snapshots = node->snapshots,
+        .fleet = node->fleet,
+        .products = node->products,
+        .agent = node->agent,
+        .ca_bundle = &node->ca_bundle,
+        .base = { config->base.cpus, config->base.memory, config->base.disk },
+        .interpreter = { config->base.cpus, config->base.memory, config->base.disk },
+    };
     fleet_observe(node->fleet, warden_observe, node->approvals);
     if (open_telemetry(node, config, err) < 0 ||
         recorder_start(node->recorder, node->fleet, node->templates, err) < 0)
@@ -350,7 +363,7 @@ static void close_parts(struct node *node)
     tenants_close(take_pointer(&node->tenants));
     quotas_free(take_pointer(&node->quotas));
     catalog_close(take_pointer(&node->catalog));
-    runtime_close(take_pointer(&node->runtime));
+    runtimes_close(take_pointer(&node->runtimes));
 }
 
 int node_shut_down(struct node *node, struct error *err)

@@ -8,6 +8,7 @@
 #include "template/products.h"
 #include "template/retention.h"
 #include "template/templates.h"
+#include "template/variants.h"
 
 struct node {
     char *data_dir; /* absolute */
@@ -26,7 +27,8 @@ struct node {
     struct recorder *recorder; /* likewise */
     struct policies *policies; /* both NULL unless it serves */
     struct approvals *approvals;
-    struct runtime *runtime;
+    struct runtimes *runtimes;
+    struct runtime *runtime; /* their default */
     struct store *store;
     struct snapshots *snapshots;
     struct publisher *publisher; /* NULL unless it serves, and has a remote */
@@ -40,8 +42,9 @@ struct node {
     struct templates *templates;
     struct retention *retention;
     struct products *products;
-    struct images *images; /* NULL unless it is opened to serve */
-    struct builds *builds; /* NULL unless it is opened to serve */
+    struct variants variants; /* only to serve */
+    struct images *images;    /* NULL unless it is opened to serve */
+    struct builds *builds;    /* NULL unless it is opened to serve */
 };
 
 enum node_purpose {

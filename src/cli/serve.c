@@ -86,6 +86,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         .fleet = node->fleet,
         .templates = node->templates,
         .images = node->images,
+        .variants = &node->variants,
         .webhooks = node->webhooks,
         .builds = node->builds,
         .network = node->network,

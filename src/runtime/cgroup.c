@@ -18,6 +18,7 @@
 #include <linux/magic.h>
 
 #include "base/clock.h"
+#include "base/cputime.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -165,6 +166,13 @@ static int set(const struct cgroups *cgroups, enum controller controller, const 
     return file_write_text(AT_FDCWD, path, text, err);
 }
 
+int cgroup_set_memory(const struct cgroups *cgroups, const char *name, uint64_t limit,
+                      struct error *err)
+{
+    return set(cgroups, MEMORY, name, cgroups->unified ? "memory.max" : "memory.limit_in_bytes",
+               limit, err);
+}
+
 int cgroup_create(const struct cgroups *cgroups, const char *name,
                   const struct cgroup_limits *limits, int doors[CGROUP_HIERARCHY_LIMIT],
                   struct error *err)
@@ -180,8 +188,7 @@ int cgroup_create(const struct cgroups *cgroups, const char *name,
             return error_system(err, errno, "create the cgroup %s", group);
     }
 
-    if (set(cgroups, MEMORY, name, v2 ? "memory.max" : "memory.limit_in_bytes", limits->memory,
-            err) < 0 ||
+    if (cgroup_set_memory(cgroups, name, limits->memory, err) < 0 ||
         set(cgroups, PIDS, name, "pids.max", limits->threads, err) < 0)
         return -1;
     /* v1 refuses a quota above its parent's, which then is the tighter limit anyway. */
@@ -201,17 +208,34 @@ void cgroup_set_background(const struct cgroups *cgroups, const char *name, bool
         log_warn("%s", err.message);
 }
 
-static void list_members(const struct cgroups *cgroups, enum controller controller,
-                         const char *name, struct strings *pids)
+static void read_members(const char *path, struct strings *pids)
 {
     struct error ignored; /* a missing group has no members */
     AUTO_BUFFER struct buffer table = { 0 };
-    AUTO_FREE char *path = group_path(cgroups, controller, name, "cgroup.procs");
     if (file_read(AT_FDCWD, path, 1 * MiB, &table, &ignored) < 0)
         return;
     char *lines = (char *)table.data;
     for (char *line; (line = strsep(&lines, "\n")) && *line;)
         strings_add(pids, line);
+}
+
+static void list_members(const struct cgroups *cgroups, enum controller controller,
+                         const char *name, struct strings *pids)
+{
+    AUTO_FREE char *path = group_path(cgroups, controller, name, "cgroup.procs");
+    read_members(path, pids);
+}
+
+char *cgroup_members_path(const struct cgroups *cgroups, const char *name)
+{
+    return group_path(cgroups, CPU, name, "cgroup.procs");
+}
+
+int64_t cgroup_cpu_time(const char *members_path)
+{
+    AUTO_STRINGS struct strings pids = { 0 };
+    read_members(members_path, &pids);
+    return cputime_of_processes(&pids);
 }
 
 bool cgroup_holds(const struct cgroups *cgroups, const char *name, int pid)

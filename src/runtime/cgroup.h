@@ -27,8 +27,16 @@ int cgroup_create(const struct cgroups *cgroups, const char *name,
                   const struct cgroup_limits *limits, int doors[CGROUP_HIERARCHY_LIMIT],
                   struct error *err);
 
+int cgroup_set_memory(const struct cgroups *cgroups, const char *name, uint64_t limit,
+                      struct error *err);
 void cgroup_set_background(const struct cgroups *cgroups, const char *name, bool background);
 bool cgroup_holds(const struct cgroups *cgroups, const char *name, int pid);
+
+/* A new string: the path of the list of its processes, which the second call takes. */
+char *cgroup_members_path(const struct cgroups *cgroups, const char *name);
+
+/* Of its processes and the children that they have reaped. The v1 `cpu` controller keeps no sum. */
+int64_t cgroup_cpu_time(const char *members_path);
 
 /* Whether the group has reached its limit on memory, and had a process killed for memory. */
 bool cgroup_outgrew_memory(const struct cgroups *cgroups, const char *name);

@@ -410,6 +410,8 @@ static enum end_reason firecracker_autopsy(struct machine *machine, struct buffe
 
 const struct runtime_ops firecracker_ops = {
     .name = "firecracker",
+    .has_disk = true,
+    .has_network = true,
     .buffers_disk = true,
     .stages_capture = true,
     .find_program = firecracker_find_program,

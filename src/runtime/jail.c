@@ -27,6 +27,7 @@
 
 /* A jail's uid is this plus its pid, so no two share one, even under different servers. */
 #define UID_BASE 0x70000000
+#define PID_LIMIT (1 << 22)
 #define FILE_LIMIT 1024
 #define STACK_SIZE (64 * KiB)
 #define DEVICE(major, minor) ((major) << 8 | (minor))
@@ -65,13 +66,17 @@ struct entry {
     int errnum;
 };
 
-#define STEP(what, ...)                    \
-    do {                                   \
-        if (syscall(__VA_ARGS__) < 0) {    \
-            entry->failed_step = (what);   \
-            entry->errnum = errno;         \
-            syscall(SYS_exit_group, 127L); \
-        }                                  \
+IN_CHILD static void give_up(struct entry *entry, const char *step)
+{
+    entry->failed_step = step;
+    entry->errnum = errno;
+    syscall(SYS_exit_group, 127L);
+}
+
+#define STEP(what, ...)               \
+    do {                              \
+        if (syscall(__VA_ARGS__) < 0) \
+            give_up(entry, what);     \
     } while (0)
 
 IN_CHILD static void admit(struct entry *entry, const char *from, const char *to, mode_t type,
@@ -119,6 +124,8 @@ IN_CHILD static void build_root(struct entry *entry)
 
     admit(entry, spec->usr, "usr", S_IFDIR, MS_RDONLY);
     admit(entry, spec->program, spec->argv[0] + 1, S_IFREG, MS_RDONLY);
+    admit(entry, spec->helper, "." JAIL_HELPER, S_IFREG, MS_RDONLY);
+    admit(entry, spec->image, "." JAIL_IMAGE, S_IFREG, MS_RDONLY);
     admit(entry, spec->folder, "vm", S_IFDIR, MS_NOEXEC);
     admit(entry, spec->kernel, "kernel", S_IFREG, MS_RDONLY);
     admit(entry, spec->initramfs, "initramfs", S_IFREG, MS_RDONLY);
@@ -129,7 +136,13 @@ IN_CHILD static void build_root(struct entry *entry)
     if (spec->scratch) {
         STEP("make a mount point", SYS_mkdirat, AT_FDCWD, "." JAIL_SCRATCH, 0755);
         STEP("mount a scratch folder", SYS_mount, "scratch", "." JAIL_SCRATCH, "tmpfs",
-             MS_NOSUID | MS_NODEV | MS_NOEXEC | MS_NOSYMFOLLOW, entry->scratch_options);
+             MS_NOSUID | MS_NODEV | MS_NOEXEC | (spec->nested ? 0 : MS_NOSYMFOLLOW),
+             entry->scratch_options);
+    }
+    if (spec->nested) {
+        STEP("make a mount point", SYS_mkdirat, AT_FDCWD, "proc", 0755);
+        STEP("mount /proc", SYS_mount, "proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC,
+             NULL);
     }
     make_devices(entry);
 
@@ -152,6 +165,42 @@ IN_CHILD static void arrange_descriptors(struct entry *entry)
     STEP("close the server's descriptors", SYS_close_range, count, ~0U, 0);
 }
 
+IN_CHILD static int end_at_once(void *nothing)
+{
+    return 0;
+}
+
+/* Over the ten digits that end there. */
+IN_CHILD static void write_digits(char *end, long number)
+{
+    for (int i = 0; i < 10; i++, number /= 10)
+        *--end = (char)('0' + number % 10);
+}
+
+/*
+ * Only a process outside a user namespace can give it two users. So a child makes it and ends, and
+ * is reaped once this process has followed. It is the second in the jail, so its pid is known.
+ */
+IN_CHILD static void enter_user_namespace(struct entry *entry, long id)
+{
+    static const char *const maps[] = { "/proc/2/uid_map", "/proc/2/gid_map" };
+    char map[] = "0 .......... 1\n65534 .......... 1\n";
+    write_digits(map + sizeof("0 ..........") - 1, id);
+    write_digits(map + sizeof(map) - sizeof(" 1\n"), id + PID_LIMIT);
+
+    _Alignas(16) char stack[STACK_SIZE / 4];
+    if (clone(end_at_once, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | CLONE_NEWUSER | SIGCHLD,
+              NULL) < 0)
+        give_up(entry, "create a user namespace");
+    for (size_t i = 0; i < ARRAY_LEN(maps); i++) {
+        long file = syscall(SYS_openat, AT_FDCWD, maps[i], O_WRONLY | O_CLOEXEC);
+        STEP("map its users", SYS_write, file, map, sizeof(map) - 1);
+    }
+    long users = syscall(SYS_openat, AT_FDCWD, "/proc/2/ns/user", O_RDONLY | O_CLOEXEC);
+    STEP("join the user namespace", SYS_setns, users, CLONE_NEWUSER);
+    STEP("reap its maker", SYS_wait4, 2L, NULL, 0L, NULL);
+}
+
 IN_CHILD static void drop_privileges(struct entry *entry)
 {
     static const struct rlimit no_core = { 0, 0 };
@@ -164,6 +213,10 @@ IN_CHILD static void drop_privileges(struct entry *entry)
     for (long capability = 0; syscall(SYS_prctl, PR_CAPBSET_DROP, capability, 0L, 0L, 0L) == 0;)
         capability++;
     STEP("drop groups", SYS_setgroups, 0, NULL);
+    if (entry->spec->nested) {
+        enter_user_namespace(entry, id);
+        id = 0;
+    }
     STEP("set the group", SYS_setresgid, id, id, id);
     STEP("set the user", SYS_setresuid, id, id, id);
 }
@@ -223,8 +276,8 @@ int jail_start(struct jails *jails, const struct jail_spec *spec, struct jail *o
     *out = (struct jail){ .jails = jails, .pidfd = -1 };
     TEXT_COPY(out->name, spec->name);
 
-    AUTO_FREE char *scratch_options =
-        xasprintf("mode=777,huge=never,nr_inodes=16,size=%ju", (uintmax_t)spec->scratch);
+    AUTO_FREE char *scratch_options = xasprintf("mode=777,huge=never,nr_inodes=%d,size=%ju",
+                                                spec->nested ? 64 : 16, (uintmax_t)spec->scratch);
     struct entry entry = { .spec = spec,
                            .stage = jails->stage,
                            .scratch_options = scratch_options,
@@ -275,6 +328,16 @@ int jail_borrow_fd(const struct jail *jail, int fd, struct error *err)
 {
     int copy = pidfd_getfd(jail->pidfd, fd, 0);
     return copy < 0 ? error_system(err, errno, "copy the VMM's descriptor %d", fd) : copy;
+}
+
+int jail_set_memory(const struct jail *jail, uint64_t limit, struct error *err)
+{
+    return cgroup_set_memory(jail->jails->cgroups, jail->name, limit, err);
+}
+
+char *jail_members_path(const struct jail *jail)
+{
+    return cgroup_members_path(jail->jails->cgroups, jail->name);
 }
 
 void jail_set_background(const struct jail *jail, bool background)

@@ -2,6 +2,10 @@
  * Runs a VMM as an unprivileged uid of its own, in its own mount, pid, net, ipc and uts namespaces
  * and cgroup. Its root is read-only, and holds a few devices and what its spec names; there is no
  * /proc. It outlives the server. The system-call filter is the VMM's own.
+ *
+ * A program that builds a jail of its own inside this one is *nested*. It gets a /proc of its
+ * processes, and is root of a user namespace whose only other user is nobody. On the host both are
+ * unprivileged uids of its own.
  */
 #pragma once
 
@@ -13,6 +17,8 @@
 
 #define JAIL_FD_LIMIT 16
 #define JAIL_DISK "/disk"
+#define JAIL_HELPER "/helper"
+#define JAIL_IMAGE "/image"
 #define JAIL_SCRATCH "/tmp"
 
 struct jails;
@@ -22,6 +28,8 @@ struct jail_spec {
     /* Paths on the host. Each may be NULL. */
     const char *usr;       /* appears as /usr */
     const char *program;   /* one that needs no libraries; appears as argv[0], in the root */
+    const char *helper;    /* another such, which appears as JAIL_HELPER */
+    const char *image;     /* appears as JAIL_IMAGE */
     const char *folder;    /* appears as /vm */
     const char *disk;      /* a file or a block device; appears as JAIL_DISK */
     const char *kernel;    /* appears as /kernel */
@@ -30,6 +38,7 @@ struct jail_spec {
     uint64_t scratch;   /* unless 0, the size of a tmpfs at JAIL_SCRATCH; it counts as memory */
     const int *network; /* a namespace whose tap it may open, or NULL for an empty one */
     bool kvm;
+    bool nested;
     bool background;
     struct cgroup_limits limits;
     char *const *argv;      /* argv[0] is the program's path inside the jail */
@@ -63,11 +72,17 @@ int jail_attach(struct jails *jails, const char *name, pid_t pid, struct jail *o
 
 uid_t jail_uid(const struct jail *jail);
 
-/* A descriptor of its JAIL_SCRATCH, for the *at() calls. No symbolic link there is followed. */
+/* A descriptor of its JAIL_SCRATCH, for the *at() calls. Links there are followed only if nested.
+ */
 int jail_open_scratch(const struct jail *jail, struct error *err);
 
 /* A copy of one of the jailed process's descriptors. */
 int jail_borrow_fd(const struct jail *jail, int fd, struct error *err);
+
+int jail_set_memory(const struct jail *jail, uint64_t limit, struct error *err);
+
+/* A new string, for cgroup_cpu_time(). */
+char *jail_members_path(const struct jail *jail);
 
 void jail_set_background(const struct jail *jail, bool background);
 

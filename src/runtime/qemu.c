@@ -164,25 +164,15 @@ static void qemu_detach(struct machine *base)
     free(machine);
 }
 
-static int open_pair(int *ours, int *theirs, struct error *err)
-{
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return error_system(err, errno, "create a socket pair");
-    *ours = ends[0];
-    *theirs = ends[1];
-    return 0;
-}
-
 static int start_process(struct qemu *qemu, const struct machine_spec *spec,
                          struct qemu_machine *machine, struct error *err)
 {
     AUTO_CLOSE int monitor = -1;
     AUTO_CLOSE int channel = -1;
     AUTO_CLOSE int devices = -1;
-    if (open_pair(&machine->qmp.fd, &monitor, err) < 0 ||
-        open_pair(&machine->vmm.channel, &channel, err) < 0 ||
-        open_pair(&machine->devices, &devices, err) < 0)
+    if (vmm_open_pair(SOCK_STREAM, &machine->qmp.fd, &monitor, err) < 0 ||
+        vmm_open_pair(SOCK_STREAM, &machine->vmm.channel, &channel, err) < 0 ||
+        vmm_open_pair(SOCK_STREAM, &machine->devices, &devices, err) < 0)
         return -1;
 
     AUTO_STRINGS struct strings argv = { 0 };
@@ -432,6 +422,8 @@ static enum end_reason qemu_autopsy(struct machine *base, struct buffer *detail)
 
 const struct runtime_ops qemu_ops = {
     .name = "qemu",
+    .has_disk = true,
+    .has_network = true,
     .find_program = qemu_find_program,
     .open = qemu_open,
     .probe = qemu_probe,

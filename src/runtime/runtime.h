@@ -1,6 +1,6 @@
 /*
- * Isolation behind one table. A runtime makes machines; nothing above this folder knows which
- * runtime it has. One thread at a time may use a machine, except for the calls that say otherwise.
+ * Isolation behind one table. A runtime makes machines; the floors above ask what it can do, never
+ * which it is. One thread at a time may use a machine, except for the calls that say otherwise.
  */
 #pragma once
 
@@ -36,16 +36,19 @@ struct runtime_config {
     const char *firecracker;
     const char *qemu;
     const char *kernel;
+    const char *runsc;
 };
 
 struct machine_spec {
     const char *name;
     struct shape shape;
     const char *folder; /* a slot of the store: with the disk, all that the VMM can open */
-    const char *disk;   /* the root disk: the slot's file, or a block device */
-    struct link *link;  /* stays the caller's, and serves no other machine */
-    bool boot;          /* to be booted from its disk, not restored */
-    bool background;    /* nobody waits for it yet */
+    /* Each is NULL unless the runtime has a disk, has a network, or has no disk, in that order. */
+    const char *disk;  /* the root disk: the slot's file, or a block device */
+    struct link *link; /* stays the caller's, and serves no other machine */
+    json_t *needs;     /* as find_root() gave them */
+    bool boot;         /* to be booted from its disk, not restored */
+    bool background;   /* nobody waits for it yet */
 };
 
 struct machine {
@@ -66,8 +69,12 @@ struct runtime {
 
 struct runtime_ops {
     const char *name;
-    bool buffers_disk;   /* a guest hears that a write is done before the store has it */
-    bool stages_capture; /* stop() puts a copy of the changed pages in the host's memory */
+    /* It boots the store's disks. If not, it has roots of its own, and files are part of memory. */
+    bool has_disk;
+    bool has_network;
+    bool wakes_uncaptured; /* run() may follow stop() and lose nothing, with no capture between */
+    bool buffers_disk;     /* a guest hears that a write is done before the store has it */
+    bool stages_capture;   /* stop() puts a copy of the changed pages in the host's memory */
 
     /* The host's path of its VMM, as a new string. */
     char *(*find_program)(const struct runtime_config *config, struct error *err);
@@ -75,11 +82,13 @@ struct runtime_ops {
     /* Checks that machines can be spawned here. Attaching to them needs no probe. */
     int (*probe)(struct runtime *runtime, struct error *err);
     void (*close)(struct runtime *runtime);
+    /* Only without a disk. A new object: the needs of a machine on the root of this name. */
+    json_t *(*find_root)(struct runtime *runtime, const char *root, struct error *err);
 
     /* Starts an empty machine. Its slot need not be bound yet. */
     struct machine *(*spawn)(struct runtime *runtime, const struct machine_spec *spec,
                              struct error *err);
-    /* For runtime_attach(). The server may be set to another runtime by now. */
+    /* For runtimes_attach(). The server may be set to another runtime by now. */
     struct machine *(*attach)(struct jails *jails, const json_t *description, struct error *err);
     /* A new object, with its "name", and the "needs" of the runtime that spawned it. */
     json_t *(*describe)(struct machine *machine);
@@ -108,7 +117,7 @@ struct runtime_ops {
      * if it fails, out is empty and the machine may be stopped. The channel may stay in use.
      */
     int (*precopy)(struct machine *machine, struct memory_changes *out, struct error *err);
-    /* Appends a struct memory_range for each run of pages that it has used since its restore. */
+    /* Optional. Appends a struct memory_range for each run of pages used since its restore. */
     int (*touched)(struct machine *machine, struct buffer *ranges, struct error *err);
     /* A machine in the background yields the CPU to the others. */
     void (*set_background)(struct machine *machine, bool background);
@@ -133,23 +142,8 @@ struct runtime_ops {
     void (*detach)(struct machine *machine);
 };
 
-/* The one that is asked for; else Firecracker where it is present and can run; else QEMU. */
-const struct runtime_ops *runtime_choose(const struct runtime_config *config,
-                                         const struct host_cpu *cpu);
-
-/* The configuration's strings must outlive it. */
-struct runtime *runtime_open(const struct runtime_config *config, struct error *err);
-void runtime_close(struct runtime *runtime);
-
-/* Finds a machine of any runtime again, from what describe() gave an earlier server. */
-struct machine *runtime_attach(struct runtime *runtime, const json_t *description,
-                               struct error *err);
-
 /* The CPU time that a described machine has used of this host, or 0 if it has gone or is NULL. */
 int64_t runtime_cpu_time(const json_t *description);
 
 /* Fails, naming the difference, if memory that was captured with these needs cannot run here. */
-int runtime_check_needs(const struct runtime *runtime, const json_t *needs, struct error *err);
-
-/* Ends every machine of this server's folder whose name is not listed. */
-void runtime_sweep(struct runtime *runtime, const struct strings *keep);
+int runtime_check_needs(struct runtime *runtime, const json_t *needs, struct error *err);

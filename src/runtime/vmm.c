@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -77,7 +78,7 @@ struct vmm vmm_new(const struct runtime_ops *ops)
     };
 }
 
-static int launch(struct vmm *vmm, struct jails *jails, struct jail_spec spec, struct error *err)
+int vmm_launch(struct vmm *vmm, struct jails *jails, struct jail_spec spec, struct error *err)
 {
     AUTO_CLOSE int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
     if (null < 0)
@@ -88,10 +89,15 @@ static int launch(struct vmm *vmm, struct jails *jails, struct jail_spec spec, s
     spec.fds[STDOUT_FILENO] = vmm->console.fd;
     spec.fds[STDERR_FILENO] = vmm->messages.fd;
     spec.fd_count = MAX(spec.fd_count, VMM_STANDARD_FDS);
+    return jail_start(jails, &spec, &vmm->jail, err);
+}
+
+static struct jail_spec with_overhead(struct jail_spec spec)
+{
     spec.limits.cpus += 1;
     spec.limits.memory += MEMORY_OVERHEAD;
     spec.limits.threads += THREAD_OVERHEAD;
-    return jail_start(jails, &spec, &vmm->jail, err);
+    return spec;
 }
 
 int vmm_start(struct vmm *vmm, const struct platform *platform, const struct machine_spec *spec,
@@ -107,7 +113,17 @@ int vmm_start(struct vmm *vmm, const struct platform *platform, const struct mac
     jail.background = spec->background;
     jail.limits.cpus = jail.limits.threads = spec->shape.cpus;
     jail.limits.memory += spec->shape.memory;
-    return launch(vmm, platform->runtime.jails, jail, err);
+    return vmm_launch(vmm, platform->runtime.jails, with_overhead(jail), err);
+}
+
+int vmm_open_pair(int type, int *ours, int *theirs, struct error *err)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_system(err, errno, "create a socket pair");
+    *ours = ends[0];
+    *theirs = ends[1];
+    return 0;
 }
 
 int vmm_ask(struct jails *jails, struct jail_spec jail, struct buffer *answer, struct error *err)
@@ -116,7 +132,7 @@ int vmm_ask(struct jails *jails, struct jail_spec jail, struct buffer *answer, s
     random_id(name);
     jail.name = name;
     struct vmm vmm = vmm_new(NULL);
-    int result = launch(&vmm, jails, jail, err);
+    int result = vmm_launch(&vmm, jails, with_overhead(jail), err);
     if (result == 0) {
         jail_ended(&vmm.jail, deadline_in(VMM_PATIENCE));
         jail_destroy(&vmm.jail);

@@ -1,4 +1,4 @@
-/* What QEMU's machines and Firecracker's have in common: a jailed process, and what it has said. */
+/* What the machines of this host have in common: a jailed process, and what it has said. */
 #pragma once
 
 #include "base/clock.h"
@@ -31,6 +31,12 @@ struct vmm vmm_new(const struct runtime_ops *ops);
  */
 int vmm_start(struct vmm *vmm, const struct platform *platform, const struct machine_spec *spec,
               struct jail_spec jail, struct error *err);
+
+/* Starts a jail just as it is described, but for its standard descriptors. */
+int vmm_launch(struct vmm *vmm, struct jails *jails, struct jail_spec jail, struct error *err);
+
+/* Connected Unix sockets of a type. */
+int vmm_open_pair(int type, int *ours, int *theirs, struct error *err);
 
 /* Takes up the process that vmm_describe() described. */
 int vmm_attach(struct vmm *vmm, struct jails *jails, const json_t *description, struct error *err);

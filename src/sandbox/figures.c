@@ -182,7 +182,8 @@ static void write_process(struct fleet *fleet, struct buffer *out)
         "ramet_build_info", METRIC_GAUGE, "Always 1.", { "version", "runtime" }
     };
     metric_write_head(out, &build);
-    metric_write_value(out, &build, LABELS(RAMET_VERSION, fleet->config.runtime->ops->name), 1);
+    metric_write_value(
+        out, &build, LABELS(RAMET_VERSION, runtimes_default(fleet->config.runtimes)->ops->name), 1);
 
     struct timespec cpu;
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);

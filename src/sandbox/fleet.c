@@ -24,7 +24,7 @@ struct sandbox *sandbox_new(struct fleet *fleet, const struct sandbox_record *re
     }
     random_id(sandbox->record.id);
     random_hex(sandbox->record.token, sizeof(sandbox->record.token));
-    TEXT_COPY(sandbox->record.runtime, fleet->config.runtime->ops->name);
+    TEXT_COPY(sandbox->record.runtime, runtimes_default(fleet->config.runtimes)->ops->name);
     sandbox->record.residency = RESIDENCY_STORED;
     return sandbox;
 }
@@ -57,6 +57,11 @@ void sandbox_release(struct sandbox *sandbox)
 char *sandbox_folder(const struct sandbox *sandbox)
 {
     return xasprintf("%s/%s", sandbox->fleet->folder, sandbox->record.id);
+}
+
+const struct runtime_ops *sandbox_runtime(const struct sandbox *sandbox)
+{
+    return runtimes_describe(sandbox->fleet->config.runtimes, sandbox->record.runtime);
 }
 
 struct lineage sandbox_lineage(const struct sandbox *sandbox)
@@ -239,7 +244,8 @@ struct snapshot *sandbox_seal(struct sandbox *sandbox, const char *script, struc
     if (guest_exercise(sandbox->guest, script, deadline, err) < 0 ||
         guest_sync(sandbox->guest, deadline, err) < 0)
         return NULL;
-    clock_sleep(SETTLE_TIME);
+    if (sandbox_runtime(sandbox)->has_disk)
+        clock_sleep(SETTLE_TIME);
     if (lifecycle_move(sandbox, RESIDENCY_PARKED, err) < 0)
         return NULL;
     return snapshot_hold(sandbox->latest);

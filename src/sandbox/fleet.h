@@ -4,7 +4,7 @@
 #include "catalog/catalog.h"
 #include "govern/quotas.h"
 #include "net/network.h"
-#include "runtime/runtime.h"
+#include "runtime/runtimes.h"
 #include "sandbox/publisher.h"
 #include "sandbox/snapshot.h"
 
@@ -29,7 +29,7 @@ struct fleet_config {
     const char *run_dir;
     struct catalog *catalog;
     struct store *store;
-    struct runtime *runtime;
+    struct runtimes *runtimes;
     struct snapshots *snapshots;
     struct quotas *quotas;
     struct meter *meter;

@@ -149,6 +149,12 @@ struct sandbox {
     struct buffer samples; /* of struct history_sample */
 };
 
+/* There a session's files go with its memory, so memory=false has nothing to leave out. */
+static inline bool tier_lacks_disk(enum tier tier)
+{
+    return tier == TIER_WASM || tier == TIER_GVISOR;
+}
+
 /* fleet.c */
 
 /* A stored sandbox with nothing to restore yet. It takes a copy of the record, or a new identity.
@@ -173,6 +179,9 @@ struct snapshot *sandbox_seal(struct sandbox *sandbox, const char *script, struc
 void fleet_add(struct fleet *fleet, struct sandbox *sandbox);
 void fleet_remove(struct fleet *fleet, struct sandbox *sandbox);
 char *sandbox_folder(const struct sandbox *sandbox);
+
+/* With the turn: what its runtime can do, at any residency. */
+const struct runtime_ops *sandbox_runtime(const struct sandbox *sandbox);
 
 /* Of a restore of its newest capture. */
 struct lineage sandbox_lineage(const struct sandbox *sandbox);
@@ -280,6 +289,10 @@ int lifecycle_save(struct sandbox *sandbox, struct error *err);
 
 /* Goes to a residency by the steps of the table. Only a step that runs the guest saves. */
 int lifecycle_move(struct sandbox *sandbox, enum residency target, struct error *err);
+
+/* Parks a running one for the pool, which needs no capture. After a failure it is to be discarded.
+ */
+int lifecycle_shelve(struct sandbox *sandbox, struct error *err);
 
 /* Captures a running sandbox, which runs on. */
 struct snapshot *lifecycle_capture(struct sandbox *sandbox, bool disk_only, struct error *err);

@@ -257,6 +257,18 @@ static int park(struct sandbox *sandbox, struct error *err)
     return park_as(sandbox, false, err);
 }
 
+int lifecycle_shelve(struct sandbox *sandbox, struct error *err)
+{
+    struct machine *machine = sandbox->vm->machine;
+    if (!machine->ops->wakes_uncaptured)
+        return park(sandbox, err);
+    guest_suspend(sandbox->guest);
+    if (machine->ops->stop(machine, err) < 0)
+        return -1;
+    set_residency(sandbox, RESIDENCY_PARKED, sandbox->vm);
+    return 0;
+}
+
 static int evict(struct sandbox *sandbox, struct error *err)
 {
     turn_step(sandbox, "release");
@@ -317,18 +329,18 @@ static int resume_in(struct sandbox *sandbox, struct vm *vm, const struct buffer
     return 0;
 }
 
-static int boot(struct sandbox *sandbox, const struct shape *shape, struct error *err)
+static int boot(struct sandbox *sandbox, const struct vm_model *model, struct error *err)
 {
     TIME_OPERATION("boot", sandbox->record.id);
     struct vm *vm;
     if (open_guest(sandbox, &(struct buffer){ 0 }, err) < 0 ||
-        !(vm = vm_spawn(sandbox->fleet, shape, VM_BOOT, err)))
+        !(vm = vm_spawn(sandbox->fleet, model, VM_BOOT, err)))
         return -1;
     set_residency(sandbox, RESIDENCY_RUNNING, vm);
     if (networking_enforce(vm, &sandbox->record, &sandbox->record.options, err) == 0 &&
         vm_load(vm, sandbox->latest, NULL, err) == 0 && greet(sandbox, BOOT_PATIENCE, err) == 0 &&
-        networking_configure(sandbox->fleet, sandbox->guest, deadline_in(AGENT_PATIENCE), err) ==
-            0 &&
+        (!vm->link || networking_configure(sandbox->fleet, sandbox->guest,
+                                           deadline_in(AGENT_PATIENCE), err) == 0) &&
         lifecycle_save(sandbox, err) == 0)
         return 0;
 
@@ -344,23 +356,22 @@ static int try_to_restore(struct sandbox *sandbox, struct error *err)
     if (!sandbox->latest)
         return error_set(err, ERROR_INTERNAL, "a guest of the pool has died, and has no capture");
     AUTO_CONTENTS struct snapshot_contents contents = { 0 };
-    if (snapshot_read(sandbox->latest, &contents, err) < 0)
+    struct vm_model model;
+    if (snapshot_read(sandbox->latest, &contents, err) < 0 ||
+        vm_choose_model(fleet, &contents, sandbox->record.disk_only, &model, err) < 0)
         return -1;
     if (sandbox->record.disk_only)
-        return boot(sandbox, &contents.shape, err);
-    if (runtime_check_needs(fleet->config.runtime, contents.needs, err) < 0)
-        return error_set(err, err->kind, "%s; connect with memory=false to boot its disk",
-                         err->message);
+        return boot(sandbox, &model, err);
     if (open_guest(sandbox, sandbox->record.output_stale ? &contents.parts.host : NULL, err) < 0)
         return -1;
 
     /* A spare may have died while it waited, so its failure is not the snapshot's. */
-    struct vm *vm = sandbox->background ? NULL : pool_take_spare(fleet->pool, &contents.shape);
+    struct vm *vm = sandbox->background ? NULL : pool_take_spare(fleet->pool, &model);
     if (vm && resume_in(sandbox, vm, &contents.parts.devices, err) == 0)
         return 0;
     if (vm && (sandbox->doomed || err->kind == ERROR_TIMEOUT))
         return -1;
-    vm = vm_spawn(fleet, &contents.shape, sandbox->background ? VM_BACKGROUND : 0, err);
+    vm = vm_spawn(fleet, &model, sandbox->background ? VM_BACKGROUND : 0, err);
     return vm ? resume_in(sandbox, vm, &contents.parts.devices, err) : -1;
 }
 
@@ -412,11 +423,10 @@ int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, bool di
     if (snapshot_read(snapshot, &contents, err) < 0)
         return -1;
     bool has_machine = contents.tier != TIER_WASM;
-    disk_only = has_machine && (disk_only || !contents.needs);
-    if (has_machine && !disk_only &&
-        runtime_check_needs(sandbox->fleet->config.runtime, contents.needs, err) < 0)
-        return error_set(err, err->kind, "%s; give memory=false, or --disk-only, to boot its disk",
-                         err->message);
+    disk_only = !tier_lacks_disk(contents.tier) && (disk_only || !snapshot_has_memory(&contents));
+    struct vm_model model;
+    if (has_machine && vm_choose_model(sandbox->fleet, &contents, disk_only, &model, err) < 0)
+        return -1;
     if (sandbox->enrolled && !(contents.tier && sandbox->record.tier) &&
         !shape_equal(&sandbox->record.shape, &contents.shape))
         return error_set(err, ERROR_INVALID,
@@ -438,8 +448,7 @@ int lifecycle_assign(struct sandbox *sandbox, struct snapshot *snapshot, bool di
     next.tier = contents.tier;
     next.shape = contents.shape;
     TEXT_COPY(next.snapshot, snapshot->id);
-    if (!has_machine)
-        TEXT_COPY(next.runtime, NO_MACHINE_RUNTIME);
+    TEXT_COPY(next.runtime, has_machine ? model.runtime->ops->name : NO_MACHINE_RUNTIME);
     if (save(sandbox, &next, err) < 0)
         return -1;
     FAILPOINT("assign.recorded");
@@ -513,7 +522,9 @@ static void set_paused(struct sandbox *sandbox, bool paused)
 
 int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
 {
-    disk_only &= sandbox->record.tier != TIER_WASM;
+    disk_only &= !tier_lacks_disk(sandbox->record.tier);
+    if (disk_only && vm_check_disk(sandbox_runtime(sandbox), err) < 0)
+        return -1;
     /* Only a running guest can write out its dirty pages. */
     if (disk_only && lifecycle_move(sandbox, RESIDENCY_RUNNING, err) < 0)
         return -1;

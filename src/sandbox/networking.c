@@ -30,6 +30,16 @@ int networking_check(const struct fleet *fleet, const struct sandbox_options *op
     return network_check(fleet->config.network, &egress, err);
 }
 
+int networking_check_reach(const struct runtime_ops *ops, bool internet, const json_t *allow_out,
+                           struct error *err)
+{
+    if (ops->has_network || (!internet && json_array_size(allow_out) == 0))
+        return 0;
+    return error_set(err, ERROR_INVALID,
+                     "%s cannot be granted: a %s sandbox has no outbound network",
+                     json_array_size(allow_out) ? "allowOut" : "internet access", ops->name);
+}
+
 int networking_enforce(struct vm *vm, const struct sandbox_record *whose,
                        const struct sandbox_options *options, struct error *err)
 {
@@ -58,7 +68,10 @@ int sandbox_set_egress(struct sandbox *sandbox, const struct sandbox_options *ru
     if (networking_check(sandbox->fleet, rules, err) < 0)
         return -1;
     AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "network", err);
-    if (!turn || networking_enforce(sandbox->vm, &sandbox->record, rules, err) < 0)
+    if (!turn ||
+        (!sandbox->record.tier && networking_check_reach(sandbox_runtime(sandbox), rules->internet,
+                                                         rules->allow_out, err) < 0) ||
+        networking_enforce(sandbox->vm, &sandbox->record, rules, err) < 0)
         return -1;
 
     struct sandbox_options other;

@@ -10,6 +10,10 @@ struct vm;
 int networking_check(const struct fleet *fleet, const struct sandbox_options *options,
                      struct error *err);
 
+/* Refuses to let out the guests of a runtime that has no network. */
+int networking_check_reach(const struct runtime_ops *ops, bool internet, const json_t *allow_out,
+                           struct error *err);
+
 /* Puts egress rules, and the tenant's wall, on a VM's link. It must come before the guest runs. */
 int networking_enforce(struct vm *vm, const struct sandbox_record *whose,
                        const struct sandbox_options *options, struct error *err);

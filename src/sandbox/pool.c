@@ -1,5 +1,5 @@
 /*
- * There is a shelf for each template and each shape that has been asked for lately. Every request
+ * There is a shelf for each template and each model that has been asked for lately. Every request
  * that finds its shelf empty makes it want one more, except the first, since most snapshots are
  * used once. What has lain there untouched for a whole pool.shrink_after is wanted no longer.
  *
@@ -38,7 +38,7 @@ struct shelf {
     TAILQ_ENTRY(shelf) link;
     char template[ID_SIZE]; /* a snapshot; empty for spares */
     enum template_kind kind;
-    struct shape shape; /* of spares */
+    struct vm_model model; /* of spares; it holds the needs */
     enum fitness fitness;
 
     struct buffer items; /* of void *; the newest, which is last, goes first */
@@ -103,25 +103,29 @@ static bool discard(struct item item)
 
 /* Shelves. All of these need the lock. */
 
-static struct shelf *find_shelf(struct pool *pool, const char *template, const struct shape *shape)
+static struct shelf *find_shelf(struct pool *pool, const char *template,
+                                const struct vm_model *model)
 {
     struct shelf *shelf;
     TAILQ_FOREACH (shelf, &pool->shelves, link) {
-        if (text_equal(shelf->template, template) && (!shape || shape_equal(&shelf->shape, shape)))
+        if (text_equal(shelf->template, template) &&
+            (!model || vm_model_equal(&shelf->model, model)))
             break;
     }
     return shelf;
 }
 
-static struct shelf *add_shelf(struct pool *pool, const char *template, const struct shape *shape)
+static struct shelf *add_shelf(struct pool *pool, const char *template,
+                               const struct vm_model *model)
 {
     struct shelf *shelf = xmalloc(sizeof(*shelf));
     *shelf = (struct shelf){
-        .shape = shape ? *shape : (struct shape){ 0 },
-        .fitness = shape ? FITNESS_FIT : FITNESS_UNKNOWN,
-        .cost = shape ? SPARE_COST : START_COST,
+        .model = model ? *model : (struct vm_model){ 0 },
+        .fitness = model ? FITNESS_FIT : FITNESS_UNKNOWN,
+        .cost = model ? SPARE_COST : START_COST,
         .period_end = deadline_in(pool->fleet->config.pool_shrink_after),
     };
+    json_incref(shelf->model.needs);
     TEXT_COPY(shelf->template, template);
     TAILQ_INSERT_TAIL(&pool->shelves, shelf, link);
     pool->shelf_count++;
@@ -133,6 +137,7 @@ static void remove_shelf(struct pool *pool, struct shelf *shelf)
     TAILQ_REMOVE(&pool->shelves, shelf, link);
     pool->shelf_count--;
     buffer_free(&shelf->items);
+    json_decref(shelf->model.needs);
     free(shelf);
 }
 
@@ -213,9 +218,9 @@ static struct shelf *most_needed(struct pool *pool, size_t level)
 
 /* Filling */
 
-static struct vm *make_spare(struct fleet *fleet, const struct shape *shape, struct error *err)
+static struct vm *make_spare(struct fleet *fleet, const struct vm_model *model, struct error *err)
 {
-    struct vm *vm = vm_spawn(fleet, shape, VM_BACKGROUND, err);
+    struct vm *vm = vm_spawn(fleet, model, VM_BACKGROUND, err);
     if (vm)
         vm->machine->ops->set_background(vm->machine, false);
     return vm;
@@ -244,7 +249,7 @@ static int stock(struct pool *pool, struct shelf *shelf, const struct shelf *ord
     int made = -1;
     if (*order->template)
         made = make_warm(pool->fleet, order, &warm, err);
-    else if ((vm = make_spare(pool->fleet, &order->shape, err)))
+    else if ((vm = make_spare(pool->fleet, &order->model, err)))
         made = 1;
     void *item = warm ? (void *)warm : vm;
     uint64_t cost = item ? gauge_machine(pool->fleet->gauge, (warm ? warm->vm : vm)->name).own : 0;
@@ -328,10 +333,10 @@ static bool has_room(struct pool *pool)
 }
 
 static void lay_floors(struct pool *pool, const struct snapshot *template,
-                       const struct shape *shape, void *first)
+                       const struct vm_model *model, void *first)
 {
     LOCK(&pool->lock);
-    struct shelf *spares = find_shelf(pool, "", shape) ?: add_shelf(pool, "", shape);
+    struct shelf *spares = find_shelf(pool, "", model) ?: add_shelf(pool, "", model);
     spares->floor = pool->fleet->config.pool_spares;
     struct shelf *shelf = add_shelf(pool, template->id, NULL);
     shelf->kind = TEMPLATE_BUILT;
@@ -345,8 +350,10 @@ int pool_start(struct pool *pool, struct snapshot *template, struct error *err)
 {
     const struct fleet_config *config = &pool->fleet->config;
     AUTO_CONTENTS struct snapshot_contents contents = { 0 };
+    struct vm_model model;
     /* This also proves that it can be started at all. */
     if (snapshot_read(template, &contents, err) < 0 ||
+        vm_choose_model(pool->fleet, &contents, false, &model, err) < 0 ||
         warming_rehearse(pool->fleet, template, TEMPLATE_BUILT, false, err) < 0)
         return -1;
 
@@ -355,7 +362,7 @@ int pool_start(struct pool *pool, struct snapshot *template, struct error *err)
     if (config->pool_size && has_room(pool) &&
         !(first = warming_make(pool->fleet, template, TEMPLATE_BUILT, false, err)))
         return -1;
-    lay_floors(pool, template, &contents.shape, first);
+    lay_floors(pool, template, &model, first);
 
     size_t fillers = MIN(MAX(get_nprocs() / 2, 1), FILLER_LIMIT);
     for (; pool->filler_count < fillers; pool->filler_count++) {
@@ -368,12 +375,12 @@ int pool_start(struct pool *pool, struct snapshot *template, struct error *err)
 /* Taking */
 
 static void *take(struct pool *pool, const char *template, enum template_kind kind,
-                  const struct shape *shape)
+                  const struct vm_model *model)
 {
     LOCK(&pool->lock);
-    struct shelf *shelf = find_shelf(pool, template, shape);
+    struct shelf *shelf = find_shelf(pool, template, model);
     if (!shelf && pool->shelf_count < SHELF_LIMIT) {
-        shelf = add_shelf(pool, template, shape);
+        shelf = add_shelf(pool, template, model);
         shelf->kind = kind;
         shelf->asked = true;
         return NULL;
@@ -406,9 +413,9 @@ struct sandbox *pool_take_warm(struct pool *pool, const struct snapshot *templat
                : NULL;
 }
 
-struct vm *pool_take_spare(struct pool *pool, const struct shape *shape)
+struct vm *pool_take_spare(struct pool *pool, const struct vm_model *model)
 {
-    return pool->fleet->config.pool_spares ? count_taking("spare", take(pool, "", 0, shape)) : NULL;
+    return pool->fleet->config.pool_spares ? count_taking("spare", take(pool, "", 0, model)) : NULL;
 }
 
 struct pool_stock pool_count(struct pool *pool)

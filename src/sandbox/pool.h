@@ -1,7 +1,7 @@
 /*
  * Work done ahead of time. A *warm* sandbox has been restored from one template, has done what
  * clients do first, and is parked under the id that it will have; creating it is waking it. A
- * *spare* is an empty VM of one shape, for forks, wakes and other creates. How many there are of
+ * *spare* is an empty VM of one model, for forks, wakes and other creates. How many there are of
  * each follows what is asked for.
  */
 #pragma once
@@ -19,7 +19,7 @@ int pool_start(struct pool *pool, struct snapshot *template, struct error *err);
 /* Both count as demand, and give NULL rather than wait. The pool keeps no hold on the template. */
 struct sandbox *pool_take_warm(struct pool *pool, const struct snapshot *template,
                                enum template_kind kind);
-struct vm *pool_take_spare(struct pool *pool, const struct shape *shape);
+struct vm *pool_take_spare(struct pool *pool, const struct vm_model *model);
 
 struct pool_stock {
     size_t warm;

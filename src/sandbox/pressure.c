@@ -68,6 +68,7 @@ struct resident {
     enum standing standing;
     int64_t since; /* idle since, if parked or drowsy; else awake since */
     bool awake;
+    bool stages_capture;
     int64_t leaving; /* what it is about to free */
 };
 
@@ -89,6 +90,7 @@ static void describe_resident(struct resident *resident)
     else
         resident->standing = idle->vigil.reason ? STANDING_BUSY : STANDING_DROWSY;
     resident->since = resident->standing < STANDING_BUSY ? idle->stirred_at : sandbox->moved_at;
+    resident->stages_capture = sandbox->vm && sandbox->vm->machine->ops->stages_capture;
     TEXT_COPY(resident->machine, sandbox->vm ? sandbox->vm->name : "");
 }
 
@@ -173,8 +175,7 @@ static void run_eviction(void *pointer)
 static bool must_wait_its_turn(struct pressure *pressure, const struct resident *resident)
 {
     LOCK(&pressure->lock);
-    return resident->awake && pressure->evictions > 0 &&
-           pressure->fleet->config.runtime->ops->stages_capture;
+    return resident->awake && pressure->evictions > 0 && resident->stages_capture;
 }
 
 static void evict(struct pressure *pressure, struct resident *resident, int64_t size)

@@ -115,7 +115,7 @@ static int recover(struct recovery *recovery, struct error *err)
         unlinkat(fleet->satchels, satchels.items[i], 0);
 
     fleet_each(fleet, 1, claim_machine, recovery);
-    runtime_sweep(fleet->config.runtime, &recovery->machines);
+    runtimes_sweep(fleet->config.runtimes, &recovery->machines);
     if (fleet->config.network)
         network_sweep(fleet->config.network);
     sweep_folders(fleet);

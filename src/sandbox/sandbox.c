@@ -104,6 +104,21 @@ static struct sandbox *start_warm(struct fleet *fleet, struct snapshot *snapshot
     return sandbox;
 }
 
+/* The SDKs ask for the internet unless they are told not to, so that alone is not refused. */
+static int fit_to_runtime(struct sandbox *sandbox, struct error *err)
+{
+    if (sandbox->record.tier) /* it moves to a microVM when it needs one */
+        return 0;
+    const struct runtime_ops *ops = sandbox_runtime(sandbox);
+    struct sandbox_options *options = &sandbox->record.options;
+    if (networking_check_reach(ops, false, options->allow_out, err) < 0 ||
+        (options->pause_disk_only && vm_check_disk(ops, err) < 0))
+        return -1;
+    LOCK(&sandbox->lock);
+    options->internet &= ops->has_network;
+    return 0;
+}
+
 static int enroll(struct sandbox *sandbox, const struct sandbox_origin *origin, struct error *err)
 {
     struct sandbox_record *record = &sandbox->record;
@@ -141,7 +156,7 @@ static struct sandbox *create(struct fleet *fleet, struct snapshot *snapshot,
     if (!sandbox)
         sandbox = sandbox_launch(take_origin(sandbox_new(fleet, NULL), origin), snapshot,
                                  origin->disk_only, err);
-    if (sandbox && enroll(sandbox, origin, err) < 0)
+    if (sandbox && (fit_to_runtime(sandbox, err) < 0 || enroll(sandbox, origin, err) < 0))
         sandbox_discard(take_pointer(&sandbox));
     pool_start_ended(fleet->pool);
     return sandbox;
@@ -252,7 +267,9 @@ static struct snapshot *capture(struct sandbox *sandbox, enum capture_flags flag
         return NULL;
     sandbox_describe(sandbox, record);
 
-    bool disk_only = flags & CAPTURE_DISK_ONLY && sandbox->record.tier != TIER_WASM;
+    bool disk_only = flags & CAPTURE_DISK_ONLY && !tier_lacks_disk(sandbox->record.tier);
+    if (disk_only && vm_check_disk(sandbox_runtime(sandbox), err) < 0)
+        return NULL;
     if (sandbox->record.residency != RESIDENCY_RUNNING &&
         (!disk_only || sandbox->record.disk_only)) {
         if (satchel_pack(sandbox, err) < 0)
@@ -328,6 +345,9 @@ int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct
 {
     AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "resume", err);
     if (!turn)
+        return -1;
+    reboot &= !tier_lacks_disk(sandbox->record.tier);
+    if (reboot && vm_check_disk(sandbox_runtime(sandbox), err) < 0)
         return -1;
     if (sandbox->record.paused)
         return unpause(sandbox, timeout, reboot, false, err) < 0 ? -1 : 1;

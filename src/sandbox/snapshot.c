@@ -100,18 +100,31 @@ struct snapshot *snapshot_import(struct snapshots *all, const char *disk_image,
     return result < 0 ? NULL : snapshot_adopt(all, id);
 }
 
-struct snapshot *snapshot_derive(struct snapshots *all, const struct snapshot *disk_of,
-                                 const struct snapshot *tools_of, const struct shape *shape,
-                                 struct error *err)
+static struct snapshot *derive(struct snapshots *all, const struct snapshot *disk_of,
+                               const struct snapshot *tools_of, json_t *needs,
+                               const struct shape *shape, struct error *err)
 {
     char id[ID_SIZE];
     random_id(id);
     struct snapshot_parts parts = { 0 };
-    snapshot_describe_machine(&parts.machine, shape, NULL);
+    snapshot_describe_machine(&parts.machine, shape, needs);
     int result = store_derive(all->store, id, disk_of ? disk_of->id : NULL, shape->disk,
                               tools_of ? tools_of->id : NULL, &parts, err);
     snapshot_parts_free(&parts);
     return result < 0 ? NULL : snapshot_adopt(all, id);
+}
+
+struct snapshot *snapshot_derive(struct snapshots *all, const struct snapshot *disk_of,
+                                 const struct snapshot *tools_of, const struct shape *shape,
+                                 struct error *err)
+{
+    return derive(all, disk_of, tools_of, NULL, shape, err);
+}
+
+struct snapshot *snapshot_of_root(struct snapshots *all, json_t *needs, const struct shape *shape,
+                                  struct error *err)
+{
+    return derive(all, NULL, NULL, needs, shape, err);
 }
 
 struct snapshot *snapshot_amend(struct snapshots *all, const struct snapshot *original,

@@ -22,8 +22,13 @@ struct snapshot_contents {
     struct snapshot_parts parts;
     struct shape shape;
     enum tier tier;
-    json_t *needs; /* of the runtime; NULL if there is no memory, and the disk must be booted */
+    json_t *needs; /* of the runtime; NULL for a disk alone, which the default runtime boots */
 };
+
+static inline bool snapshot_has_memory(const struct snapshot_contents *contents)
+{
+    return contents->parts.devices.len > 0;
+}
 
 /* Holds all that the store has, until snapshots_sweep(), so that their owners can find them. */
 struct snapshots *snapshots_open(struct store *store, struct error *err);
@@ -55,6 +60,10 @@ struct snapshot *snapshot_derive(struct snapshots *all, const struct snapshot *d
 struct snapshot *snapshot_amend(struct snapshots *all, const struct snapshot *original,
                                 const struct shape *shape, const struct buffer *satchel,
                                 struct error *err);
+
+/* Makes one that holds nothing, and boots the root that a runtime's find_root() has described. */
+struct snapshot *snapshot_of_root(struct snapshots *all, json_t *needs, const struct shape *shape,
+                                  struct error *err);
 
 /* Both take NULL. */
 struct snapshot *snapshot_hold(struct snapshot *snapshot);

@@ -24,17 +24,52 @@ static void vm_free(struct vm *vm)
     free(vm);
 }
 
-static int start_machine(struct vm *vm, enum vm_flags flags, struct error *err)
+int vm_choose_model(struct fleet *fleet, const struct snapshot_contents *contents, bool disk_only,
+                    struct vm_model *out, struct error *err)
 {
+    struct runtime *runtime = runtimes_for(fleet->config.runtimes, contents->needs, err);
+    if (!runtime)
+        return -1;
+    bool has_disk = runtime->ops->has_disk;
+    *out = (struct vm_model){ runtime, contents->shape, has_disk ? NULL : contents->needs };
+    if (disk_only && snapshot_has_memory(contents))
+        return vm_check_disk(runtime->ops, err);
+    if (disk_only || runtime_check_needs(runtime, contents->needs, err) == 0)
+        return 0;
+    if (!has_disk)
+        return -1;
+    return error_set(err, err->kind, "%s; give memory=false, or --disk-only, to boot its disk",
+                     err->message);
+}
+
+bool vm_model_equal(const struct vm_model *a, const struct vm_model *b)
+{
+    return a->runtime == b->runtime && shape_equal(&a->shape, &b->shape) &&
+           (a->needs == b->needs || json_equal(a->needs, b->needs));
+}
+
+int vm_check_disk(const struct runtime_ops *ops, struct error *err)
+{
+    if (ops->has_disk)
+        return 0;
+    return error_set(err, ERROR_INVALID,
+                     "memory=false needs a disk, and a %s sandbox keeps its files in its memory",
+                     ops->name);
+}
+
+static int start_machine(struct vm *vm, const struct vm_model *model, enum vm_flags flags,
+                         struct error *err)
+{
+    const struct runtime_ops *ops = model->runtime->ops;
     const struct fleet_config *config = &vm->fleet->config;
     AUTO_FREE char *disk = NULL;
     if (store_slot_open(config->store, vm->name, vm->shape.disk, &vm->folder, err) < 0 ||
-        store_slot_disk(config->store, vm->name, &disk, err) < 0)
+        (ops->has_disk && store_slot_disk(config->store, vm->name, &disk, err) < 0))
         return -1;
     if (vm_orphaned(vm))
         return error_set(err, ERROR_INTERNAL, "the store has died");
     FAILPOINT("start.slot_opened");
-    if (!(vm->link = link_create(config->network, err)))
+    if (ops->has_network && !(vm->link = link_create(config->network, err)))
         return -1;
 
     struct machine_spec spec = {
@@ -43,26 +78,28 @@ static int start_machine(struct vm *vm, enum vm_flags flags, struct error *err)
         .folder = vm->folder,
         .disk = disk,
         .link = vm->link,
+        .needs = model->needs,
         .boot = flags & VM_BOOT,
         .background = flags & VM_BACKGROUND,
     };
-    vm->machine = config->runtime->ops->spawn(config->runtime, &spec, err);
+    vm->machine = ops->spawn(model->runtime, &spec, err);
     if (!vm->machine)
         return -1;
     FAILPOINT("start.spawned");
     vm->description = vm->machine->ops->describe(vm->machine);
-    json_object_set_new(vm->description, "link", json_integer(link_number(vm->link)));
+    if (vm->link)
+        json_object_set_new(vm->description, "link", json_integer(link_number(vm->link)));
     return 0;
 }
 
-struct vm *vm_spawn(struct fleet *fleet, const struct shape *shape, enum vm_flags flags,
+struct vm *vm_spawn(struct fleet *fleet, const struct vm_model *model, enum vm_flags flags,
                     struct error *err)
 {
     TIME_OPERATION("spawn", NULL);
     char name[ID_SIZE];
     random_id(name);
-    struct vm *vm = vm_new(fleet, name, shape);
-    if (start_machine(vm, flags, err) < 0) {
+    struct vm *vm = vm_new(fleet, name, &model->shape);
+    if (start_machine(vm, model, flags, err) < 0) {
         error_wrap(err, "start a VMM");
         vm_destroy(vm);
         return NULL;
@@ -91,13 +128,13 @@ struct vm *vm_attach(struct fleet *fleet, const struct sandbox_record *record,
         error_set(err, ERROR_NOT_FOUND, "the host or the store stopped while it was running");
         return NULL;
     }
-    struct machine *machine = runtime_attach(fleet->config.runtime, record->machine, err);
+    struct machine *machine = runtimes_attach(fleet->config.runtimes, record->machine, err);
     if (!machine)
         return NULL;
     struct vm *vm = vm_new(fleet, name, &record->shape);
     vm->machine = machine;
     vm->description = json_incref(record->machine);
-    if (fleet->config.network)
+    if (fleet->config.network && machine->ops->has_network)
         adopt_link(vm, record);
     return vm;
 }

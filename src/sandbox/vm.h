@@ -9,7 +9,7 @@ struct vm {
     char name[ID_SIZE];
     struct shape shape;
     struct machine *machine;
-    struct link *link; /* NULL only if an earlier server left none */
+    struct link *link; /* NULL if its runtime has no network, or an earlier server left none */
     json_t *description;
     unsigned store_generation;
     char *folder;              /* of its slot; NULL if it was attached */
@@ -22,8 +22,24 @@ enum vm_flags {
     VM_BACKGROUND = 2, /* nobody waits for it */
 };
 
+/* What an empty one is made to, which decides the snapshots that it can take. */
+struct vm_model {
+    struct runtime *runtime;
+    struct shape shape;
+    json_t *needs; /* borrowed; NULL if the runtime has a disk, and so is the same for all */
+};
+
+/* The model that runs a snapshot, or boots its disk. Fails, and says why, if this host has none. */
+int vm_choose_model(struct fleet *fleet, const struct snapshot_contents *contents, bool disk_only,
+                    struct vm_model *out, struct error *err);
+
+bool vm_model_equal(const struct vm_model *a, const struct vm_model *b);
+
+/* Refuses, for a runtime that has no disk, what is asked of the disk alone. */
+int vm_check_disk(const struct runtime_ops *ops, struct error *err);
+
 /* An empty one. */
-struct vm *vm_spawn(struct fleet *fleet, const struct shape *shape, enum vm_flags flags,
+struct vm *vm_spawn(struct fleet *fleet, const struct vm_model *model, enum vm_flags flags,
                     struct error *err);
 
 /* One that an earlier server described. slots lists what the store has. */

@@ -36,7 +36,7 @@ static int exercise(struct sandbox *sandbox, enum template_kind kind, struct err
                                 : guest_exercise_lightly(sandbox->guest, deadline, err)) < 0)
         return -1;
     clock_sleep(SETTLE_TIME);
-    return lifecycle_move(sandbox, RESIDENCY_PARKED, err);
+    return lifecycle_shelve(sandbox, err);
 }
 
 /*

@@ -93,6 +93,8 @@ static struct working_set *make_way(struct working_sets *sets)
 void working_sets_record(struct working_sets *sets, const struct lineage *lineage,
                          struct machine *machine)
 {
+    if (!machine->ops->touched)
+        return;
     struct error err;
     AUTO_BUFFER struct buffer ranges = { 0 };
     if (machine->ops->touched(machine, &ranges, &err) < 0) {

@@ -7,8 +7,10 @@
 #include "govern/tenants.h"
 #include "template/base.h"
 #include "template/images.h"
+#include "template/variants.h"
 
 #define CPU_LIMIT 64
+#define RUNTIME_KEY "ramet.runtime"
 
 static int read_size(const json_t *metadata, const char *key, uint64_t least, uint64_t *out,
                      struct error *err)
@@ -102,6 +104,42 @@ static struct snapshot *find_image(struct service *service, const char *tenant_n
     return images_settle(service->images, &disk, booted, err) < 0 ? NULL : take_pointer(&booted);
 }
 
+static int check_runtime(const struct runtimes *runtimes, const struct runtime *wanted,
+                         const char *name, const struct snapshot *snapshot, struct error *err)
+{
+    AUTO_CONTENTS struct snapshot_contents contents = { 0 };
+    const struct runtime *own = NULL;
+    if (snapshot_read(snapshot, &contents, err) < 0 ||
+        !(own = runtimes_for(runtimes, contents.needs, err)))
+        return -1;
+    if (own == wanted)
+        return 0;
+    return error_set(err, ERROR_INVALID,
+                     "metadata \"" RUNTIME_KEY "\" asks for %s, and template '%s' runs only in %s",
+                     wanted->ops->name, name, own->ops->name);
+}
+
+/* runtime is the one that is asked for, or NULL. */
+static struct snapshot *find_template(struct service *service, const char *tenant, const char *name,
+                                      const struct runtime *runtime, struct template_record *out,
+                                      struct error *err)
+{
+    AUTO_FREE char *untagged = xstrndup(name, strcspn(name, ":"));
+    const char *tag = name + strlen(untagged);
+    if (runtime && !runtime->ops->has_disk && variants_have(untagged) &&
+        (!*tag || text_equal(tag, ":" DEFAULT_TAG))) {
+        templates_id_for(service->templates, DEFAULT_TENANT, untagged, out->id);
+        TEXT_COPY(out->name, untagged);
+        return variants_obtain(service->variants, runtime->ops->name, untagged, err);
+    }
+    AUTO_SNAPSHOT struct snapshot *snapshot =
+        templates_find(service->templates, tenant, name, out, err);
+    if (snapshot && runtime &&
+        check_runtime(service->variants->runtimes, runtime, name, snapshot, err) < 0)
+        return NULL;
+    return take_pointer(&snapshot);
+}
+
 const char *service_origin_name(struct service *service, const char *template,
                                 const json_t *metadata)
 {
@@ -120,11 +158,22 @@ struct snapshot *service_find_origin(struct service *service, const char *tenant
     struct image_shape wish;
     if (read_wish(metadata, &wish, err) < 0)
         return NULL;
+    const char *wanted = json_get_text(metadata, RUNTIME_KEY, NULL);
+    const struct runtime *runtime = NULL;
+    if (wanted && !(runtime = runtimes_find(service->variants->runtimes, wanted, err))) {
+        error_prefix(err, "metadata \"" RUNTIME_KEY "\"");
+        return NULL;
+    }
     AUTO_SNAPSHOT struct snapshot *snapshot =
-        templates_find(service->templates, tenant, name, out, err);
+        find_template(service, tenant, name, runtime, out, err);
     if (snapshot)
         return check_fixed(name, snapshot, &wish, err) < 0 ? NULL : take_pointer(&snapshot);
     if (!may_be_image(service->templates, tenant, name, err))
         return NULL;
+    if (runtime && !runtime->ops->has_disk) {
+        error_fill(err, ERROR_INVALID,
+                   "%s runs only the built-in templates, and '%.300s' is an image", wanted, name);
+        return NULL;
+    }
     return find_image(service, tenant, name, &wish, out, err);
 }

@@ -8,10 +8,13 @@
 #include "sandbox/visit.h"
 
 /* Its parts, all borrowed. Only the files of this folder look inside. */
+struct variants;
+
 struct service {
     struct fleet *fleet;
     struct templates *templates;
     struct images *images;
+    const struct variants *variants;
     struct webhooks *webhooks;
     struct builds *builds;
     struct network *network;

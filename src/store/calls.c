@@ -261,7 +261,7 @@ static int capture_slot(struct call *call, struct error *err)
     struct layer *changes = call->reserved->count ? call->reserved->layers[0] : NULL;
     parts.author = request->author;
     if (slot_capture(slot, request->snapshot, request->with_memory ? request->size : 0, changes,
-                     request->since_bind, &parts, err) < 0)
+                     request->basis, &parts, err) < 0)
         return -1;
     merger_note_capture(call->state->merger, request->author, request->slot, request->snapshot);
     return 0;

@@ -470,12 +470,17 @@ int store_slot_capture(struct store *store, const char *slot, const char *snapsh
                        uint64_t memory_size, const struct memory_changes *changes,
                        const struct snapshot_parts *parts, struct error *err)
 {
+    if (changes && changes->whole)
+        memory_size = changes->whole;
     if (changes && protocol_check_size("memory", memory_size, err) < 0)
         return -1;
     struct request request = {
         .operation = OPERATION_SLOT_CAPTURE,
         .with_memory = changes != NULL,
-        .since_bind = changes && changes->since_bind,
+        .basis = !changes              ? BASIS_CAPTURE
+                 : changes->whole      ? BASIS_NOTHING
+                 : changes->since_bind ? BASIS_BIND
+                                       : BASIS_CAPTURE,
         .size = memory_size,
     };
     text_copy(request.author, ID_SIZE, parts->author ?: "");

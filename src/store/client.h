@@ -61,6 +61,7 @@ struct memory_changes {
                 struct error *err);
     void *context;
     bool since_bind; /* and not just since the last capture, whose layers they then replace */
+    uint64_t whole; /* unless 0, the size of a memory that they are all of: no layer lies beneath */
 
     /* Optional, and borrowed. The sets are as in ranges.h. */
     struct buffer freed;  /* other pages, which the guest has given up: they become zeros */

@@ -28,7 +28,7 @@ enum operation {
     OPERATION_LIST_SNAPSHOTS,
     OPERATION_SLOT_OPEN,    /* slot, size */
     OPERATION_SLOT_BIND,    /* slot, snapshot, with_memory */
-    OPERATION_SLOT_CAPTURE, /* slot, snapshot, with_memory, since_bind, size, author; body: the
+    OPERATION_SLOT_CAPTURE, /* slot, snapshot, with_memory, basis, size, author; body: the
                                parts */
     OPERATION_SLOT_CLOSE,   /* slot */
     OPERATION_LIST_SLOTS,
@@ -49,10 +49,17 @@ enum operation {
     OPERATION_COUNT,
 };
 
+/* What the changes of a capture's memory lie on. */
+enum basis {
+    BASIS_CAPTURE, /* the last */
+    BASIS_BIND,
+    BASIS_NOTHING,
+};
+
 struct request {
     uint32_t operation;
     uint16_t with_memory;
-    uint16_t since_bind;
+    uint16_t basis;
     uint64_t size;
     char slot[STORE_NAME_SIZE];
     char snapshot[STORE_NAME_SIZE];

@@ -299,13 +299,14 @@ static void set_author(struct slot *slot, const char *author)
 }
 
 int slot_capture(struct slot *slot, const char *snapshot, uint64_t memory_size,
-                 struct layer *changes, bool since_bind, const struct snapshot_parts *parts,
+                 struct layer *changes, enum basis basis, const struct snapshot_parts *parts,
                  struct error *err)
 {
     LOCK_SLOT(slot, wrlock);
     if (check_bound(slot, err) < 0)
         return -1;
-    if (memory_size && slot->memory.size && memory_size != slot->memory.size)
+    bool stacks_up = memory_size && basis != BASIS_NOTHING;
+    if (stacks_up && slot->memory.size && memory_size != slot->memory.size)
         return error_set(err, ERROR_INVALID,
                          "slot %s has %" PRIu64 " bytes of memory, not %" PRIu64, slot->name,
                          slot->memory.size, memory_size);
@@ -315,8 +316,10 @@ int slot_capture(struct slot *slot, const char *snapshot, uint64_t memory_size,
 
     FAILPOINT("capture.sealed");
     AUTO_CHAIN struct chain memory = { 0 };
-    if (memory_size)
-        memory = chain_copy(since_bind ? &slot->first_memory : &slot->memory);
+    if (stacks_up)
+        memory = chain_copy(basis == BASIS_BIND ? &slot->first_memory : &slot->memory);
+    else if (memory_size)
+        slot->by.inherited[ROLE_MEMORY] = 0;
     memory.size = memory_size;
     if (changes)
         chain_push(&memory, layer_hold(changes));

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "store/protocol.h"
 #include "store/root.h"
 
 struct slots;
@@ -34,7 +35,7 @@ int slot_bind(struct slot *slot, const char *snapshot, bool with_memory, struct 
 
 /* With a memory_size of 0 the snapshot has no memory. changes is a finished layer, or NULL. */
 int slot_capture(struct slot *slot, const char *snapshot, uint64_t memory_size,
-                 struct layer *changes, bool since_bind, const struct snapshot_parts *parts,
+                 struct layer *changes, enum basis basis, const struct snapshot_parts *parts,
                  struct error *err);
 
 /* That of its last capture, or before one that of its snapshot. */

@@ -5,3 +5,4 @@ sources += files('mirror.c', 'shelves.c')
 
 subdir('builds')
 sources += files('retention.c')
+sources += files('variants.c')

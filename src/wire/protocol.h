@@ -24,6 +24,12 @@
 /* Where the agent listens in a machine that has a vsock. */
 #define AGENT_VSOCK_PORT 1000
 
+/* Makes it the first process of a gVisor sandbox, with its standard input as the channel. */
+#define AGENT_STDIN_OPTION "--stdin"
+
+/* There a process takes this name to say that only another process, or the host, can wake it. */
+#define AGENT_RESTING_NAME "ramet-resting"
+
 /* The most that a REPLY_OUTPUT carries. */
 #define OUTPUT_CHUNK_LIMIT (64 * KiB)
 

@@ -75,8 +75,8 @@ static void write_step(struct roots *snapshots, struct slot *slot, const struct 
     struct snapshot_parts parts = { .author = step->author };
     snapshot_describe_machine(&parts.machine, &shape, needs);
     buffer_append_text(&parts.devices, memory ? step->snapshot : "");
-    assert_ok(slot_capture(slot, step->snapshot, memory ? shape.memory : 0, changes, false, &parts,
-                           &err));
+    assert_ok(slot_capture(slot, step->snapshot, memory ? shape.memory : 0, changes, BASIS_CAPTURE,
+                           &parts, &err));
     snapshot_parts_free(&parts);
     layer_release(changes);
     AUTO_ROOT struct root *snapshot = root_get(snapshots, step->snapshot, &err);

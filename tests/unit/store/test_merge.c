@@ -112,7 +112,7 @@ static void capture(const char *snapshot, const char *author, uint32_t first, ui
     struct memory_changes changes = changes_of(memory, &range, 1);
     assert_ok(pack_changes(fd, &changes, SIZE, &err));
     struct snapshot_parts parts = { .devices = { (uint8_t *)"devices", 7 }, .author = author };
-    assert_ok(slot_capture(slot, snapshot, SIZE, layer, false, &parts, &err));
+    assert_ok(slot_capture(slot, snapshot, SIZE, layer, BASIS_CAPTURE, &parts, &err));
     layer_release(layer);
     merger_note_capture(merger, author, "slot", snapshot);
     for (enum role role = 0; role < ROLE_TOOLS; role++)

@@ -1,0 +1,152 @@
+#include "runtime/runtimes.h"
+
+#include "base/memory.h"
+#include "runtime/firecracker.h"
+#include "runtime/gvisor.h"
+#include "runtime/jail.h"
+#include "runtime/platform.h"
+#include "runtime/qemu.h"
+
+static const struct runtime_ops *const vmms[] = {
+    [RUNTIME_FIRECRACKER] = &firecracker_ops,
+    [RUNTIME_QEMU] = &qemu_ops,
+};
+
+static const struct runtime_ops *const others[] = { &gvisor_ops };
+
+struct other {
+    struct runtime *runtime;
+    bool usable;
+    struct error why_not;
+};
+
+struct runtimes {
+    struct jails *jails;
+    struct runtime *vmm;
+    struct other others[ARRAY_LEN(others)];
+};
+
+const struct runtime_ops *runtimes_choose(const struct runtime_config *config,
+                                          const struct host_cpu *cpu)
+{
+    if (config->choice != RUNTIME_AUTO)
+        return vmms[config->choice];
+    struct error ignored;
+    AUTO_FREE char *found = firecracker_ops.find_program(config, &ignored);
+    /* One that was named and is missing is a mistake to report, not a reason to do without. */
+    bool has_firecracker = found || config->firecracker;
+    return has_firecracker && platform_has_kvm(config, cpu) ? &firecracker_ops : &qemu_ops;
+}
+
+struct runtimes *runtimes_open(const struct runtime_config *config, struct error *err)
+{
+    struct host_cpu cpu;
+    struct jails *jails;
+    if (host_cpu_read(&cpu, err) < 0 || !(jails = jails_open(config->run_dir, err)))
+        return NULL;
+    struct runtimes *runtimes = xcalloc(1, sizeof(*runtimes));
+    runtimes->jails = jails;
+    runtimes->vmm = runtimes_choose(config, &cpu)->open(config, &cpu);
+    runtimes->vmm->jails = jails;
+    for (size_t i = 0; i < ARRAY_LEN(others); i++) {
+        runtimes->others[i].runtime = others[i]->open(config, &cpu);
+        runtimes->others[i].runtime->jails = jails;
+    }
+    return runtimes;
+}
+
+static void close_one(struct runtime *runtime)
+{
+    json_decref(runtime->needs);
+    free(runtime->notice);
+    runtime->ops->close(runtime);
+}
+
+void runtimes_close(struct runtimes *runtimes)
+{
+    if (!runtimes)
+        return;
+    jails_close(runtimes->jails);
+    close_one(runtimes->vmm);
+    for (size_t i = 0; i < ARRAY_LEN(others); i++)
+        close_one(runtimes->others[i].runtime);
+    free(runtimes);
+}
+
+int runtimes_probe(struct runtimes *runtimes, struct error *err)
+{
+    for (size_t i = 0; i < ARRAY_LEN(others); i++) {
+        struct other *other = &runtimes->others[i];
+        other->usable = others[i]->probe(other->runtime, &other->why_not) == 0;
+    }
+    return runtimes->vmm->ops->probe(runtimes->vmm, err);
+}
+
+struct runtime *runtimes_default(const struct runtimes *runtimes)
+{
+    return runtimes->vmm;
+}
+
+static const struct runtime_ops *find_ops(const char *name)
+{
+    for (size_t i = RUNTIME_AUTO + 1; i < ARRAY_LEN(vmms); i++) {
+        if (text_equal(vmms[i]->name, name))
+            return vmms[i];
+    }
+    for (size_t i = 0; i < ARRAY_LEN(others); i++) {
+        if (text_equal(others[i]->name, name))
+            return others[i];
+    }
+    return NULL;
+}
+
+const struct runtime_ops *runtimes_describe(const struct runtimes *runtimes, const char *name)
+{
+    return find_ops(name) ?: runtimes->vmm->ops;
+}
+
+struct runtime *runtimes_find(const struct runtimes *runtimes, const char *name, struct error *err)
+{
+    const struct runtime_ops *ops = find_ops(name);
+    if (ops == runtimes->vmm->ops)
+        return runtimes->vmm;
+    for (size_t i = 0; i < ARRAY_LEN(others); i++) {
+        const struct other *other = &runtimes->others[i];
+        if (ops != others[i])
+            continue;
+        if (other->usable)
+            return other->runtime;
+        error_fill(err, ERROR_UNSUPPORTED, "this host cannot run %s: %s", name,
+                   other->why_not.message);
+        return NULL;
+    }
+    if (ops)
+        error_fill(err, ERROR_UNSUPPORTED, "this host runs its microVMs in %s, not in %s",
+                   runtimes->vmm->ops->name, name);
+    else
+        error_fill(err, ERROR_INVALID, "no runtime is called \"%.100s\"", name);
+    return NULL;
+}
+
+struct runtime *runtimes_for(const struct runtimes *runtimes, const json_t *needs,
+                             struct error *err)
+{
+    const struct runtime_ops *ops = find_ops(json_get_text(needs, "runtime", ""));
+    return ops && !ops->has_disk ? runtimes_find(runtimes, ops->name, err) : runtimes->vmm;
+}
+
+struct machine *runtimes_attach(struct runtimes *runtimes, const json_t *description,
+                                struct error *err)
+{
+    const char *name = json_get_text(json_object_get(description, "needs"), "runtime", "");
+    const struct runtime_ops *ops = find_ops(name);
+    if (ops)
+        return ops->attach(runtimes->jails, description, err);
+    error_fill(err, ERROR_UNSUPPORTED, "its runtime, \"%s\", is unknown to this server", name);
+    return NULL;
+}
+
+void runtimes_sweep(struct runtimes *runtimes, const struct strings *keep)
+{
+    jails_sweep(runtimes->jails, keep);
+}

@@ -1,0 +1,90 @@
+#include "template/variants.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "sandbox/workshop.h"
+#include "template/base.h"
+
+#define PATIENCE (300 * SECOND)
+
+struct variant {
+    const char *template;
+    const char *root;
+    bool interprets;
+};
+
+static const struct variant table[] = {
+    { BASE_TEMPLATE, "base" },
+    { "code-interpreter-v1", "interpreter", true },
+};
+
+struct order {
+    const struct variants *variants;
+    const struct variant *variant;
+    struct shape shape;
+    json_t *needs;
+};
+
+static const struct variant *find_variant(const char *template)
+{
+    for (size_t i = 0; i < ARRAY_LEN(table); i++) {
+        if (text_equal(table[i].template, template))
+            return &table[i];
+    }
+    return NULL;
+}
+
+bool variants_have(const char *template)
+{
+    return find_variant(template);
+}
+
+static int make(void *context, struct product *out, struct error *err)
+{
+    const struct order *order = context;
+    int64_t deadline = deadline_in(PATIENCE);
+    AUTO_SNAPSHOT struct snapshot *root =
+        snapshot_of_root(order->variants->snapshots, order->needs, &order->shape, err);
+    AUTO_WORKSHOP struct workshop *workshop =
+        root ? workshop_open(order->variants->fleet, DEFAULT_TENANT, root, deadline, err) : NULL;
+    if (!workshop || workshop_furnish(workshop, true, err) < 0)
+        return -1;
+    return (out->snapshot = workshop_finish(workshop, err)) ? 0 : -1;
+}
+
+/* The programs are too large to read at every create, so their times stand for them. */
+static int describe(const struct order *order, struct buffer *out, struct error *err)
+{
+    struct stat agent, server;
+    if (stat(order->variants->agent, &agent) < 0 || stat("/proc/self/exe", &server) < 0)
+        return error_system(err, errno, "find %s", order->variants->agent);
+    buffer_printf(out, "variant %lld %lld %s\n", (long long)agent.st_mtime,
+                  (long long)server.st_mtime, buffer_text(order->variants->ca_bundle));
+    snapshot_describe_machine(out, &order->shape, order->needs);
+    return 0;
+}
+
+struct snapshot *variants_obtain(const struct variants *variants, const char *runtime_name,
+                                 const char *template, struct error *err)
+{
+    const struct variant *variant = find_variant(template);
+    struct runtime *runtime = runtimes_find(variants->runtimes, runtime_name, err);
+    AUTO_JSON json_t *needs = runtime ? runtime->ops->find_root(runtime, variant->root, err) : NULL;
+    struct order order = { variants, variant,
+                           variant->interprets ? variants->interpreter : variants->base, needs };
+    AUTO_BUFFER struct buffer recipe = { 0 };
+    if (!needs || describe(&order, &recipe, err) < 0)
+        return NULL;
+
+    AUTO_PRODUCT struct product product = { 0 };
+    struct product_order wanted = { PRODUCT_IMAGE, buffer_text(&recipe), .make = make,
+                                    .context = &order, .fails_for_all = true };
+    if (products_obtain(variants->products, &wanted, &product, err) < 0) {
+        error_wrap(err, "build the template `%s` for %s", template, runtime_name);
+        return NULL;
+    }
+    return take_pointer(&product.snapshot);
+}

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from ramet import Ramet
 from scenarios import Rounds, Sample, Stage, get_set, keeper, milliseconds_since, time_each
@@ -49,9 +50,17 @@ def execute(governed: bool, stage: Stage) -> Rounds:
             yield [sample]
 
 
+def read_through(folder: Path) -> None:
+    """A host may drop idle page cache, and then only the larger trail would be read from disk."""
+    for path in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            path.read_bytes()
+
+
 def query(records: int, stage: Stage) -> Rounds:
     with own_server(stage, {}, records) as ramet:
         while True:
+            read_through(Path(ramet.folder, "audit"))
             numbers = random.choices(range(records // RECORDS_EACH), k=QUERIES)
             start = get_set(replace(stage, contender=ramet), 0)
             for number in numbers:

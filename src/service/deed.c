@@ -129,7 +129,13 @@ json_t *deed_describe_name(const char *verb, const char *name, const json_t *tag
 int deed_visit(struct deed *deed, const struct visitor *visitor, struct visit *out,
                struct error *err)
 {
-    if (deed_check(deed, sandbox_visit(deed->sandbox, out, err), err) < 0)
+    return deed_visit_at(deed, visitor, TIER_MICROVM, out, err);
+}
+
+int deed_visit_at(struct deed *deed, const struct visitor *visitor, enum tier tier,
+                  struct visit *out, struct error *err)
+{
+    if (deed_check(deed, sandbox_visit_at(deed->sandbox, tier, out, err), err) < 0)
         return -1;
     if (visitor->user)
         out->user = visitor->user;

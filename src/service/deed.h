@@ -63,6 +63,10 @@ json_t *deed_describe_name(const char *verb, const char *name, const json_t *tag
 int deed_visit(struct deed *deed, const struct visitor *visitor, struct visit *out,
                struct error *err);
 
+/* The same, for what a sandbox of the cascade can do in less than a microVM. */
+int deed_visit_at(struct deed *deed, const struct visitor *visitor, enum tier tier,
+                  struct visit *out, struct error *err);
+
 /* Records its result, once, if it has a record. Takes the reference to result, which may be NULL.
  */
 void deed_conclude(struct deed *deed, const char *outcome, json_t *result,

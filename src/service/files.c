@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "govern/redaction.h"
+#include "sandbox/removal.h"
 #include "service/traffic.h"
 
 /* What is asked of a file. */
@@ -16,6 +17,7 @@ struct file_call {
     const struct strings *metadata;
     bool whole_tree;
     bool quiet; /* it moves no contents and changes nothing */
+    bool lasting; /* it would not survive a change of machine */
 };
 
 static json_t *describe_call(const struct file_call *call, const char *user)
@@ -50,7 +52,10 @@ static int begin(struct service *service, const struct visitor *visitor, struct 
         .quiet = call.quiet,
     };
     out->path = call.path;
-    return deed_begin(deed, intent, err) < 0 ? -1 : deed_visit(deed, visitor, &out->visit, err);
+    if (deed_begin(deed, intent, err) < 0)
+        return -1;
+    bool movable = !call.lasting && removal_covers(subject) && removal_covers(destination ?: "");
+    return deed_visit_at(deed, visitor, movable ? TIER_GVISOR : TIER_MICROVM, &out->visit, err);
 }
 
 int service_stat(struct service *service, const struct visitor *visitor, const char *path,
@@ -230,7 +235,7 @@ static struct file_call watch_call(const struct watch_spec *spec)
 {
     return (struct file_call){
         "file.watch", "watch", ACTION_FILE_READ, spec->path, .whole_tree = spec->recursive,
-        .quiet = true
+        .quiet = true, .lasting = true
     };
 }
 

@@ -161,7 +161,7 @@ static char *ask_guest_for_home(struct sandbox *sandbox, const char *user)
     char *home = NULL;
     struct error ignored; /* the action will meet the same fault */
     AUTO_VISIT struct visit visit = { 0 };
-    if (sandbox_visit(sandbox, &visit, &ignored) == 0) {
+    if (sandbox_visit_at(sandbox, TIER_GVISOR, &visit, &ignored) == 0) {
         visit.user = user;
         files_stat(&visit, "~", (struct entry_receiver){ note_path, &home }, &ignored);
     }

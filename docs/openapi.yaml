@@ -742,6 +742,51 @@ paths:
         "409": { $ref: "#/components/responses/Error" }
         "429": { $ref: "#/components/responses/Error" }
 
+  /ramet/v1/nodes:
+    get:
+      operationId: listNodes
+      summary: The nodes and gateways of the cluster, by id. A server that is in no cluster lists none.
+      responses:
+        "200":
+          description: As this node last heard from etcd.
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [nodeID, role, state, url, version, load]
+                  properties:
+                    nodeID: { type: string }
+                    role: { type: string, enum: [node, gateway] }
+                    state: { type: string, enum: [starting, ready, draining, stopped, lost] }
+                    url: { type: string, description: Its `cluster.advertise`. A gateway's may be empty. }
+                    version: { type: string }
+                    load:
+                      type: [object, "null"]
+                      description: Null for a gateway, and unless the node is ready or draining.
+                      required: [memoryMB, memoryUsedMB, cpuCount, runnable, sandboxes, running, starting]
+                      properties:
+                        memoryMB: { type: integer, description: What all its guests may use. }
+                        memoryUsedMB: { type: integer, description: "That, less what new guests could have." }
+                        cpuCount: { type: integer }
+                        runnable: { type: integer, description: Threads that run or wait for a CPU. }
+                        sandboxes: { type: integer, description: At any residency. }
+                        running: { type: integer }
+                        starting: { type: integer, description: Those that queue too. }
+
+  /ramet/v1/nodes/{nodeID}:
+    delete:
+      operationId: forgetNode
+      summary: Takes a lost node off the list. It is listed again if it returns.
+      parameters:
+        - { name: nodeID, in: path, required: true, schema: { type: string } }
+      responses:
+        "204": { description: It is forgotten. }
+        "404": { $ref: "#/components/responses/Error" }
+        "409": { $ref: "#/components/responses/Error" }
+        "503": { $ref: "#/components/responses/Error" }
+
   /ramet/v1/store:
     get:
       operationId: getStore

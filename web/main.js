@@ -7,6 +7,7 @@ import { forgetKey, get, hasKey, list, useKey } from "./api.js";
 import { approvalsPage } from "./approvals.js";
 import { h, put } from "./dom.js";
 import { keysPage } from "./keys.js";
+import { nodesPage } from "./nodes.js";
 import { sandboxPage } from "./sandbox.js";
 import { sandboxesPage } from "./sandboxes.js";
 import { templatesPage } from "./templates.js";
@@ -18,7 +19,8 @@ const SECTIONS = [
   { name: "Sandboxes", open: (me, id) => (id ? sandboxPage(me, id) : sandboxesPage(me)) },
   { name: "Approvals", open: approvalsPage },
   { name: "Templates", open: templatesPage },
-  { name: "Keys", open: keysPage, role: "admin" },
+  { name: "Keys", open: keysPage, isFor: (me) => me.role === "admin" },
+  { name: "Nodes", open: nodesPage, isFor: (me) => me.operator },
 ];
 
 const brand = () => h("div.brand", {}, h("img", { src: "/console/icon.svg", alt: "" }), "Ramet");
@@ -100,7 +102,7 @@ function drawFrame(me, sections, main) {
 }
 
 function run(me) {
-  const sections = SECTIONS.filter(({ role }) => !role || role === me.role);
+  const sections = SECTIONS.filter(({ isFor }) => !isFor || isFor(me));
   const main = h("main");
   const { links, trouble, waiting } = drawFrame(me, sections, main);
   let page = null;

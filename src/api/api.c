@@ -7,6 +7,7 @@
 #include "api/destination.h"
 #include "api/envd.h"
 #include "api/idempotency.h"
+#include "api/peers.h"
 #include "api/proxy.h"
 #include "api/routes.h"
 #include "api/upload.h"
@@ -30,6 +31,7 @@ static const struct {
     { "GET", CONSOLE_PATH, console_handle },
     { "GET", CONSOLE_PATH "/*", console_handle },
     { "PUT", UPLOAD_PATH "*", upload_handle },
+    { "POST", PEER_PATH "*", peers_handle },
 };
 
 void api_list_route(json_t *list, const char *table, const char *method, const char *path)

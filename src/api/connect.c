@@ -42,6 +42,7 @@ static struct code code_of(enum error_kind kind)
         return (struct code){ "unimplemented", 501 };
     case ERROR_SANDBOX_GONE:
     case ERROR_PORT_CLOSED:
+    case ERROR_UNAVAILABLE:
         return (struct code){ "unavailable", 503 };
     case ERROR_TIMEOUT:
         return (struct code){ "deadline_exceeded", 504 };

@@ -147,6 +147,10 @@ int control_store_status(struct call *call, struct error *err);
 extern const struct field recover_fields[];
 int control_recover(struct call *call, struct error *err);
 
+/* nodes.c */
+int control_list_nodes(struct call *call, struct error *err);
+int control_forget_node(struct call *call, struct error *err);
+
 /* audit.c */
 extern const char *const audit_query[], *const verify_query[];
 int control_list_audit(struct call *call, struct error *err);

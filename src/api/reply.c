@@ -26,6 +26,8 @@ int api_status(enum error_kind kind)
     case ERROR_SANDBOX_GONE:
     case ERROR_PORT_CLOSED:
         return 502;
+    case ERROR_UNAVAILABLE:
+        return 503;
     case ERROR_TIMEOUT:
         return 504;
     case ERROR_NO_SPACE:

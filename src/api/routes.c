@@ -97,6 +97,8 @@ const struct route api_routes[] = {
       end_turn_fields },
     { "POST", "/ramet/v1/sandboxes/{sandboxID}/replay", MAY_ACT, control_replay, replay_fields,
       .unrepeatable = true },
+    { "GET", "/ramet/v1/nodes", MAY_OPERATE, control_list_nodes },
+    { "DELETE", "/ramet/v1/nodes/{nodeID}", MAY_OPERATE, control_forget_node },
     { "GET", "/ramet/v1/store", MAY_OPERATE, control_store_status },
     { 0 },
 };

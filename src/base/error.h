@@ -23,6 +23,7 @@ enum error_kind {
     ERROR_DISCONNECTED, /* the other end of a connection or stream has gone */
     ERROR_SANDBOX_GONE, /* unknown, ended or paused, as traffic to a sandbox sees it */
     ERROR_PORT_CLOSED,
+    ERROR_UNAVAILABLE, /* etcd or another node is out of reach; a later try may work */
 };
 
 struct error {

@@ -1,7 +1,8 @@
 /*
  * etcd, through the JSON gateway of its v3 API. Every key here is relative to one prefix, and every
- * value is a JSON object. A call tries the endpoints in turn; if none serves it within a few seconds
- * it is ERROR_UNAVAILABLE, and a change may then have been made or not. Safe from any thread.
+ * value is a JSON object. A call tries the endpoints in turn; if none serves it within a few
+ * seconds it is ERROR_UNAVAILABLE, and a change may then have been made or not. Safe from any
+ * thread.
  */
 #pragma once
 
@@ -113,7 +114,8 @@ int etcd_revoke(struct etcd *etcd, int64_t lease, struct error *err);
 struct etcd_follower;
 
 struct etcd_audience {
-    /* Told of each key that there is, then of each change, in order. It must not wait for itself. */
+    /* Told of each key that there is, then of each change, in order. It must not wait for itself.
+     */
     void (*changed)(void *context, const struct etcd_entry *entry);
     /* Optional. It has been told of all that there is: at first, and whenever history was lost. */
     void (*listed)(void *context);
@@ -129,5 +131,6 @@ int64_t etcd_followed(struct etcd_follower *follower);
 /* Waits for that to reach a revision that changed one of its keys, or with 1 for the listing. */
 bool etcd_await(struct etcd_follower *follower, int64_t revision, int64_t deadline);
 
-/* Returns when the audience is no longer being called. Takes NULL. */
+/* Both return when the audience is no longer being called, and take NULL. The second frees it. */
+void etcd_stop_following(struct etcd_follower *follower);
 void etcd_unfollow(struct etcd_follower *follower);

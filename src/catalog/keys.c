@@ -52,6 +52,16 @@ int catalog_each_key(struct catalog *catalog, const char *tenant, struct list_cu
     return found;
 }
 
+json_t *catalog_export_key(const struct key_record *record)
+{
+    return columns_export(key_columns, record);
+}
+
+void catalog_import_key(const json_t *object, struct key_record *out)
+{
+    columns_import(key_columns, object, out);
+}
+
 int catalog_put_loan(struct catalog *catalog, const struct loan_record *record, struct error *err)
 {
     static const struct query query = { "INSERT OR IGNORE INTO loans (*) VALUES (#)",

@@ -26,6 +26,10 @@ int catalog_delete_key(struct catalog *catalog, const char *id, struct error *er
 int catalog_each_key(struct catalog *catalog, const char *tenant, struct list_cursor after,
                      int64_t limit, catalog_key_fn *visit, void *context, struct error *err);
 
+/* A record as a new object, and back. */
+json_t *catalog_export_key(const struct key_record *record);
+void catalog_import_key(const json_t *object, struct key_record *out);
+
 /* A key has been given a token for a sandbox that another key started. See govern/tokens.h. */
 struct loan_record {
     char sandbox_id[ID_SIZE];

@@ -60,6 +60,16 @@ int catalog_each_tenant(struct catalog *catalog, catalog_tenant_fn *visit, void 
     }
 }
 
+json_t *catalog_export_tenant(const struct tenant_record *record)
+{
+    return columns_export(tenant_columns, record);
+}
+
+void catalog_import_tenant(const json_t *object, struct tenant_record *out)
+{
+    columns_import(tenant_columns, object, out);
+}
+
 int catalog_put_meter(struct catalog *catalog, const struct meter_record *record, struct error *err)
 {
     static const struct query query = { "REPLACE INTO meters (*) VALUES (#)", meter_columns };

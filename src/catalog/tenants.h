@@ -24,6 +24,10 @@ int catalog_put_tenant(struct catalog *catalog, const struct tenant_record *reco
 int catalog_each_tenant(struct catalog *catalog, catalog_tenant_fn *visit, void *context,
                         struct error *err);
 
+/* A record as a new object, and back. */
+json_t *catalog_export_tenant(const struct tenant_record *record);
+void catalog_import_tenant(const json_t *object, struct tenant_record *out);
+
 /* Running totals, in milliseconds. See sandbox/meter.h. */
 struct meter_record {
     char tenant[TENANT_SIZE];

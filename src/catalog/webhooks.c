@@ -31,6 +31,16 @@ int catalog_put_webhook(struct catalog *catalog, const struct webhook_record *re
     return query_write(catalog, &query, record, err);
 }
 
+json_t *catalog_export_webhook(const struct webhook_record *record)
+{
+    return columns_export(webhook_columns, record);
+}
+
+void catalog_import_webhook(const json_t *object, struct webhook_record *out)
+{
+    columns_import(webhook_columns, object, out);
+}
+
 int catalog_delete_webhook(struct catalog *catalog, const char *id, struct error *err)
 {
     static const struct query query = { "DELETE FROM webhooks WHERE id = ?" };

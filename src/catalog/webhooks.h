@@ -36,6 +36,10 @@ struct delivery_record {
 int catalog_put_webhook(struct catalog *catalog, const struct webhook_record *record,
                         struct error *err);
 
+/* A record as a new object, and back. */
+json_t *catalog_export_webhook(const struct webhook_record *record);
+void catalog_import_webhook(const json_t *object, struct webhook_record *out);
+
 /* Its deliveries go with it. */
 int catalog_delete_webhook(struct catalog *catalog, const char *id, struct error *err);
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "cluster/members.h"
 #include "http/server.h"
 #include "runtime/runtime.h"
 #include "store/client.h"
@@ -21,6 +22,17 @@ struct config {
         char *allow_private; /* NULL, or as http/reach.h lists them */
         struct http_limits limits;
     } server;
+    struct {
+        char *etcd; /* NULL for a single node */
+        char *name;
+        enum member_role role;
+        int64_t lost_after;
+        char *advertise; /* these five may be NULL */
+        char *secret;
+        char *tls_ca;
+        char *tls_cert;
+        char *tls_key;
+    } cluster;
     struct log_options log;
     struct {
         char *endpoint; /* NULL for no spans */

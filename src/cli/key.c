@@ -39,6 +39,13 @@ char *key_find(const char *data_dir, struct error *err)
     return key_check(buffer_text(&text), path, err);
 }
 
+int key_save(const char *data_dir, const char *key, struct error *err)
+{
+    AUTO_FREE char *path = file_of(data_dir);
+    AUTO_FREE char *line = xasprintf("%s\n", key);
+    return file_replace(AT_FDCWD, path, line, strlen(line), true, err);
+}
+
 char *key_obtain(const char *data_dir, struct error *err)
 {
     AUTO_FREE char *path = file_of(data_dir);
@@ -46,9 +53,7 @@ char *key_obtain(const char *data_dir, struct error *err)
     if (!key && err->errnum == ENOENT) {
         char secret[KEY_SECRET_SIZE];
         key_make_secret(secret);
-        AUTO_FREE char *line = xasprintf("%s\n", secret);
-        if (file_replace(AT_FDCWD, path, line, strlen(line), true, err) == 0)
-            key = key_check(line, path, err);
+        key = key_save(data_dir, secret, err) < 0 ? NULL : xstrdup(secret);
     }
     if (key && !getenv("RAMET_API_KEY"))
         log_info("the API key is in %s", path);

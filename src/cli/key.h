@@ -11,3 +11,6 @@ char *key_find(const char *data_dir, struct error *err);
 
 /* A copy of the one key in text, without the blanks around it. source is for the error. */
 char *key_check(const char *text, const char *source, struct error *err);
+
+/* Replaces the one in the data folder. */
+int key_save(const char *data_dir, const char *key, struct error *err);

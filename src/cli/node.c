@@ -12,9 +12,10 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "cli/guests.h"
-#include "cli/key.h"
+#include "cli/membership.h"
 #include "cli/remote_settings.h"
 #include "govern/approvals.h"
+#include "govern/commons.h"
 #include "govern/keys.h"
 #include "govern/policies.h"
 #include "govern/tenants.h"
@@ -201,7 +202,7 @@ static int open_tenants(struct node *node, const struct config *config, struct e
 
 static int open_keys(struct node *node, struct error *err)
 {
-    AUTO_FREE char *key = key_obtain(node->data_dir, err);
+    AUTO_FREE char *key = membership_obtain_key(node, err);
     return key && (node->keys = keys_open(node->catalog, key, err)) ? 0 : -1;
 }
 
@@ -258,7 +259,9 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
     umask(077);
     raise_descriptor_limit();
     if (find_paths(node, config, purpose, err) < 0 || lock_folder(node, purpose, err) < 0 ||
-        check_catalog_is_there(node, err) < 0)
+        check_catalog_is_there(node, err) < 0 ||
+        (purpose == NODE_TO_SERVE &&
+         cluster_approach(&node->cluster, config, node->data_dir, err) < 0))
         return -1;
 
     struct runtime_config runtime = node_runtime_config(config, node->assets);
@@ -278,6 +281,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         (purpose == NODE_TO_SERVE &&
          store_choose_block(node->store, config->store.block, err) < 0) ||
         (purpose == NODE_TO_SERVE && configure_store(node, config, err) < 0) ||
+        membership_join(node, config, err) < 0 ||
         !(node->snapshots = snapshots_open(node->store, err)))
         return -1;
     if (purpose == NODE_TO_SERVE && config->store.remote &&
@@ -332,7 +336,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         .interpreter = { config->base.cpus, config->base.memory, config->base.disk },
     };
     fleet_observe(node->fleet, warden_observe, node->approvals);
-    if (open_telemetry(node, config, err) < 0 ||
+    if (open_telemetry(node, config, err) < 0 || membership_share(node, err) < 0 ||
         recorder_start(node->recorder, node->fleet, node->templates, err) < 0)
         return -1;
     return open_images(node, config, err) < 0 ? -1 : open_builds(node, config, err);
@@ -340,6 +344,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
 
 static void close_parts(struct node *node)
 {
+    membership_halt(node);
     audit_stop(node->audit);
     retention_stop(take_pointer(&node->retention));
     builds_close(take_pointer(&node->builds));
@@ -362,6 +367,8 @@ static void close_parts(struct node *node)
     keys_close(take_pointer(&node->keys));
     tenants_close(take_pointer(&node->tenants));
     quotas_free(take_pointer(&node->quotas));
+    commons_free(take_pointer(&node->commons));
+    cluster_close(&node->cluster);
     catalog_close(take_pointer(&node->catalog));
     runtimes_close(take_pointer(&node->runtimes));
 }

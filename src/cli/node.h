@@ -1,6 +1,7 @@
 /* Everything that runs sandboxes from one data folder, wired together. */
 #pragma once
 
+#include "cli/cluster.h"
 #include "cli/config.h"
 #include "service/recorder.h"
 #include "template/builds/builds.h"
@@ -20,6 +21,9 @@ struct node {
 
     json_t *guest_env;
     struct buffer ca_bundle;
+
+    struct cluster_parts cluster;
+    struct commons *commons; /* NULL unless it serves in a cluster */
 
     struct network *network; /* NULL unless it is opened to serve */
     struct catalog *catalog;

@@ -6,6 +6,7 @@
 #include "cli/address.h"
 #include "cli/command.h"
 #include "cli/flags.h"
+#include "cli/membership.h"
 #include "cli/node.h"
 #include "http/fetch.h"
 #include "http/otlp.h"
@@ -100,17 +101,23 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         .tenants = node->tenants,
         .quotas = node->quotas,
         .meter = node->meter,
+        .etcd = node->cluster.etcd,
+        .members = node->cluster.members,
+        .peers = node->cluster.peers,
+        .commons = node->commons,
     });
     struct api *api = warden_start(service, err) < 0 ? NULL : api_start(service, &options, err);
     if (api) {
         if (address_publish(node->data_dir, config, api_address(api), err) < 0)
             log_warn("client commands will need E2B_API_URL: %s", err->message);
+        membership_announce(node);
         log_info("serving on %s://%s", options.tls_cert ? "https" : "http", api_address(api));
         run_until_told(api, signals);
         address_withdraw(node->data_dir);
         log_info("stopping; the sandboxes run on, until `ramet down` stores them");
         otlp_drain(node->otlp);
         /* First, or the listener would wait for requests that wait for guests. */
+        cluster_halt(&node->cluster);
         retention_stop(take_pointer(&node->retention));
         images_halt(node->images);
         fetch_halt();

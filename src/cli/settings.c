@@ -96,6 +96,14 @@ static bool parse_block(const char *text, uint64_t *out)
     return word_parse(words, text, out);
 }
 
+static bool parse_role(const char *text, uint64_t *out)
+{
+    static const struct word words[] = { { "node", MEMBER_NODE },
+                                         { "gateway", MEMBER_GATEWAY },
+                                         { 0 } };
+    return word_parse(words, text, out);
+}
+
 static bool parse_count(const char *text, uint64_t *out)
 {
     return text_to_u64(text, UINT32_MAX, out);
@@ -139,6 +147,7 @@ const struct setting_type setting_cpu = { "host, x86-64-v2 or x86-64-v3", NULL, 
                                           store_unsigned };
 const struct setting_type setting_block = { "auto, ublk or fuse", NULL, parse_block,
                                             store_unsigned };
+const struct setting_type setting_role = { "node or gateway", NULL, parse_role, store_unsigned };
 const struct setting_type setting_count = { "a whole number", NULL, parse_count, store_unsigned };
 const struct setting_type setting_size = { "a whole number of KiB or MiB", NULL,
                                            quantity_parse_size, store_wide };

@@ -8,21 +8,30 @@ struct warmth {
     uint8_t bits[128];
 };
 
-/* A template, as a tenant names it in a create. */
-uint64_t warmth_key(const char *tenant, const char *template);
+/* A template, as a create names it. */
+uint64_t warmth_key(const char *template);
 
 void warmth_add(struct warmth *warmth, uint64_t key);
 bool warmth_has(const struct warmth *warmth, uint64_t key);
+
+/* The last 64 to 128 templates. Zeroed is empty. */
+struct recent_starts {
+    struct warmth older;
+    struct warmth newer;
+    unsigned count; /* of the newer */
+};
+
+void recent_starts_add(struct recent_starts *starts, uint64_t key);
+struct warmth recent_starts_warmth(const struct recent_starts *starts);
 
 struct load {
     int64_t memory_limit; /* for all guests */
     int64_t memory_used;  /* the limit, less what a new guest could have */
     unsigned cpus;
-    double runnable;    /* threads that run or wait for a CPU */
+    unsigned runnable;  /* its guests' threads that run or wait for a CPU */
     unsigned sandboxes; /* at any residency */
     unsigned running;
     unsigned starting; /* those that queue too */
-    uint64_t started;  /* since its server did */
     bool placing;      /* it has chosen nodes for sandboxes lately */
     struct warmth warmth;
 };

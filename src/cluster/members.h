@@ -14,6 +14,7 @@
 
 #define MEMBER_URL_SIZE 256
 
+struct charter;
 struct members;
 
 enum member_role {
@@ -51,6 +52,7 @@ static inline bool member_answers(const struct member *member)
 /* All of it is borrowed. */
 struct members_config {
     struct etcd *etcd;
+    struct charter *charter;
     const char *id;
     const char *url;
     enum member_role role;
@@ -58,7 +60,7 @@ struct members_config {
     json_t *needs; /* an array: what each of its runtimes has, as runtime.h's `needs`; or NULL */
 };
 
-/* Takes a lease and reads the table. With etcd down it does both later. See charter.h first. */
+/* Takes a lease and reads the table. With etcd down it does both later. */
 struct members *members_open(const struct members_config *config, struct error *err);
 
 /* Fills in the figures that the fleet has. */
@@ -93,7 +95,7 @@ typedef void members_observer_fn(void *context, const struct member *member);
 
 void members_observe(struct members *members, members_observer_fn *observe, void *context);
 
-/* Both return once this node's table shows it. Draining lasts across restarts. */
+/* Both return once this node's table shows it. Draining lasts. Only the lost can be forgotten. */
 int members_set_draining(struct members *members, const char *id, bool draining, struct error *err);
 int members_forget(struct members *members, const char *id, struct error *err);
 
@@ -115,9 +117,8 @@ struct etcd_condition members_in_term(const char *id, int64_t term, char key[MEM
 /* Choosing */
 
 struct members_wish {
-    const char *tenant; /* with the template, for the nodes that have its blocks; or NULL */
-    const char *template;
-    const json_t *needs;         /* of the memory that is to be restored; or NULL */
+    const char *template; /* as the create names it, for the nodes that have its blocks; or NULL */
+    const json_t *needs;  /* of the memory that is to be restored; or NULL */
     const struct strings *tried; /* the ids that will not do; or NULL */
 };
 
@@ -128,7 +129,7 @@ bool members_pick(struct members *members, const struct members_wish *wish, stru
 void members_note_refusal(struct members *members, const char *id);
 
 /* This node has started a template, or made one. Takes NULL. */
-void members_note_start(struct members *members, const char *tenant, const char *template);
+void members_note_start(struct members *members, const char *template);
 
 /* The one node that all choose for a name, for as long as it answers. False if none does. */
 bool members_home(struct members *members, const char *name, struct member *out);

@@ -1,1 +1,1 @@
-# Each file of the room is added to `sources` here.
+sources += files('charter.c', 'load.c', 'members.c', 'peers.c', 'placement.c', 'spread.c', 'table.c')

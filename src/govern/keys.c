@@ -10,8 +10,10 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "govern/commons.h"
 
 #define SECRET_PREFIX "e2b_"
+#define SHARED_KEYS "keys/"
 
 struct tether {
     char key_id[ID_SIZE]; /* or empty */
@@ -21,6 +23,7 @@ struct keys {
     struct catalog *catalog;
     char *operator_key;
     struct agenda *expiries;
+    struct commons *commons; /* or NULL */
 
     /* A writer holds both. Checks take only the second, which is never held across I/O. */
     pthread_mutex_t write_lock;
@@ -119,7 +122,8 @@ static void withdraw(struct keys *keys, const char *id)
 {
     LOCK(&keys->lock);
     struct key_record *key = map_remove(&keys->by_id, id);
-    map_remove(&keys->by_digest, key->digest);
+    if (key)
+        map_remove(&keys->by_digest, key->digest);
     free(key);
 }
 
@@ -219,11 +223,25 @@ static void count_key(void *context, const struct key_record *key)
         census->first_to_end = *key;
 }
 
+static int forget(struct keys *keys, const char *id, struct error *err)
+{
+    if (catalog_delete_key(keys->catalog, id, err) < 0)
+        return -1;
+    withdraw(keys, id);
+    return 0;
+}
+
+static size_t count_all(struct keys *keys)
+{
+    LOCK(&keys->lock);
+    return keys->by_id.count;
+}
+
 /* With the write lock held. */
 static int make_room(struct keys *keys, const char *tenant, struct error *err)
 {
     struct census census = { 0 };
-    if (keys->by_id.count >= KEYS_LIMIT &&
+    if (count_all(keys) >= KEYS_LIMIT &&
         catalog_each_key(keys->catalog, tenant, (struct list_cursor){ 0 }, INT64_MAX, count_key,
                          &census, err) < 0)
         return -1;
@@ -233,9 +251,24 @@ static int make_room(struct keys *keys, const char *tenant, struct error *err)
         return error_set(err, ERROR_EXHAUSTED,
                          "tenant \"%s\" has %d keys that work, which is the limit: revoke one",
                          tenant, KEYS_LIMIT);
-    if (catalog_delete_key(keys->catalog, census.first_to_end.id, err) < 0)
+    AUTO_FREE char *name = xasprintf(SHARED_KEYS "%s", census.first_to_end.id);
+    if (keys->commons && commons_remove(keys->commons, name, NULL, err) < 0)
         return -1;
-    withdraw(keys, census.first_to_end.id);
+    return forget(keys, census.first_to_end.id, err);
+}
+
+static int share(struct keys *keys, const struct key_record *record, struct error *err)
+{
+    AUTO_FREE char *name = xasprintf(SHARED_KEYS "%s", record->id);
+    AUTO_JSON json_t *value = catalog_export_key(record);
+    return commons_put(keys->commons, (struct commons_change){ name, value }, err) < 0 ? -1 : 0;
+}
+
+static int enter(struct keys *keys, const struct key_record *record, struct error *err)
+{
+    if (catalog_put_key(keys->catalog, record, err) < 0)
+        return -1;
+    insert(keys, record);
     return 0;
 }
 
@@ -244,20 +277,19 @@ int keys_add(struct keys *keys, const struct key_record *record, struct error *e
     {
         LOCK(&keys->write_lock);
         if (make_room(keys, record->tenant, err) < 0 ||
-            catalog_put_key(keys->catalog, record, err) < 0)
+            (!keys->commons && enter(keys, record, err) < 0))
             return -1;
-        insert(keys, record);
     }
-    return catalog_sync(keys->catalog, err);
+    return keys->commons ? share(keys, record, err) : catalog_sync(keys->catalog, err);
 }
 
-static bool stop_key(struct keys *keys, const char *id, struct key_record *out)
+static bool stop_key(struct keys *keys, const char *id, int64_t when, struct key_record *out)
 {
     LOCK(&keys->lock);
     struct key_record *key = map_get(&keys->by_id, id);
     if (!key)
         return false;
-    key->revoked_at = key->revoked_at ?: clock_wall();
+    key->revoked_at = key->revoked_at ?: when;
     *out = *key;
     cut_connections(keys, id);
     agenda_cancel(keys->expiries, id);
@@ -265,14 +297,73 @@ static bool stop_key(struct keys *keys, const char *id, struct key_record *out)
 }
 
 /* It stops first, so that a full disk does not keep it working. */
+static int revoke_here(struct keys *keys, const char *id, int64_t when, struct key_record *out,
+                       struct error *err)
+{
+    if (!stop_key(keys, id, when, out))
+        return error_set(err, ERROR_NOT_FOUND, "key \"%.100s\" was not found", id);
+    if (catalog_put_key(keys->catalog, out, err) < 0 || catalog_sync(keys->catalog, err) < 0)
+        return error_wrap(err, "the key is stopped, but may work after a restart: revoke it again");
+    return 0;
+}
+
 int keys_revoke(struct keys *keys, const char *id, int spared, struct error *err)
 {
     keys_untether(keys, spared);
-    LOCK(&keys->write_lock);
-    struct key_record key;
-    if (!stop_key(keys, id, &key))
-        return error_set(err, ERROR_NOT_FOUND, "key \"%.100s\" was not found", id);
-    if (catalog_put_key(keys->catalog, &key, err) < 0 || catalog_sync(keys->catalog, err) < 0)
-        return error_wrap(err, "the key is stopped, but may work after a restart: revoke it again");
-    return 0;
+    struct key_record key = { 0 };
+    int result;
+    {
+        LOCK(&keys->write_lock);
+        result = revoke_here(keys, id, clock_wall(), &key, err);
+    }
+    if (keys->commons && *key.id && share(keys, &key, err) < 0)
+        return error_wrap(err, "the key is stopped on this node alone: revoke it again");
+    return result;
+}
+
+static bool has_digest(struct keys *keys, const char *digest)
+{
+    LOCK(&keys->lock);
+    return map_get(&keys->by_digest, digest);
+}
+
+/* A key only ever changes by being revoked, and nothing undoes that. */
+static int take(void *context, const char *name, json_t *value, struct error *err)
+{
+    struct keys *keys = context;
+    const char *id = text_after(name, SHARED_KEYS);
+    struct key_record record, known;
+    bool is_known = keys_find(keys, id, &known);
+    /* Short of the limit no node forgets one, so etcd has lost it, and is offered it again. */
+    if (!value)
+        return is_known && end_of(&known) <= clock_wall() && count_all(keys) >= KEYS_LIMIT
+                   ? forget(keys, id, err)
+                   : 0;
+    catalog_import_key(value, &record);
+    if (is_known)
+        return record.revoked_at && !known.revoked_at
+                   ? revoke_here(keys, id, record.revoked_at, &known, err)
+                   : 0;
+    if (!text_equal(record.id, id) || record.role > ROLE_VIEWER || !*record.tenant ||
+        strlen(record.digest) != KEY_DIGEST_SIZE - 1 || has_digest(keys, record.digest))
+        return error_set(err, ERROR_INVALID, "it is no key");
+    return enter(keys, &record, err);
+}
+
+static void collect(void *all, const struct key_record *record)
+{
+    json_object_set_new(all, record->id, catalog_export_key(record));
+}
+
+static int list_own(void *context, json_t *out, struct error *err)
+{
+    const struct keys *keys = context;
+    return catalog_each_key(keys->catalog, NULL, (struct list_cursor){ 0 }, INT64_MAX, collect, out,
+                            err);
+}
+
+void keys_share(struct keys *keys, struct commons *commons)
+{
+    keys->commons = commons;
+    commons_add_keeper(commons, (struct commons_keeper){ SHARED_KEYS, take, list_own, keys });
 }

@@ -16,10 +16,14 @@
 #define KEY_SECRET_SIZE sizeof("e2b_0123456789012345678901234567890123456789")
 #define SIGNATURE_SIZE 65
 
+struct commons;
 struct keys;
 
 struct keys *keys_open(struct catalog *catalog, const char *operator_key, struct error *err);
 void keys_close(struct keys *keys);
+
+/* Makes them the cluster's, before the commons start. */
+void keys_share(struct keys *keys, struct commons *commons);
 
 /* Both fail with ERROR_UNAUTHENTICATED. The second is for whoever has shown a key's signature. */
 int keys_authenticate(struct keys *keys, const char *secret, int connection, struct principal *who,

@@ -6,6 +6,7 @@
 
 struct audit;
 struct catalog;
+struct commons;
 struct network;
 struct policies;
 
@@ -13,6 +14,9 @@ struct policies;
 struct policies *policies_open(struct catalog *catalog, struct network *network,
                                struct audit *audit, struct error *err);
 void policies_close(struct policies *policies);
+
+/* Makes them the cluster's, before the commons start. */
+void policies_share(struct policies *policies, struct commons *commons);
 
 /* Gives a hold, or NULL if the tenant has never had a policy. */
 struct rulebook *policies_find(struct policies *policies, const char *tenant);

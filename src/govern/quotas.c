@@ -1,23 +1,47 @@
-/* The rate of creates is a leaky bucket that holds one second's worth. */
+/*
+ * The rate of creates is a leaky bucket that holds one second's worth.
+ *
+ * In a cluster a node takes first, then writes what it holds and reads what the others do in one
+ * transaction, and gives back if that is too much. Of two that race the later sees the earlier, so
+ * no limit is passed, and no write ever has to be tried again.
+ */
 #include "govern/quotas.h"
 
 #include <inttypes.h>
 
+#include "base/agenda.h"
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "govern/holdings.h"
 
 #define UNLIMITED (-1)
+
+/* Another node may be just about to tell of what it has given back. */
+#define SECOND_LOOK (250 * MILLISECOND)
+#define LEAK_INTERVAL (200 * MILLISECOND)
+#define RETRY_PAUSE (2 * SECOND)
 
 struct account {
     char tenant[TENANT_SIZE];
     struct amounts limits;
     struct amounts held;
     int64_t leaked_at; /* from when the next create is on its way back */
+    int64_t snapshots; /* their part of the disk that is held */
+
+    /* Only in a cluster. */
+    pthread_mutex_t telling; /* held across an exchange, and taken before the quotas' lock */
+    uint64_t changes;
+    uint64_t changes_told;
+    struct amounts elsewhere;
+    bool has_told_creates; /* so it must tell when they have leaked */
 };
 
 struct quotas {
+    struct agenda *teller; /* NULL on a single node */
+    struct commons *commons;
+
     pthread_mutex_t lock;
     struct map accounts;
 };
@@ -52,6 +76,13 @@ struct amounts amounts_to_start(const struct shape *shape)
     return amounts;
 }
 
+struct amounts amounts_add(struct amounts a, struct amounts b, int sign)
+{
+    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
+        a.of[quota] += sign * b.of[quota];
+    return a;
+}
+
 struct quotas *quotas_new(void)
 {
     return xcalloc(1, sizeof(struct quotas));
@@ -61,6 +92,8 @@ void quotas_free(struct quotas *quotas)
 {
     if (!quotas)
         return;
+    if (quotas->teller)
+        agenda_free(quotas->teller);
     AUTO_FREE void **accounts = map_values(&quotas->accounts);
     size_t count = quotas->accounts.count;
     map_free(&quotas->accounts);
@@ -81,7 +114,10 @@ static void leak(struct account *account)
 {
     int64_t rate = account->limits.of[QUOTA_CREATES], *held = &account->held.of[QUOTA_CREATES];
     int64_t now = clock_now();
-    int64_t interval = MAX(SECOND / MAX(rate, 1), 1);
+    /* The nodes' buckets together leak as one would. */
+    double part =
+        (double)MAX(*held, 1) / (double)(MAX(*held, 1) + account->elsewhere.of[QUOTA_CREATES]);
+    int64_t interval = MAX((int64_t)(SECOND / ((double)MAX(rate, 1) * part)), 1);
     int64_t leaked = rate > 0 ? (now - account->leaked_at) / interval : *held;
     account->leaked_at = leaked < *held ? account->leaked_at + leaked * interval : now;
     *held = MIN(MAX(*held - leaked, 0), MAX(rate, 0));
@@ -101,16 +137,27 @@ static struct account *account_of(struct quotas *quotas, const char *tenant)
     return account;
 }
 
-void quotas_limit(struct quotas *quotas, const char *tenant, const json_t *limits)
+static struct account *find_account(struct quotas *quotas, const char *tenant)
 {
     LOCK(&quotas->lock);
-    set_limits(account_of(quotas, tenant), limits);
+    return account_of(quotas, tenant);
 }
 
-static int check(const struct account *account, struct amounts amounts, struct error *err)
+/* With the lock held, as for the next two. With amounts NULL, in any way. */
+static bool is_limited(const struct account *account, const struct amounts *amounts)
 {
     for (enum quota quota = 0; quota < QUOTA_COUNT; quota++) {
-        int64_t limit = account->limits.of[quota], held = account->held.of[quota];
+        if (account->limits.of[quota] != UNLIMITED && (!amounts || amounts->of[quota] > 0))
+            return true;
+    }
+    return false;
+}
+
+static int check(const struct account *account, struct amounts used, struct amounts amounts,
+                 struct error *err)
+{
+    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++) {
+        int64_t limit = account->limits.of[quota], held = used.of[quota];
         if (limit != UNLIMITED && amounts.of[quota] > 0 && held + amounts.of[quota] > limit)
             return error_set(err, ERROR_EXHAUSTED,
                              "the quota \"%s\" of tenant \"%s\" is %" PRId64
@@ -120,40 +167,166 @@ static int check(const struct account *account, struct amounts amounts, struct e
     return 0;
 }
 
-static void add(struct account *account, struct amounts amounts, int sign)
+static void tell_later(void *pointer, const char *tenant);
+
+static void add(struct quotas *quotas, struct account *account, struct amounts amounts, int sign)
 {
-    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
-        account->held.of[quota] += sign * amounts.of[quota];
+    account->held = amounts_add(account->held, amounts, sign);
+    if (quotas->teller && is_limited(account, &amounts)) {
+        account->changes++;
+        agenda_add(quotas->teller, account->tenant, tell_later, 0);
+    }
+}
+
+/* Telling the other nodes */
+
+/* Many who wait are served by one exchange. With `anew` it is made even if there is no news. */
+static int exchange(struct quotas *quotas, struct account *account, bool anew)
+{
+    struct holding own;
+    uint64_t wanted, changes;
+    {
+        LOCK(&quotas->lock);
+        wanted = account->changes += anew;
+    }
+    LOCK(&account->telling);
+    {
+        LOCK(&quotas->lock);
+        if (account->changes_told >= wanted)
+            return 0;
+        leak(account);
+        own = (struct holding){ account->held, account->snapshots };
+        changes = account->changes;
+    }
+    struct amounts elsewhere;
+    if (holdings_exchange(quotas->commons, account->tenant, &own, &elsewhere) < 0) {
+        agenda_add(quotas->teller, account->tenant, tell_later, deadline_in(RETRY_PAUSE));
+        return -1;
+    }
+    LOCK(&quotas->lock);
+    account->changes_told = changes;
+    account->elsewhere = elsewhere;
+    account->has_told_creates = own.held.of[QUOTA_CREATES] > 0;
+    return 0;
+}
+
+static void tell_later(void *pointer, const char *tenant)
+{
+    struct quotas *quotas = pointer;
+    struct account *account = find_account(quotas, tenant);
+    int result = exchange(quotas, account, false);
+    LOCK(&quotas->lock);
+    if (result == 0 && account->has_told_creates) {
+        account->changes++;
+        agenda_add(quotas->teller, tenant, tell_later, deadline_in(LEAK_INTERVAL));
+    }
+}
+
+void quotas_tell_again(struct quotas *quotas)
+{
+    LOCK(&quotas->lock);
+    AUTO_FREE void **accounts = map_values(&quotas->accounts);
+    for (size_t i = 0; i < quotas->accounts.count; i++) {
+        struct account *account = accounts[i];
+        if (is_limited(account, NULL)) {
+            account->changes++;
+            agenda_add(quotas->teller, account->tenant, tell_later, 0);
+        }
+    }
+}
+
+int quotas_share(struct quotas *quotas, struct commons *commons, struct error *err)
+{
+    {
+        LOCK(&quotas->lock);
+        quotas->commons = commons;
+        quotas->teller = agenda_new(quotas);
+    }
+    quotas_tell_again(quotas);
+    return agenda_start(quotas->teller, "quotas", 2, err);
+}
+
+void quotas_stop_sharing(struct quotas *quotas)
+{
+    if (quotas && quotas->teller)
+        agenda_stop(quotas->teller);
+}
+
+/* Limiting and taking */
+
+void quotas_limit(struct quotas *quotas, const char *tenant, const json_t *limits)
+{
+    struct account *account;
+    {
+        LOCK(&quotas->lock);
+        set_limits(account = account_of(quotas, tenant), limits);
+        if (!quotas->teller || !is_limited(account, NULL))
+            return;
+    }
+    exchange(quotas, account, true);
+}
+
+/* While etcd is down, what the others held when it last answered stands, but for their creates. */
+static int check_everywhere(struct quotas *quotas, struct account *account, struct amounts before,
+                            struct amounts amounts, bool anew, struct error *err)
+{
+    bool is_fresh = exchange(quotas, account, anew) == 0;
+    LOCK(&quotas->lock);
+    account->elsewhere.of[QUOTA_CREATES] *= is_fresh;
+    return check(account, amounts_add(before, account->elsewhere, 1), amounts, err);
 }
 
 int quotas_take(struct quotas *quotas, const char *tenant, struct amounts amounts,
                 struct error *err)
 {
-    LOCK(&quotas->lock);
-    struct account *account = account_of(quotas, tenant);
-    if (check(account, amounts, err) < 0)
-        return -1;
-    add(account, amounts, 1);
-    return 0;
+    struct account *account;
+    struct amounts before;
+    {
+        LOCK(&quotas->lock);
+        account = account_of(quotas, tenant);
+        before = account->held;
+        if (check(account, before, amounts, err) < 0)
+            return -1;
+        add(quotas, account, amounts, 1);
+        if (!quotas->teller || !is_limited(account, &amounts))
+            return 0;
+    }
+    if (check_everywhere(quotas, account, before, amounts, false, err) == 0)
+        return 0;
+    clock_sleep(SECOND_LOOK);
+    if (check_everywhere(quotas, account, before, amounts, true, err) == 0)
+        return 0;
+    quotas_give_back(quotas, tenant, amounts);
+    return -1;
 }
 
 int quotas_check(struct quotas *quotas, const char *tenant, struct amounts amounts,
                  struct error *err)
 {
     LOCK(&quotas->lock);
-    return check(account_of(quotas, tenant), amounts, err);
+    const struct account *account = account_of(quotas, tenant);
+    return check(account, account->held, amounts, err);
 }
 
 void quotas_count(struct quotas *quotas, const char *tenant, struct amounts amounts)
 {
     LOCK(&quotas->lock);
-    add(account_of(quotas, tenant), amounts, 1);
+    add(quotas, account_of(quotas, tenant), amounts, 1);
 }
 
 void quotas_give_back(struct quotas *quotas, const char *tenant, struct amounts amounts)
 {
     LOCK(&quotas->lock);
-    add(account_of(quotas, tenant), amounts, -1);
+    add(quotas, account_of(quotas, tenant), amounts, -1);
+}
+
+void quotas_count_snapshots(struct quotas *quotas, const char *tenant, int64_t mebibytes)
+{
+    LOCK(&quotas->lock);
+    struct account *account = account_of(quotas, tenant);
+    account->snapshots += mebibytes;
+    add(quotas, account, (struct amounts){ { [QUOTA_DISK] = llabs(mebibytes) } },
+        mebibytes < 0 ? -1 : 1);
 }
 
 struct amounts quotas_held(struct quotas *quotas, const char *tenant)

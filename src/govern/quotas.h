@@ -1,6 +1,7 @@
 /*
  * How much each tenant may have at once, and how much it has. The counts are in memory alone: those
- * who hold something add it again at each start. Safe from any thread, and takes no other lock.
+ * who hold something add it again at each start. Safe from any thread. On a single node it takes
+ * no other lock; in a cluster, to take or to limit may wait for etcd.
  */
 #pragma once
 
@@ -29,10 +30,23 @@ struct amounts amounts_to_run(const struct shape *shape);
 /* Those two, and one create. */
 struct amounts amounts_to_start(const struct shape *shape);
 
+/* a, and b times a sign. */
+struct amounts amounts_add(struct amounts a, struct amounts b, int sign);
+
+struct commons;
 struct quotas;
 
 struct quotas *quotas_new(void);
 void quotas_free(struct quotas *quotas);
+
+/* From now on what the other nodes hold counts too. Call it once all that is held is counted. */
+int quotas_share(struct quotas *quotas, struct commons *commons, struct error *err);
+
+/* This node has a new lease, and what it had told the others went with the old. */
+void quotas_tell_again(struct quotas *quotas);
+
+/* Takes NULL. Before the commons are freed. */
+void quotas_stop_sharing(struct quotas *quotas);
 
 /* limits has a number for each that is limited, by name, or is NULL. What is held stays. */
 void quotas_limit(struct quotas *quotas, const char *tenant, const json_t *limits);
@@ -49,4 +63,8 @@ int quotas_check(struct quotas *quotas, const char *tenant, struct amounts amoun
 void quotas_count(struct quotas *quotas, const char *tenant, struct amounts amounts);
 void quotas_give_back(struct quotas *quotas, const char *tenant, struct amounts amounts);
 
+/* The same for the disks of snapshots, of which other nodes may have copies. Takes either sign. */
+void quotas_count_snapshots(struct quotas *quotas, const char *tenant, int64_t mebibytes);
+
+/* On this node. */
 struct amounts quotas_held(struct quotas *quotas, const char *tenant);

@@ -3,9 +3,14 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "govern/commons.h"
+
+#define SHARED_TENANTS "tenants/"
+#define RACE_LIMIT 20
 
 struct tenants {
     struct tenants_config config;
+    struct commons *commons; /* or NULL */
 
     /* A writer holds both. Readers take only the second, which is never held across I/O. */
     pthread_mutex_t write_lock;
@@ -151,14 +156,24 @@ static int check_no_looser(const struct tenant_record *old, const struct tenant_
     return 0;
 }
 
-int tenants_change(struct tenants *tenants, const char *name, const struct tenant_change *change,
-                   struct error *err)
+/* exceptions is NULL if they stay as they are. */
+static int enact(struct tenants *tenants, const struct tenant_record *record,
+                 const struct buffer *exceptions, struct error *err)
 {
     const struct tenants_config *config = &tenants->config;
-    if (json_array_size(change->allow_private) > EXCEPTION_ENTRY_LIMIT)
-        return error_set(err, ERROR_INVALID, "\"allowPrivate\" has more than %d entries",
-                         EXCEPTION_ENTRY_LIMIT);
-    LOCK(&tenants->write_lock);
+    if (catalog_put_tenant(config->catalog, record, err) < 0)
+        return -1;
+    insert(tenants, record);
+    if (exceptions && network_set_exceptions(config->network, record->name, exceptions, err) < 0)
+        return error_wrap(err, "the change is kept, but not in force everywhere: send it again");
+    return catalog_sync(config->catalog, err);
+}
+
+/* Gives 1, or 0 if another node has changed the tenant meanwhile. */
+static int try_change(struct tenants *tenants, const char *name, const struct tenant_change *change,
+                      bool is_announced, struct error *err)
+{
+    int64_t seen = tenants->commons ? commons_revision(tenants->commons) : 0;
     AUTO_TENANT struct tenant_record old = { 0 };
     AUTO_TENANT struct tenant_record new = { 0 };
     if (tenants_get(tenants, name, &old, err) < 0)
@@ -168,12 +183,78 @@ int tenants_change(struct tenants *tenants, const char *name, const struct tenan
     AUTO_BUFFER struct buffer exceptions = { 0 };
     if ((!change->may_loosen && check_no_looser(&old, &new, err) < 0) ||
         (change->allow_private && read_exceptions(tenants, &new, false, &exceptions, err) < 0) ||
-        (change->announce && change->announce(change->context, err) < 0) ||
-        catalog_put_tenant(config->catalog, &new, err) < 0)
+        (change->announce && !is_announced && change->announce(change->context, err) < 0))
         return -1;
-    insert(tenants, &new);
-    if (change->allow_private &&
-        network_set_exceptions(config->network, name, &exceptions, err) < 0)
-        return error_wrap(err, "the change is kept, but not in force everywhere: send it again");
-    return catalog_sync(config->catalog, err);
+    if (!tenants->commons)
+        return enact(tenants, &new, change->allow_private ? &exceptions : NULL, err) ?: 1;
+    AUTO_FREE char *key = xasprintf(SHARED_TENANTS "%s", name);
+    AUTO_JSON json_t *value = catalog_export_tenant(&new);
+    return commons_put(tenants->commons, (struct commons_change){ key, value, seen }, err);
+}
+
+int tenants_change(struct tenants *tenants, const char *name, const struct tenant_change *change,
+                   struct error *err)
+{
+    if (json_array_size(change->allow_private) > EXCEPTION_ENTRY_LIMIT)
+        return error_set(err, ERROR_INVALID, "\"allowPrivate\" has more than %d entries",
+                         EXCEPTION_ENTRY_LIMIT);
+    LOCK(&tenants->write_lock);
+    for (unsigned races = 0; races < RACE_LIMIT; races++) {
+        int made = try_change(tenants, name, change, races > 0, err);
+        if (made != 0)
+            return MIN(made, 0);
+    }
+    return error_set(err, ERROR_CONFLICT, "other nodes keep changing tenant \"%s\"", name);
+}
+
+static bool is_list_of_texts(const json_t *list)
+{
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        if (!json_is_string(json_array_get(list, i)))
+            return false;
+    }
+    return true;
+}
+
+/* A tenant is never deleted, so one that has gone is etcd's loss. */
+static int take(void *context, const char *key, json_t *value, struct error *err)
+{
+    struct tenants *tenants = context;
+    if (!value)
+        return 0;
+    AUTO_TENANT struct tenant_record record = { 0 };
+    catalog_import_tenant(value, &record);
+    if (!text_equal(record.name, text_after(key, SHARED_TENANTS)) ||
+        !is_list_of_texts(record.allow_private))
+        return error_set(err, ERROR_INVALID, "it is no tenant");
+
+    /* The same again looks its names up again, as it does on a single node. */
+    AUTO_TENANT struct tenant_record old = { 0 };
+    bool is_known = tenants_get(tenants, record.name, &old, err) == 0;
+    bool has_exceptions =
+        json_array_size(old.allow_private) || json_array_size(record.allow_private);
+    AUTO_JSON json_t *known = catalog_export_tenant(&old);
+    if (is_known && !has_exceptions && json_equal(known, value))
+        return 0;
+    AUTO_BUFFER struct buffer exceptions = { 0 };
+    if (read_exceptions(tenants, &record, true, &exceptions, err) < 0)
+        return -1;
+    return enact(tenants, &record, has_exceptions ? &exceptions : NULL, err);
+}
+
+static void collect(void *all, const struct tenant_record *record)
+{
+    json_object_set_new(all, record->name, catalog_export_tenant(record));
+}
+
+static int list_own(void *context, json_t *out, struct error *err)
+{
+    const struct tenants *tenants = context;
+    return catalog_each_tenant(tenants->config.catalog, collect, out, err);
+}
+
+void tenants_share(struct tenants *tenants, struct commons *commons)
+{
+    tenants->commons = commons;
+    commons_add_keeper(commons, (struct commons_keeper){ SHARED_TENANTS, take, list_own, tenants });
 }

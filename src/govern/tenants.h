@@ -8,6 +8,7 @@
 #include "govern/quotas.h"
 #include "net/network.h"
 
+struct commons;
 struct tenants;
 
 /* All of it is borrowed. */
@@ -20,6 +21,9 @@ struct tenants_config {
 
 struct tenants *tenants_open(const struct tenants_config *config, struct error *err);
 void tenants_close(struct tenants *tenants);
+
+/* Makes them the cluster's, before the commons start. */
+void tenants_share(struct tenants *tenants, struct commons *commons);
 
 /* Copies a record. One that is not there is ERROR_NOT_FOUND. */
 int tenants_get(struct tenants *tenants, const char *name, struct tenant_record *out,

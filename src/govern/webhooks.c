@@ -14,8 +14,10 @@
 #include "base/memory.h"
 #include "base/metrics.h"
 #include "base/thread.h"
+#include "govern/commons.h"
 #include "govern/webhook_wire.h"
 
+#define SHARED_WEBHOOKS "webhooks/"
 #define FIRST_DELAY (1 * SECOND)
 #define LONGEST_DELAY (3600 * SECOND)
 #define LONGEST_REST (60 * SECOND)
@@ -50,6 +52,7 @@ struct subscriber {
 struct webhooks {
     struct catalog *catalog;
     int64_t retry_for;
+    struct commons *commons; /* or NULL */
 
     pthread_mutex_t lock; /* all below. It is held across writes to the catalog, but no sync */
     struct map hooks;
@@ -307,13 +310,14 @@ static int install(struct webhooks *webhooks, const struct webhook_record *recor
     return 0;
 }
 
-int webhooks_add(struct webhooks *webhooks, const struct webhook_record *record, struct error *err)
+static int add_here(struct webhooks *webhooks, const struct webhook_record *record,
+                    struct error *err)
 {
     return install(webhooks, record, true, err) < 0 ? -1 : catalog_sync(webhooks->catalog, err);
 }
 
-int webhooks_replace(struct webhooks *webhooks, const struct webhook_record *record,
-                     struct error *err)
+static int replace_here(struct webhooks *webhooks, const struct webhook_record *record,
+                        struct error *err)
 {
     {
         LOCK(&webhooks->lock);
@@ -328,7 +332,7 @@ int webhooks_replace(struct webhooks *webhooks, const struct webhook_record *rec
     return catalog_sync(webhooks->catalog, err);
 }
 
-int webhooks_remove(struct webhooks *webhooks, const char *id, struct error *err)
+static int remove_here(struct webhooks *webhooks, const char *id, struct error *err)
 {
     AUTO_HOOK struct hook *removed = NULL;
     {
@@ -345,6 +349,76 @@ int webhooks_remove(struct webhooks *webhooks, const char *id, struct error *err
     }
     return catalog_sync(webhooks->catalog, err);
 }
+
+/* Changing. In a cluster one that is removed leaves a mark, or a node that was down would offer it.
+ */
+
+/* Takes the reference to the value. */
+static int share(struct webhooks *webhooks, const char *id, json_t *value, struct error *err)
+{
+    AUTO_JSON json_t *owned = value;
+    AUTO_FREE char *key = xasprintf(SHARED_WEBHOOKS "%s", id);
+    return commons_put(webhooks->commons, (struct commons_change){ key, owned }, err) < 0 ? -1 : 0;
+}
+
+static int check_vacancy(struct webhooks *webhooks, const char *tenant, struct error *err)
+{
+    LOCK(&webhooks->lock);
+    return find_vacancy(webhooks, tenant, err) ? 0 : -1;
+}
+
+int webhooks_add(struct webhooks *webhooks, const struct webhook_record *record, struct error *err)
+{
+    if (!webhooks->commons)
+        return add_here(webhooks, record, err);
+    return check_vacancy(webhooks, record->tenant, err)
+               ?: share(webhooks, record->id, catalog_export_webhook(record), err);
+}
+
+int webhooks_replace(struct webhooks *webhooks, const struct webhook_record *record,
+                     struct error *err)
+{
+    return webhooks->commons ? share(webhooks, record->id, catalog_export_webhook(record), err)
+                             : replace_here(webhooks, record, err);
+}
+
+int webhooks_remove(struct webhooks *webhooks, const char *id, struct error *err)
+{
+    return webhooks->commons ? share(webhooks, id, json_pack("{sb}", "removed", true), err)
+                             : remove_here(webhooks, id, err);
+}
+
+static int take(void *context, const char *key, json_t *value, struct error *err)
+{
+    struct webhooks *webhooks = context;
+    const char *id = text_after(key, SHARED_WEBHOOKS);
+    struct webhook_status known;
+    bool is_known = webhooks_get(webhooks, NULL, id, &known, err) == 0;
+    if (!value || json_object_get(value, "removed"))
+        return value && is_known ? remove_here(webhooks, id, err) : 0;
+    struct webhook_record record;
+    catalog_import_webhook(value, &record);
+    TEXT_COPY(record.id, id);
+    return is_known ? replace_here(webhooks, &record, err) : add_here(webhooks, &record, err);
+}
+
+static int list_own(void *webhooks, json_t *out, struct error *err)
+{
+    AUTO_BUFFER struct buffer all = { 0 };
+    webhooks_list(webhooks, NULL, &all);
+    BUFFER_FOREACH (struct webhook_status, each, &all)
+        json_object_set_new(out, each->record.id, catalog_export_webhook(&each->record));
+    return 0;
+}
+
+void webhooks_share(struct webhooks *webhooks, struct commons *commons)
+{
+    webhooks->commons = commons;
+    commons_add_keeper(commons,
+                       (struct commons_keeper){ SHARED_WEBHOOKS, take, list_own, webhooks });
+}
+
+/* Asking */
 
 int webhooks_test(struct webhooks *webhooks, const char *id, struct error *err)
 {

@@ -23,11 +23,15 @@ enum webhook_event {
     WEBHOOK_TEST, /* only webhooks_test() sends it, and nobody subscribes */
 };
 
+struct commons;
 struct webhooks;
 
 /* Goes on with what the last server had not delivered. An event is given up after retry_for. */
 struct webhooks *webhooks_open(struct catalog *catalog, int64_t retry_for, struct error *err);
 void webhooks_close(struct webhooks *webhooks);
+
+/* Makes them the cluster's, before the commons start. Each node still sends its own events. */
+void webhooks_share(struct webhooks *webhooks, struct commons *commons);
 
 /*
  * Queues an event for those of a tenant's webhooks that take it. That costs a write to the catalog

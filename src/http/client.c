@@ -17,6 +17,9 @@ struct http_client {
     char *prefix;
     bool secure;
     int interrupt_fd;
+    struct tls_client *tls;
+    int64_t connect_timeout;
+    bool watches_peer;
 
     struct socket_transport socket;
     struct http_reader *reader; /* NULL while it is not connected */
@@ -54,13 +57,30 @@ static bool parse_url(struct http_client *client, const char *url)
 struct http_client *http_client_new(const char *url, int interrupt_fd, struct error *err)
 {
     struct http_client *client = xmalloc(sizeof(*client));
-    *client =
-        (struct http_client){ .url = xstrdup(url), .interrupt_fd = interrupt_fd, .socket.fd = -1 };
+    *client = (struct http_client){ .url = xstrdup(url),
+                                    .interrupt_fd = interrupt_fd,
+                                    .connect_timeout = CONNECT_TIMEOUT,
+                                    .socket.fd = -1 };
     if (parse_url(client, url))
         return client;
     error_set(err, ERROR_INVALID, "\"%.200s\" is not a URL like http://127.0.0.1:8000", url);
     http_client_free(client);
     return NULL;
+}
+
+int http_client_check_url(const char *url, struct error *err)
+{
+    struct http_client *client = http_client_new(url, -1, err);
+    int result = client ? 0 : -1;
+    http_client_free(client);
+    return result;
+}
+
+void http_client_dial_with(struct http_client *client, struct tls_client *tls, int64_t timeout)
+{
+    client->tls = tls;
+    client->connect_timeout = timeout;
+    client->watches_peer = true;
 }
 
 static void disconnect(struct http_client *client)
@@ -102,11 +122,14 @@ static int ensure_connection(struct http_client *client, struct error *err)
     if (reusable)
         return 0;
     disconnect(client);
-    int64_t deadline = deadline_in(CONNECT_TIMEOUT);
+    int64_t deadline = deadline_in(client->connect_timeout);
     socket_transport_init(&client->socket, socket_dial(client->host, client->port, deadline, err));
     if (client->socket.fd < 0 ||
-        (client->secure && tls_session_dial(&client->socket, client->host, deadline, err) < 0))
+        (client->secure &&
+         tls_session_dial(client->tls, &client->socket, client->host, deadline, err) < 0))
         return error_wrap(err, "reach the server at %s", client->url);
+    if (client->watches_peer)
+        socket_watch_peer(client->socket.fd);
     client->socket.interrupt_fd = client->interrupt_fd;
     client->reader = http_reader_new(&client->socket.base);
     return 0;

@@ -8,12 +8,22 @@
 #include "http/reader.h"
 
 struct http_client;
+struct tls_client;
 
 /*
  * url is http[s]://HOST[:PORT][/PREFIX]. Unless interrupt_fd is -1, a wait for the server fails
  * with ERROR_DISCONNECTED once that is readable.
  */
 struct http_client *http_client_new(const char *url, int interrupt_fd, struct error *err);
+
+/* Checks the form of such a URL, and looks nothing up. */
+int http_client_check_url(const char *url, struct error *err);
+
+/*
+ * For a server of the same cluster: the connections that it makes from now on are as
+ * socket_watch_peer() leaves them. tls is borrowed, and may be NULL.
+ */
+void http_client_dial_with(struct http_client *client, struct tls_client *tls, int64_t timeout);
 
 /* client may be NULL. */
 void http_client_free(struct http_client *client);

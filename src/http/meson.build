@@ -18,3 +18,4 @@ sources += files('multipart.c', 'reader.c', 'relay.c', 'server.c', 'socket.c', '
   'transaction.c', 'url.c')
 libraries += [llhttp, dependency('openssl', version: '>=3.0'),
   dependency('libcurl', version: '>=7.85')]
+sources += files('pool.c')

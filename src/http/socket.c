@@ -104,6 +104,14 @@ int socket_dial(const char *host, const char *port, int64_t deadline, struct err
     return fd < 0 ? error_system(err, failure, "connect") : fd;
 }
 
+void socket_watch_peer(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){ 5 }, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){ 1 }, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){ 10000 }, sizeof(int));
+}
+
 char *socket_local_address(int fd)
 {
     struct sockaddr_storage address;

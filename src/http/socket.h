@@ -16,6 +16,9 @@ int socket_listen(const char *address, struct error *err);
 /* Gives a connected socket that does not block. */
 int socket_dial(const char *host, const char *port, int64_t deadline, struct error *err);
 
+/* Has the kernel break a connection whose peer has been out of reach for some seconds. */
+void socket_watch_peer(int fd);
+
 /* Checks the form of such an address, and looks nothing up. */
 int socket_check_address(const char *address, struct error *err);
 

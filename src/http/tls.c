@@ -17,6 +17,10 @@ struct tls {
     SSL_CTX *context;
 };
 
+struct tls_client {
+    SSL_CTX *context;
+};
+
 struct tls_session {
     pthread_mutex_t lock; /* held for each call on ssl, none of which waits */
     SSL *ssl;
@@ -41,6 +45,19 @@ static int choose_protocol(SSL *ssl, const unsigned char **out, unsigned char *o
     return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
 }
 
+static int use_identity(SSL_CTX *context, const char *certificate, const char *key,
+                        struct error *err)
+{
+    /* An empty pass phrase, so that an encrypted key fails instead of prompting. */
+    SSL_CTX_set_default_passwd_cb_userdata(context, "");
+    if (SSL_CTX_use_certificate_chain_file(context, certificate) != 1)
+        return error_from_openssl(err, ERROR_INVALID, "TLS certificate ", certificate);
+    if (SSL_CTX_use_PrivateKey_file(context, key, SSL_FILETYPE_PEM) != 1 ||
+        SSL_CTX_check_private_key(context) != 1)
+        return error_from_openssl(err, ERROR_INVALID, "TLS key ", key);
+    return 0;
+}
+
 static int configure(SSL_CTX *context, const struct tls *tls, struct error *err)
 {
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
@@ -48,15 +65,7 @@ static int configure(SSL_CTX *context, const struct tls *tls, struct error *err)
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
     SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
-    /* An empty pass phrase, so that an encrypted key fails instead of prompting. */
-    SSL_CTX_set_default_passwd_cb_userdata(context, "");
-
-    if (SSL_CTX_use_certificate_chain_file(context, tls->certificate) != 1)
-        return error_from_openssl(err, ERROR_INVALID, "TLS certificate ", tls->certificate);
-    if (SSL_CTX_use_PrivateKey_file(context, tls->key, SSL_FILETYPE_PEM) != 1 ||
-        SSL_CTX_check_private_key(context) != 1)
-        return error_from_openssl(err, ERROR_INVALID, "TLS key ", tls->key);
-    return 0;
+    return use_identity(context, tls->certificate, tls->key, err);
 }
 
 int tls_reload(struct tls *tls, struct error *err)
@@ -194,17 +203,43 @@ static int shake_hands(struct socket_transport *socket, int64_t deadline, struct
     return 0;
 }
 
-int tls_session_dial(struct socket_transport *socket, const char *host, int64_t deadline,
-                     struct error *err)
+static int configure_client(SSL_CTX *context, const char *authority, const char *certificate,
+                            const char *key, struct error *err)
 {
-    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
     if (!context)
         return error_from_openssl(err, ERROR_INTERNAL, "set up TLS", "");
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
-    SSL_CTX_set_default_verify_paths(context);
-    int result = attach_session(context, socket, err);
-    SSL_CTX_free(context);
+    if (!authority)
+        SSL_CTX_set_default_verify_paths(context);
+    else if (SSL_CTX_load_verify_file(context, authority) != 1)
+        return error_from_openssl(err, ERROR_INVALID, "TLS authority ", authority);
+    return certificate ? use_identity(context, certificate, key ?: certificate, err) : 0;
+}
+
+struct tls_client *tls_client_open(const char *authority, const char *certificate, const char *key,
+                                   struct error *err)
+{
+    struct tls_client *client = xmalloc(sizeof(*client));
+    client->context = SSL_CTX_new(TLS_client_method());
+    if (configure_client(client->context, authority, certificate, key, err) < 0)
+        tls_client_close(take_pointer(&client));
+    return client;
+}
+
+void tls_client_close(struct tls_client *client)
+{
+    if (client)
+        SSL_CTX_free(client->context);
+    free(client);
+}
+
+int tls_session_dial(struct tls_client *client, struct socket_transport *socket, const char *host,
+                     int64_t deadline, struct error *err)
+{
+    struct tls_client *usual = client ? NULL : tls_client_open(NULL, NULL, NULL, err);
+    int result = client || usual ? attach_session((client ?: usual)->context, socket, err) : -1;
+    tls_client_close(usual);
     if (result < 0)
         return -1;
 

@@ -14,6 +14,8 @@
 /* Under Prometheus's own ten seconds: the other figures matter most when the store hangs. */
 #define STORE_PATIENCE (3 * SECOND)
 
+#define USUAL_VCPUS 2U
+
 enum census_figure {
     FIGURE_COUNT,
     FIGURE_MEMORY,
@@ -212,4 +214,25 @@ void figures_of_node(struct fleet *fleet, struct buffer *out)
     write_store(fleet, out);
     write_host(fleet, out);
     write_process(fleet, out);
+}
+
+struct fleet_vitals figures_vitals(struct fleet *fleet)
+{
+    struct pressure_reading host = pressure_read(fleet->pressure);
+    struct census_sample census = census_totals(fleet->census, NULL).now;
+    struct queue_length queue = admission_count(fleet->admission);
+    struct fleet_vitals vitals = {
+        .memory_limit = pressure_budget(fleet->pressure),
+        .cpus = host.cpus,
+        .running = census.count[RESIDENCY_RUNNING],
+        .starting = queue.starting,
+    };
+    int64_t room = host.room + (int64_t)pool_count(fleet->pool).memory;
+    vitals.memory_used = MAX(vitals.memory_limit - room, 0);
+    for (enum residency each = 0; each < RESIDENCY_ENDED; each++)
+        vitals.sandboxes += census.count[each];
+    for (enum rank rank = 0; rank < RANK_COUNT; rank++)
+        vitals.starting += queue.waiting[rank];
+    vitals.runnable = MIN(host.runnable, vitals.running * MIN(host.cpus, USUAL_VCPUS));
+    return vitals;
 }

@@ -49,7 +49,8 @@ struct pressure {
     pthread_mutex_t lock; /* all below, and each sandbox's place among the residents */
     pthread_cond_t one_evicted;
     LIST_HEAD(, sandbox) residents; /* those with a VM */
-    unsigned evictions;             /* in progress */
+    struct pressure_reading latest;
+    unsigned evictions; /* in progress */
 };
 
 /* Who gives up its memory first. */
@@ -293,6 +294,11 @@ static int64_t regulate(struct pressure *pressure, struct error *err)
         .vacant = is_vacant(pressure),
     };
     pressure->budget = budget;
+    {
+        LOCK(&pressure->lock);
+        pressure->latest =
+            (struct pressure_reading){ capacity.room, reading.cpus, MAX(pressure->load, 0) + 0.5 };
+    }
     struct shortage shortage = admission_update(fleet->admission, &capacity);
     pool_set_room(fleet->pool, capacity.overloaded ? 0 : -shortage.total, budget / 4);
 
@@ -389,6 +395,12 @@ void pressure_forget(struct pressure *pressure, struct sandbox *sandbox)
 int64_t pressure_budget(const struct pressure *pressure)
 {
     return pressure->budget;
+}
+
+struct pressure_reading pressure_read(struct pressure *pressure)
+{
+    LOCK(&pressure->lock);
+    return pressure->latest;
 }
 
 struct pressure *pressure_new(struct fleet *fleet)

@@ -15,6 +15,15 @@ void pressure_free(struct pressure *pressure);
 /* The memory that all guests may use. */
 int64_t pressure_budget(const struct pressure *pressure);
 
+struct pressure_reading {
+    int64_t room; /* what guests may still take */
+    unsigned cpus;
+    unsigned runnable; /* the host's threads, smoothed */
+};
+
+/* The latest, which is at most a second old. */
+struct pressure_reading pressure_read(struct pressure *pressure);
+
 /* With the sandbox's lock held, after each turn: notes whether it holds memory, or waits for it. */
 void pressure_plan(struct pressure *pressure, struct sandbox *sandbox);
 

@@ -227,6 +227,17 @@ void publisher_touch(struct publisher *publisher, const char *key)
     agenda_add(publisher->agenda, key, run_errand, deadline_in(PUBLISH_DELAY));
 }
 
+void publisher_hurry(struct publisher *publisher, const char *key)
+{
+    agenda_add(publisher->agenda, key, run_errand, 0);
+}
+
+bool publisher_is_behind(struct publisher *publisher, const char *key)
+{
+    LOCK(&publisher->lock);
+    return map_get(&publisher->errands, key);
+}
+
 /* Gives how often it has been touched, or 0 if it is not to be run now. */
 static unsigned begin_errand(struct publisher *publisher, const char *key)
 {

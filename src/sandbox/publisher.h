@@ -34,6 +34,12 @@ void publisher_close(struct publisher *publisher);
 /* Has the key's owner called soon, or after the start. */
 void publisher_touch(struct publisher *publisher, const char *key);
 
+/* For a key that has been touched, and that another node may be waiting for. */
+void publisher_hurry(struct publisher *publisher, const char *key);
+
+/* Whether it has been touched since it was last brought up to date. */
+bool publisher_is_behind(struct publisher *publisher, const char *key);
+
 /* Has a start of this snapshot prefetched, or recorded. Takes NULL too. */
 void publisher_expect_start(struct publisher *publisher, const struct snapshot *snapshot);
 

@@ -16,3 +16,6 @@ sources += files('gate.c', 'policy.c', 'warden.c')
 # The audit trail.
 sources += files('births.c', 'deed.c', 'launch.c', 'recorder.c', 'trail.c', 'turns.c')
 sources += files('replay.c', 'replay_steps.c')
+
+# The cluster.
+sources += files('nodes.c')

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/span.h"
 #include "base/thread.h"
+#include "cluster/members.h"
 #include "sandbox/idle.h"
 #include "service/births.h"
 #include "service/origin.h"
@@ -50,6 +51,8 @@ static struct sandbox *create(const struct deed *deed, const char *template,
     struct sandbox *sandbox = sandbox_create(service->fleet, snapshot, &origin, err);
     if (!sandbox)
         error_prefix(err, "create a sandbox from '%s'", template);
+    else
+        members_note_start(service->members, template);
     return sandbox;
 }
 

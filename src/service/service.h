@@ -28,6 +28,12 @@ struct service {
     struct tenants *tenants;
     struct quotas *quotas;
     struct meter *meter;
+
+    /* All NULL on a single node. */
+    struct etcd *etcd;
+    struct members *members;
+    struct peers *peers;
+    struct commons *commons;
 };
 
 struct service *service_new(const struct service *parts);

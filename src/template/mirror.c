@@ -11,15 +11,16 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/thread.h"
-#include "sandbox/publisher.h"
+#include "template/notices.h"
 
-#define TEMPLATE_ENTRIES "templates/"
 #define ID_ENTRIES "template-ids/"
 #define LIST_INTERVAL (5 * SECOND)
 #define LIST_INTERVAL_PER_ENTRY (5 * MILLISECOND)
 #define LIST_PATIENCE (5 * SECOND)
 #define JOIN_PATIENCE (30 * SECOND)
 #define LIST_THREADS 16
+#define PUBLISH_PATIENCE (50 * SECOND)
+#define PUBLISH_POLL (100 * MILLISECOND)
 #define MISS_LIMIT 100000
 
 struct mirror {
@@ -28,6 +29,7 @@ struct mirror {
     struct publisher *publisher;
     struct store *store;
     struct agenda *agenda;
+    struct notices *notices; /* NULL unless it is in a cluster */
 
     pthread_mutex_t lock; /* all below */
     pthread_cond_t listed;
@@ -86,6 +88,16 @@ static json_t *listed_entries(struct mirror *mirror)
     return json_incref(mirror->entries);
 }
 
+/* The listed entry, or the notice if that is newer. A new reference, or NULL. */
+static json_t *latest_entry(struct mirror *mirror, const char *key)
+{
+    AUTO_JSON json_t *entries = listed_entries(mirror);
+    json_t *entry = json_object_get(entries, key);
+    return notices_supersede(mirror->notices, key, notice_version(entry))
+               ? notices_find(mirror->notices, key)
+               : json_incref(entry);
+}
+
 static bool is_local(struct mirror *mirror, const char *key)
 {
     struct error err;
@@ -108,18 +120,29 @@ static void unlist(struct mirror *mirror, const char *key)
     json_object_del(mirror->entries, key);
 }
 
+static char *alias_of(const struct template_record *record)
+{
+    return *record->name ? xasprintf(ID_ENTRIES "%s/@%s", record->id, record->tag) : NULL;
+}
+
+static json_t *describe(const struct template_record *record, struct snapshot *snapshot,
+                        struct error *err)
+{
+    struct shape shape;
+    if (snapshot_shape(snapshot, &shape, err) < 0)
+        return NULL;
+    return json_pack("{so si sI sI}", "template", catalog_export_template(record), "cpus",
+                     (int)shape.cpus, "memory", (json_int_t)shape.memory, "disk",
+                     (json_int_t)shape.disk);
+}
+
 static int publish(struct mirror *mirror, const char *key, const struct template_record *record,
                    struct snapshot *snapshot, struct error *err)
 {
-    AUTO_CONTENTS struct snapshot_contents contents = { 0 };
-    if (snapshot_read(snapshot, &contents, err) < 0)
+    AUTO_JSON json_t *described = describe(record, snapshot, err);
+    if (!described)
         return -1;
-    const struct shape *shape = &contents.shape;
-    AUTO_JSON json_t *described = json_pack(
-        "{so si sI sI}", "template", catalog_export_template(record), "cpus", (int)shape->cpus,
-        "memory", (json_int_t)shape->memory, "disk", (json_int_t)shape->disk);
-    AUTO_FREE char *alias =
-        *record->name ? xasprintf(ID_ENTRIES "%s/@%s", record->id, record->tag) : NULL;
+    AUTO_FREE char *alias = alias_of(record);
     AUTO_FREE char *version = version_of(record);
     if (publisher_put(mirror->publisher,
                       (struct remote_order){ key, alias, version, described, snapshot->id },
@@ -131,9 +154,7 @@ static int publish(struct mirror *mirror, const char *key, const struct template
 
 static bool is_older(const json_t *entry, const struct template_record *record)
 {
-    uint64_t time;
-    return text_to_u64(entry_version(entry), INT64_MAX, &time) &&
-           (int64_t)time < record->created_at;
+    return notice_version(entry) && notice_version(entry) < record->created_at;
 }
 
 static int follow(struct mirror *mirror, const char *key, const struct template_record *record,
@@ -182,6 +203,52 @@ void mirror_touch(struct mirror *mirror, const struct template_record *record)
         return;
     AUTO_FREE char *key = key_of(record);
     publisher_touch(mirror->publisher, key);
+}
+
+/* A new snapshot with no name replaces nothing, and a node that misses it asks etcd. */
+void mirror_announce(struct mirror *mirror, const struct template_record *record,
+                     struct snapshot *snapshot)
+{
+    if (!mirror || !mirror->notices || *record->recipe)
+        return;
+    AUTO_FREE char *key = key_of(record), *alias = alias_of(record), *version = version_of(record);
+    json_t *described = snapshot ? describe(record, snapshot, &(struct error){ 0 }) : NULL;
+    if (snapshot && !described)
+        return;
+    if (snapshot && alias)
+        publisher_hurry(mirror->publisher, key);
+    notices_post(mirror->notices, (struct remote_order){ key, alias, version, described },
+                 record->automatic    ? NOTICE_LATER
+                 : snapshot && !alias ? NOTICE_POSTED
+                                      : NOTICE_AWAITED);
+}
+
+/* One that is replaced is first struck from the ledger, so that the remote keeps it meanwhile. */
+static void drop_if_superseded(void *context, const char *key)
+{
+    struct mirror *mirror = context;
+    struct error err;
+    AUTO_TEMPLATE struct template_record record = { 0 };
+    AUTO_SNAPSHOT struct snapshot *snapshot = find_local(mirror, key, &record, &err);
+    if (!snapshot || *record.recipe || !notices_supersede(mirror->notices, key, record.created_at))
+        return;
+    if ((notices_promise(mirror->notices, key) &&
+         publisher_note(mirror->publisher, key, NULL, &err) < 0) ||
+        templates_drop(mirror->templates, &record, &err) < 0)
+        log_warn("%s is out of date: %s", key, err.message);
+}
+
+int mirror_share(struct mirror *mirror, struct commons *commons, struct error *err)
+{
+    mirror->notices = notices_open(commons, mirror->publisher, drop_if_superseded, mirror, err);
+    return mirror->notices ? 0 : -1;
+}
+
+int64_t mirror_version(struct mirror *mirror, const struct template_record *record)
+{
+    AUTO_FREE char *key = key_of(record);
+    AUTO_JSON json_t *entry = mirror ? latest_entry(mirror, key) : NULL;
+    return notice_version(entry);
 }
 
 static void touch_if_unpublished(void *context, const struct template_record *record)
@@ -326,6 +393,7 @@ void mirror_close(struct mirror *mirror)
     if (!mirror)
         return;
     agenda_free(mirror->agenda);
+    notices_close(mirror->notices);
     json_decref(mirror->entries);
     json_decref(mirror->names);
     json_decref(mirror->misses);
@@ -338,8 +406,9 @@ void mirror_close(struct mirror *mirror)
  */
 static bool is_worth_asking(struct mirror *mirror, const char *key)
 {
+    bool is_promised = notices_promise(mirror->notices, key);
     LOCK(&mirror->lock);
-    return mirror->started && (json_object_get(mirror->entries, key) ||
+    return mirror->started && (is_promised || json_object_get(mirror->entries, key) ||
                                (!json_object_get(mirror->misses, key) && !mirror->out_of_reach));
 }
 
@@ -371,7 +440,27 @@ static int install(struct mirror *mirror, const char *key, json_t *entry,
         templates_install(mirror->templates, record, snapshot, err) < 0 ||
         publisher_note(mirror->publisher, key, entry_version(entry), err) < 0)
         return err->kind == ERROR_NOT_FOUND ? 0 : -1;
+    drop_if_superseded(mirror, key);
     return 1;
+}
+
+/* As store_remote_get(), but never one that is superseded: it waits for what is on its way. */
+static json_t *get_current(struct mirror *mirror, const char *key, struct error *err)
+{
+    for (int64_t deadline = deadline_in(PUBLISH_PATIENCE);; clock_sleep(PUBLISH_POLL)) {
+        AUTO_JSON json_t *entry = store_remote_get(mirror->store, key, err);
+        if ((!entry && err->kind != ERROR_NOT_FOUND) ||
+            !notices_supersede(mirror->notices, key, notice_version(entry)))
+            return take_pointer(&entry);
+        if (!notices_promise(mirror->notices, key)) {
+            error_fill(err, ERROR_NOT_FOUND, "%s is deleted", key);
+            return NULL;
+        }
+        if (clock_now() > deadline) {
+            error_fill(err, ERROR_UNAVAILABLE, "the node that made it is still publishing it");
+            return NULL;
+        }
+    }
 }
 
 int mirror_fetch(struct mirror *mirror, const char *tenant, const char *reference,
@@ -386,9 +475,11 @@ int mirror_fetch(struct mirror *mirror, const char *tenant, const char *referenc
     if (!mirror || len == 0 || strlen(by_name) >= REMOTE_KEY_SIZE || strchr(reference, '/') ||
         !is_worth_asking(mirror, by_name))
         return 0;
-    AUTO_JSON json_t *entry = store_remote_get(mirror->store, by_name, err);
+    if (len == ID_SIZE - 1 && !notices_promise(mirror->notices, by_name))
+        notices_refresh(mirror->notices, by_name);
+    AUTO_JSON json_t *entry = get_current(mirror, by_name, err);
     if (!entry && err->kind == ERROR_NOT_FOUND && len == ID_SIZE - 1)
-        entry = store_remote_get(mirror->store, by_id, err);
+        entry = get_current(mirror, by_id, err);
     if (!entry)
         return missed(mirror, by_name,
                       *colon && len != ID_SIZE - 1 && !text_equal(tag, DEFAULT_TAG), err);
@@ -410,7 +501,9 @@ size_t mirror_each(struct mirror *mirror, const char *tenant, const char *refere
 {
     if (!mirror)
         return 0;
-    AUTO_JSON json_t *entries = listed_entries(mirror);
+    AUTO_JSON json_t *listed = listed_entries(mirror);
+    AUTO_JSON json_t *entries = mirror->notices ? json_copy(listed) : json_incref(listed);
+    notices_amend(mirror->notices, entries);
     size_t count = 0;
     const char *key;
     json_t *entry;
@@ -442,6 +535,7 @@ static void delete_one(void *context, const struct template_record *record)
     if (publisher_note(deletion->mirror->publisher, key, version, deletion->err) < 0)
         deletion->result = -1;
     mirror_touch(deletion->mirror, record);
+    mirror_announce(deletion->mirror, record, NULL);
 }
 
 int mirror_delete(struct mirror *mirror, const char *tenant, const char *reference,
@@ -458,20 +552,22 @@ bool mirror_has_name(struct mirror *mirror, const char *tenant, const char *refe
         return false;
     AUTO_FREE char *name = xstrndup(reference, strcspn(reference, ":"));
     AUTO_FREE char *whole = tenant_qualify(tenant, name);
+    AUTO_FREE char *folder = xasprintf(TEMPLATE_ENTRIES "%s/", whole);
+    bool is_noticed = notices_have_name(mirror->notices, folder);
     LOCK(&mirror->lock);
-    return json_object_get(mirror->names, whole);
+    return is_noticed || json_object_get(mirror->names, whole);
 }
 
 bool mirror_shape(struct mirror *mirror, const struct template_record *record, struct shape *out)
 {
     if (!mirror)
         return false;
-    AUTO_JSON json_t *entries = listed_entries(mirror);
     AUTO_FREE char *key = key_of(record);
+    AUTO_JSON json_t *entry = latest_entry(mirror, key);
     int cpus;
     json_int_t memory, disk;
-    if (json_unpack(json_object_get(json_object_get(entries, key), "record"), "{si sI sI}", "cpus",
-                    &cpus, "memory", &memory, "disk", &disk) < 0)
+    if (json_unpack(json_object_get(entry, "record"), "{si sI sI}", "cpus", &cpus, "memory",
+                    &memory, "disk", &disk) < 0)
         return false;
     *out = (struct shape){ cpus, memory, disk };
     return true;

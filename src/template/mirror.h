@@ -1,7 +1,8 @@
 /*
  * The templates in the remote. This node's tags are published, and another node's become local when
  * they are first used. A local tag that is published follows the remote from then on: when its
- * entry changes or goes, so does it. Only templates.c calls these. Safe from any thread.
+ * entry changes or goes, so does it. In a cluster notices.h brings the same news sooner.
+ * Only templates.c calls these. Safe from any thread.
  */
 #pragma once
 
@@ -11,11 +12,19 @@ struct mirror;
 
 /* Gives NULL on a node with no remote, and every call takes that. */
 struct mirror *mirror_open(struct templates *templates, struct fleet *fleet);
+int mirror_share(struct mirror *mirror, struct commons *commons, struct error *err);
 int mirror_start(struct mirror *mirror, struct error *err);
 void mirror_close(struct mirror *mirror);
 
 /* A local tag has been put or deleted. */
 void mirror_touch(struct mirror *mirror, const struct template_record *record);
+
+/* Then, with no lock held, tells the other nodes of a cluster. snapshot is NULL for a deletion. */
+void mirror_announce(struct mirror *mirror, const struct template_record *record,
+                     struct snapshot *snapshot);
+
+/* The time of the latest tag of this name that another node is known to have put, or 0. */
+int64_t mirror_version(struct mirror *mirror, const struct template_record *record);
 
 /* Makes a tag local, if the remote has it. Gives 1 if it has, and otherwise 0. */
 int mirror_fetch(struct mirror *mirror, const char *tenant, const char *reference,

@@ -10,10 +10,14 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "govern/commons.h"
 #include "store/remote/layout.h"
 
 /* A use is written down only this often, so that starting an image costs no write. */
 #define USE_RESOLUTION (60 * SECOND)
+
+#define FIRST_PAUSE (100 * MILLISECOND)
+#define LONGEST_PAUSE (1 * SECOND)
 
 struct entry {
     struct product_record record;
@@ -32,6 +36,7 @@ struct products {
     struct catalog *catalog;
     struct snapshots *snapshots;
     struct fleet *fleet;
+    struct commons *commons; /* or NULL */
 
     pthread_mutex_t lock; /* all below, and each entry's time of use */
     pthread_cond_t released;
@@ -113,13 +118,17 @@ static int publish(void *context, const char *path, struct error *err)
             product = (struct product){ snapshot_hold(entry->snapshot),
                                         json_incref(entry->record.facts) };
     }
-    if (!entry)
+    if (!entry) {
+        commons_resign(products->commons, path);
         return publisher_note(publisher, path, NULL, err);
+    }
     char version[VERSION_SIZE];
     version_of(&product, version);
     const char *snapshot = product.snapshot ? product.snapshot->id : NULL;
-    return publisher_put(
+    int result = publisher_put(
         publisher, (struct remote_order){ path, NULL, version, product.facts, snapshot }, err);
+    commons_resign(products->commons, path);
+    return result;
 }
 
 struct products *products_open(struct catalog *catalog, struct snapshots *snapshots,
@@ -132,6 +141,11 @@ struct products *products_open(struct catalog *catalog, struct snapshots *snapsh
     if (catalog_each_product(catalog, load, products, err) < 0)
         products_close(take_pointer(&products));
     return products;
+}
+
+void products_share(struct products *products, struct commons *commons)
+{
+    products->commons = commons;
 }
 
 void products_close(struct products *products)
@@ -242,12 +256,42 @@ static bool take_from_remote(struct products *products, const char *key, struct 
     return true;
 }
 
+/*
+ * False once it is this node's to make. The maker resigns when it has published the product, or
+ * failed to; without etcd each node makes its own.
+ */
+static bool take_from_others(struct products *products, const struct product_order *order,
+                             const char *key, struct product *out)
+{
+    AUTO_FREE char *path = xasprintf(PRODUCT_ENTRIES "%s", key);
+    for (int64_t pause = FIRST_PAUSE; !take_from_remote(products, key, out);
+         pause = MIN(2 * pause, LONGEST_PAUSE)) {
+        if (!products->commons)
+            return false;
+        if (commons_volunteer(products->commons, path, &(struct error){ 0 }) != 0)
+            return take_from_remote(products, key, out);
+        if (pause == FIRST_PAUSE && order->before_wait)
+            order->before_wait(order->context);
+        clock_sleep(pause);
+    }
+    return true;
+}
+
+static void hand_to_others(struct products *products, const char *key, bool is_made)
+{
+    AUTO_FREE char *path = xasprintf(PRODUCT_ENTRIES "%s", key);
+    if (products->commons && is_made)
+        publisher_hurry(fleet_publisher(products->fleet), path);
+    else
+        commons_resign(products->commons, path);
+}
+
 static int make(struct products *products, const struct product_order *order,
                 struct product_record *record, struct product *out, struct error *err)
 {
     if (fleet_check_space(products->fleet, err) < 0)
         return -1;
-    bool found = !order->afresh && take_from_remote(products, record->key, out);
+    bool found = !order->afresh && take_from_others(products, order, record->key, out);
     if (!found && order->make(order->context, out, err) < 0)
         return -1;
     FAILPOINT("product.made");
@@ -278,8 +322,10 @@ int products_obtain(struct products *products, const struct product_order *order
             return -1;
     }
     int result = 0;
-    if (order->afresh || !use(products, &record, out))
+    if (order->afresh || !use(products, &record, out)) {
         result = make(products, order, &record, out, err);
+        hand_to_others(products, record.key, result > 0);
+    }
     release(products, record.key, result < 0 ? err : NULL);
     if (result < 0)
         product_free(out);

@@ -7,6 +7,7 @@
 
 #include "sandbox/fleet.h"
 
+struct commons;
 struct products;
 
 struct product {
@@ -34,6 +35,9 @@ struct product_order {
 struct products *products_open(struct catalog *catalog, struct snapshots *snapshots,
                                struct fleet *fleet, struct error *err);
 void products_close(struct products *products);
+
+/* From now on it waits for another node that is making a product, as for another caller. */
+void products_share(struct products *products, struct commons *commons);
 
 /*
  * Gives 0 if the product was here or in the remote, and 1 if this call made it. Callers that come

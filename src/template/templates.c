@@ -96,6 +96,11 @@ struct templates *templates_open(struct catalog *catalog, struct snapshots *snap
     return templates;
 }
 
+int templates_share(struct templates *templates, struct commons *commons, struct error *err)
+{
+    return mirror_share(templates->mirror, commons, err);
+}
+
 int templates_start(struct templates *templates, struct error *err)
 {
     return mirror_start(templates->mirror, err);
@@ -289,6 +294,7 @@ static int write_tag(struct templates *templates, struct template_record *record
     /* Among nodes the later wins, so it must be later than what it replaces on any clock. */
     const struct tag *present = shelves_tag_of(&templates->shelves, record);
     record->created_at = MAX(clock_wall(), present ? present->record.created_at + 1 : 0);
+    record->created_at = MAX(record->created_at, mirror_version(templates->mirror, record) + 1);
 
     /* The room is kept for it until the shelves have counted it. */
     struct quotas *quotas = templates->shelves.quotas;
@@ -322,6 +328,7 @@ static int put(struct templates *templates, struct template_record *record,
         fleet_retire(templates->fleet, old->snapshot);
     fleet_forget_template(templates->fleet, old ? old->snapshot : NULL);
     tag_free(old);
+    mirror_announce(templates->mirror, record, snapshot);
     return result;
 }
 
@@ -388,8 +395,9 @@ int templates_drop(struct templates *templates, const struct template_record *re
                                                                : 0;
 }
 
+/* Appends the records of those that it has deleted, less what they pointed to. */
 static int delete_local(struct templates *templates, const char *tenant, const char *reference,
-                        struct error *err)
+                        struct buffer *deleted, struct error *err)
 {
     LOCK(&templates->write_lock);
     const char *only;
@@ -401,16 +409,25 @@ static int delete_local(struct templates *templates, const char *tenant, const c
 
     AUTO_BUFFER struct buffer tags = { 0 };
     family_list(family, &tags);
-    BUFFER_FOREACH (struct tag *, tag, &tags)
-        if ((!only || text_equal(only, (*tag)->record.tag)) && delete_tag(templates, *tag, err) < 0)
+    BUFFER_FOREACH (struct tag *, tag, &tags) {
+        struct template_record record = (*tag)->record;
+        if (only && !text_equal(only, record.tag))
+            continue;
+        if (delete_tag(templates, *tag, err) < 0)
             return -1;
+        record.env = record.defaults = NULL;
+        buffer_append(deleted, &record, sizeof(record));
+    }
     return 0;
 }
 
 int templates_delete(struct templates *templates, const char *tenant, const char *reference,
                      struct error *err)
 {
-    int result = delete_local(templates, tenant, reference, err);
+    AUTO_BUFFER struct buffer deleted = { 0 };
+    int result = delete_local(templates, tenant, reference, &deleted, err);
+    BUFFER_FOREACH (struct template_record, record, &deleted)
+        mirror_announce(templates->mirror, record, NULL);
     if (result < 0 && err->kind != ERROR_NOT_FOUND)
         return -1;
     if (result < 0)

@@ -9,10 +9,14 @@
 
 #define DEFAULT_TAG "default"
 
+struct commons;
 struct templates;
 
 struct templates *templates_open(struct catalog *catalog, struct snapshots *snapshots,
                                  struct fleet *fleet, struct quotas *quotas, struct error *err);
+
+/* Before the commons start. From now on a change holds on every node once it returns. */
+int templates_share(struct templates *templates, struct commons *commons, struct error *err);
 
 /* From now on the remote's templates are found and listed too. */
 int templates_start(struct templates *templates, struct error *err);

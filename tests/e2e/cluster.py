@@ -6,6 +6,7 @@ own on it, so that a node can be cut off from one of them alone.
 
 import base64
 import contextlib
+import functools
 import itertools
 import json
 import secrets
@@ -101,15 +102,15 @@ class Etcd:
 
     def read(self, folder=""):
         """The cluster's keys under a folder, with their values."""
-        start = self._key(folder)
-        end = start[:-1] + bytes([start[-1] + 1])
-        found = self.call("kv/range", key=encode(start), range_end=encode(end)).get("kvs", [])
+        prefix = self._key("").decode()
         return {
-            decode(entry["key"]).removeprefix(self._key("").decode()): json.loads(
-                decode(entry["value"])
-            )
-            for entry in found
+            decode(entry["key"]).removeprefix(prefix): json.loads(decode(entry["value"]))
+            for entry in self._list(folder)
         }
+
+    def versions(self, folder):
+        """How often those have been written."""
+        return sum(int(entry["version"]) for entry in self._list(folder))
 
     def write(self, key, value):
         self.call("kv/put", key=encode(self._key(key)), value=encode(json.dumps(value).encode()))
@@ -121,11 +122,16 @@ class Etcd:
         return int(self.call("kv/range", key=encode(b"-"))["header"]["revision"])
 
     def requests(self):
-        """How many reads and writes of keys it has been asked for, the tests' own too."""
+        """How many transactions it has been asked for: a node reads and writes keys in those."""
         with urllib.request.urlopen(f"{self.own_url}/metrics", timeout=PATIENCE) as reply:
             lines = reply.read().decode().splitlines()
         started = (line for line in lines if line.startswith("grpc_server_started_total"))
-        return sum(int(line.split()[-1]) for line in started if "etcdserverpb.KV" in line)
+        return sum(int(line.split()[-1]) for line in started if '"Txn"' in line)
+
+    def _list(self, folder):
+        start = self._key(folder)
+        end = start[:-1] + bytes([start[-1] + 1])
+        return self.call("kv/range", key=encode(start), range_end=encode(end)).get("kvs", [])
 
     @staticmethod
     def _key(name):
@@ -187,9 +193,13 @@ class Node(Server):
         assert result.returncode != 0
         return result.stderr
 
-    @property
+    @functools.cached_property
     def id(self):
         return next(node["nodeID"] for node in self.nodes() if node["url"].endswith(self.address))
+
+    def create_here(self, template=None, **options):
+        """On this node, whichever the cluster would choose."""
+        return self.create(template, headers={"X-Ramet-Node": self.id}, **options)
 
     def nodes(self):
         response = self.request("GET", "/ramet/v1/nodes")

@@ -100,7 +100,7 @@ def acme(node):
             "webhookID": hooked.json()["webhookID"],
             "approvalID": approval["approvalID"],
         }
-        others = {"pid": command.pid, "hash": build.upload(b"an archive")}
+        others = {"pid": command.pid, "nodeID": "n" * 20, "hash": build.upload(b"an archive")}
         yield SimpleNamespace(keys=keys, sandbox=sandbox, ids=ids, others=others)
 
 

@@ -48,3 +48,4 @@ extern const struct command start_command, shell_command, exec_command, cp_comma
     template_command;
 extern const struct command policy_command, approvals_command, approve_command, deny_command;
 extern const struct command inspect_command;
+extern const struct command node_command;

@@ -10,13 +10,12 @@
 #include "base/memory.h"
 #include "base/random.h"
 
-#define KEY_SIZE 32
 #define NONCE_SIZE 12
 #define TAG_SIZE 16
 
 struct cipher {
     EVP_CIPHER *aes;
-    uint8_t key[KEY_SIZE];
+    uint8_t key[CIPHER_KEY_SIZE];
 };
 
 static void context_free(EVP_CIPHER_CTX **context)
@@ -26,7 +25,7 @@ static void context_free(EVP_CIPHER_CTX **context)
 
 #define AUTO_CONTEXT __attribute__((cleanup(context_free)))
 
-static int read_key(const char *path, uint8_t key[KEY_SIZE], struct error *err)
+static int read_key(const char *path, uint8_t key[CIPHER_KEY_SIZE], struct error *err)
 {
     AUTO_BUFFER struct buffer text = { 0 };
     if (file_read(AT_FDCWD, path, 4 * KiB, &text, err) < 0)
@@ -35,31 +34,40 @@ static int read_key(const char *path, uint8_t key[KEY_SIZE], struct error *err)
     strings_split(&words, text_after(buffer_text(&text), "\xef\xbb\xbf") ?: buffer_text(&text),
                   " \t\r\n");
     size_t len = 0;
-    if (words.count != 1 || !OPENSSL_hexstr2buf_ex(key, KEY_SIZE, &len, words.items[0], '\0') ||
-        len != KEY_SIZE)
-        return error_set(err, ERROR_INVALID, "%s must hold %d hex digits", path, 2 * KEY_SIZE);
+    if (words.count != 1 ||
+        !OPENSSL_hexstr2buf_ex(key, CIPHER_KEY_SIZE, &len, words.items[0], '\0') ||
+        len != CIPHER_KEY_SIZE)
+        return error_set(err, ERROR_INVALID, "%s must hold %d hex digits", path,
+                         2 * CIPHER_KEY_SIZE);
     return 0;
 }
 
-static int make_key(const char *path, uint8_t key[KEY_SIZE], struct error *err)
+static int make_key(const char *path, uint8_t key[CIPHER_KEY_SIZE], struct error *err)
 {
-    char line[2 * KEY_SIZE + 1];
-    random_bytes(key, KEY_SIZE);
-    text_hex(line, key, KEY_SIZE);
+    char line[2 * CIPHER_KEY_SIZE + 1];
+    random_bytes(key, CIPHER_KEY_SIZE);
+    text_hex(line, key, CIPHER_KEY_SIZE);
     line[sizeof(line) - 1] = '\n';
     return file_replace(AT_FDCWD, path, line, sizeof(line), true, err);
 }
 
-struct cipher *cipher_open(const char *key_file, struct error *err)
+struct cipher *cipher_new(const uint8_t key[CIPHER_KEY_SIZE], struct error *err)
 {
     AUTO_FREE struct cipher *cipher = xmalloc(sizeof(*cipher));
-    if (read_key(key_file, cipher->key, err) < 0 &&
-        (err->errnum != ENOENT || make_key(key_file, cipher->key, err) < 0))
-        return NULL;
+    memcpy(cipher->key, key, CIPHER_KEY_SIZE);
     if ((cipher->aes = EVP_CIPHER_fetch(NULL, "AES-256-GCM", NULL)))
         return take_pointer(&cipher);
     error_set(err, ERROR_UNSUPPORTED, "OpenSSL has no AES-256-GCM");
     return NULL;
+}
+
+struct cipher *cipher_open(const char *key_file, struct error *err)
+{
+    uint8_t key[CIPHER_KEY_SIZE];
+    if (read_key(key_file, key, err) < 0 &&
+        (err->errnum != ENOENT || make_key(key_file, key, err) < 0))
+        return NULL;
+    return cipher_new(key, err);
 }
 
 void cipher_close(struct cipher *cipher)

@@ -4,7 +4,11 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+#define CIPHER_KEY_SIZE 32
+
 struct cipher;
+
+struct cipher *cipher_new(const uint8_t key[CIPHER_KEY_SIZE], struct error *err);
 
 /* Makes the key file if there is none. */
 struct cipher *cipher_open(const char *key_file, struct error *err);

@@ -1,0 +1,52 @@
+#include "govern/holdings.h"
+
+#include "base/memory.h"
+
+#define HOLDINGS_FOLDER "held/"
+#define SNAPSHOTS "snapshotsMB"
+
+static json_t *write_holding(const struct holding *holding)
+{
+    json_t *object = json_pack("{sI}", SNAPSHOTS, (json_int_t)holding->snapshots);
+    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
+        json_object_set_new(object, quota_name(quota), json_integer(holding->held.of[quota]));
+    return object;
+}
+
+/* Bounded, so that no sum overflows. */
+static int64_t read_amount(const json_t *object, const char *name)
+{
+    return MIN(MAX(json_integer_value(json_object_get(object, name)), 0), (json_int_t)1 << 40);
+}
+
+int holdings_exchange(struct commons *commons, const char *tenant, const struct holding *own,
+                      struct amounts *elsewhere)
+{
+    AUTO_FREE char *folder = xasprintf(HOLDINGS_FOLDER "%s/", tenant);
+    AUTO_FREE char *key = xasprintf("%s%s", folder, commons_node(commons));
+    AUTO_JSON json_t *value = write_holding(own);
+    struct etcd *etcd = commons_etcd(commons);
+    int64_t lease = commons_lease(commons);
+    struct etcd_transaction transaction = {
+        .then = ETCD_STEPS({ key, ETCD_PUT, value, lease }, { folder, .is_prefix = true }),
+    };
+    AUTO_ETCD_REPLY struct etcd_reply reply = { 0 };
+    if (!lease || etcd_is_down(etcd) ||
+        etcd_transact(etcd, transaction, &reply, &(struct error){ 0 }) < 0)
+        return -1;
+
+    /* Nodes have copies of the same snapshots, so only the one that has the most counts. */
+    int64_t most = own->snapshots;
+    *elsewhere = (struct amounts){ 0 };
+    for (const struct etcd_entry *each = reply.entries; each < reply.entries + reply.count;
+         each++) {
+        if (text_equal(each->key, key))
+            continue;
+        for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
+            elsewhere->of[quota] += read_amount(each->value, quota_name(quota));
+        elsewhere->of[QUOTA_DISK] -= read_amount(each->value, SNAPSHOTS);
+        most = MAX(most, read_amount(each->value, SNAPSHOTS));
+    }
+    elsewhere->of[QUOTA_DISK] += most - own->snapshots;
+    return 0;
+}

@@ -1,0 +1,14 @@
+/* What each node holds of a tenant's quotas, in etcd. It goes with the node's lease. */
+#pragma once
+
+#include "govern/commons.h"
+#include "govern/quotas.h"
+
+struct holding {
+    struct amounts held;
+    int64_t snapshots; /* their part of the disk */
+};
+
+/* Writes this node's and adds up the others', in one request. Fails at once while etcd is down. */
+int holdings_exchange(struct commons *commons, const char *tenant, const struct holding *own,
+                      struct amounts *elsewhere);

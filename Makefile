@@ -25,7 +25,7 @@ endef
 	bench-scale lint format clean
 .PHONY: etcd test-cluster
 .PHONY: test-faults test-tsan soak
-.PHONY: gvisor interpreter test-cascade
+.PHONY: gvisor interpreter wasm test-cascade
 .NOTPARALLEL:
 
 all:
@@ -41,6 +41,9 @@ gvisor: assets
 
 interpreter: assets gvisor
 	@scripts/assets/build.sh build/assets interpreter
+
+wasm: assets venv
+	@scripts/assets/wasm/build.sh build/assets/wasm
 
 venv:
 	@scripts/setup python
@@ -77,7 +80,7 @@ test-sleepy: assets clients promtool
 	$(call compile,asan,all)
 	@scripts/isolated env RAMET_TEST_SLEEPY=1 $(PYTHON) -m pytest $(or $(T),tests/e2e)
 
-test-cascade: interpreter clients
+test-cascade: interpreter wasm clients
 	$(call compile,asan,all)
 	@scripts/isolated $(PYTHON) -m pytest -m cascade --timeout 1800 $(T)
 

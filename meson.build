@@ -49,6 +49,8 @@ core = declare_dependency(link_with: core_library, include_directories: includes
 executable('ramet', 'src/cli/main.c', dependencies: core)
 
 subdir('agent')
+subdir('wasm')
 subdir('bench')
+subdir('tests/e2e')
 subdir('tests/unit')
 subdir('tests/fuzz')

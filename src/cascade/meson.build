@@ -4,3 +4,4 @@ python_grammar = static_library('python_grammar', grammar / 'parser.c', grammar 
   c_args: '-w')
 libraries += [declare_dependency(link_with: python_grammar), dependency('tree-sitter')]
 sources += files('route.c', 'rules.c', 'survey.c', 'syntax.c', 'walk.c')
+sources += files('wasm.c', 'wasm_image.c', 'wasm_worker.c')

@@ -9,16 +9,18 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+struct embedded_file;
 struct jails;
 struct wasm;
 
 struct wasm_config {
     const char *assets;
     struct jails *jails;
-    int64_t time;     /* of CPU, for one run */
-    uint64_t memory;  /* that one run may allocate */
-    unsigned workers; /* at most so many at once, for all tenants */
-    int64_t idle;     /* a worker ends after this long without a run */
+    const struct embedded_file *drivers; /* pure.py, and what it imports */
+    int64_t time;                        /* of CPU, for one run */
+    uint64_t memory;                     /* that one run may allocate */
+    unsigned workers;                    /* at most so many at once, for all tenants */
+    int64_t idle;                        /* a worker ends after this long without a run */
 };
 
 struct wasm_cell {
@@ -26,8 +28,7 @@ struct wasm_cell {
     /* The arguments of run() in drivers/pure.py. */
     const struct buffer *request;
     const struct buffer *state;
-    /* Each ends the run as soon as poll() finds it readable, or hung up. -1 for none. */
-    int interrupts[2];
+    int client_fd; /* a socket whose peer interrupts the run by hanging up, or -1 */
 };
 
 enum wasm_verdict {

@@ -18,6 +18,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "cascade/wasm.h"
 #include "cli/node.h"
 #include "net/diagnose.h"
 #include "runtime/firecracker.h"
@@ -321,6 +322,16 @@ static struct finding check_assets(const struct config *config)
     return found(HEALTH_OK, NULL, "%s", assets);
 }
 
+static struct finding check_wasmtime(const struct config *config)
+{
+    AUTO_FREE char *assets = find_assets(config);
+    struct error err;
+    if (wasm_check(assets, &err) < 0)
+        return found(HEALTH_WARN, "run `make wasm` in the checkout, before `sudo make install`",
+                     "%s, so the cascade runs pure cells a tier higher", err.message);
+    return found(HEALTH_OK, NULL, "%s/wasm", assets);
+}
+
 /* The data folder may not be there yet; it would be made on the disk of its nearest parent. */
 static struct finding check_disk(const struct config *config)
 {
@@ -354,6 +365,7 @@ const struct check host_checks[] = {
     { "assets", check_assets },
     { "runtime", check_runtime },
     { "gVisor", check_gvisor },
+    { "Wasmtime", check_wasmtime },
     { "disk", check_disk },
     { 0 },
 };

@@ -83,6 +83,10 @@ struct config {
     struct {
         int64_t store_after;
         int64_t gvisor_store_after;
+        int64_t wasm_time;
+        uint64_t wasm_memory;
+        unsigned wasm_workers;
+        int64_t wasm_idle;
     } cascade;
     struct {
         int64_t expire_after;

@@ -237,7 +237,7 @@ IN_CHILD static int enter(void *pointer)
     drop_privileges(entry);
     STEP("unblock signals", SYS_rt_sigprocmask, SIG_SETMASK, &no_signals, NULL, sizeof(no_signals));
     STEP("execute the program", SYS_execve, entry->spec->argv[0], entry->spec->argv,
-         no_environment);
+         entry->spec->environment ?: no_environment);
     return 0;
 }
 

@@ -41,8 +41,9 @@ struct jail_spec {
     bool nested;
     bool background;
     struct cgroup_limits limits;
-    char *const *argv;      /* argv[0] is the program's path inside the jail */
-    int fds[JAIL_FD_LIMIT]; /* become descriptors 0, 1, 2 and so on */
+    char *const *argv;        /* argv[0] is the program's path inside the jail */
+    char *const *environment; /* NULL for none */
+    int fds[JAIL_FD_LIMIT];   /* become descriptors 0, 1, 2 and so on */
     size_t fd_count;
 };
 

@@ -1,0 +1,1 @@
+executable('wasm_host', 'wasm_host.c', dependencies: core)

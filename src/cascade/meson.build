@@ -5,3 +5,4 @@ python_grammar = static_library('python_grammar', grammar / 'parser.c', grammar 
 libraries += [declare_dependency(link_with: python_grammar), dependency('tree-sitter')]
 sources += files('route.c', 'rules.c', 'survey.c', 'syntax.c', 'walk.c')
 sources += files('wasm.c', 'wasm_image.c', 'wasm_worker.c')
+sources += files('crate.c', 'selection.c', 'state.c', 'values.c')

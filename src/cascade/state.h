@@ -1,12 +1,13 @@
 /*
  * What a Python context holds, kept outside any interpreter: its names, their values, its history
- * and the settings of its modules. docs/storage.md has the format, and drivers/state.py the other end.
+ * and the settings of its modules. docs/storage.md has the format, and drivers/state.py the other
+ * end.
  *
- * A cell runs in WebAssembly, which keeps nothing, or in the session's *machine*, whose kernel lives
- * on. Either is given a selection and answers with a change. The state knows what the kernel holds,
- * so a selection has only what the cell touches and the kernel lacks. For one cell:
+ * A cell runs in WebAssembly, which keeps nothing, or in the session's *machine*, whose kernel
+ * lives on. Either is given a selection and answers with a change. The state knows what the kernel
+ * holds, so a selection has only what the cell touches and the kernel lacks. For one cell:
  *
- *     state_route(state, code, len, &routing);
+ *     state_route(state, code, len, may_have_modules, &routing);
  *     state_select(state, &routing, place, &selection);
  *     ... pure.run(code, selection), or Carrier.before_cell(selection), the cell, after_cell() ...
  *     state_merge(state, change.data, change.len, err);
@@ -33,10 +34,10 @@ void state_free(struct state *state); /* takes NULL */
 
 /*
  * Checks every byte and applies all of a change or none, at a cost that follows its size. A forged
- * or damaged one is ERROR_INVALID, a later version ERROR_UNSUPPORTED, and one that would pass a limit
- * ERROR_TOO_LARGE. After refusing a machine's change, call state_abandon().
+ * or damaged one is ERROR_INVALID, a later version ERROR_UNSUPPORTED, and one that would pass a
+ * limit ERROR_TOO_LARGE. After refusing a machine's change, call state_abandon().
  */
-int state_merge(struct state *state, const void *change, size_t len, struct error *err);
+int state_merge(struct state *state, const void *data, size_t len, struct error *err);
 
 /* Appends the whole, as a change for a new state. Later changes may be merged after it again. */
 void state_encode(const struct state *state, struct buffer *out);
@@ -51,13 +52,14 @@ uint32_t state_execution_count(const struct state *state);
  * route_cell() for Python, with all that the state adds. What cannot leave the machine gives
  * TIER_GVISOR, which stands for "the machine, whichever it is".
  */
-void state_route(const struct state *state, const char *code, size_t len, struct routing *out);
+void state_route(const struct state *state, const char *code, size_t len, bool may_have_modules,
+                 struct routing *out);
 
 /*
  * Appends what the routed cell needs there. A cell that is repeated higher takes a new selection.
  *
- * Without a routing it asks the machine, with no cell, for the answer that never came: after a crash
- * or a fork in mid-cell, do so before any other cell. It is harmless if nothing was missed.
+ * Without a routing it asks the machine, with no cell, for the answer that never came: after a
+ * crash or a fork in mid-cell, do so before any other cell. It is harmless if nothing was missed.
  * before_cell() raises if the kernel is not the one that the state knows, as when it has died: call
  * state_abandon(), and select again.
  */

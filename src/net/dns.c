@@ -2,8 +2,8 @@
 
 #include <ctype.h>
 
+#include "base/cursor.h"
 #include "base/text.h"
-#include "net/cursor.h"
 
 #define HEADER_SIZE 12
 #define CLASS_INTERNET 1

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "net/cursor.h"
+#include "base/cursor.h"
 
 #define RECORD_HANDSHAKE 22
 #define HANDSHAKE_CLIENT_HELLO 1

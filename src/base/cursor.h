@@ -1,4 +1,4 @@
-/* Reads big-endian fields from hostile bytes. Past the end it gives zeros and stays `overrun`. */
+/* Reads fields from hostile bytes. Past the end it gives zeros and stays `overrun`. */
 #pragma once
 
 #include <stdbool.h>
@@ -24,7 +24,7 @@ static inline struct cursor cursor_take(struct cursor *cursor, size_t len)
     return taken;
 }
 
-/* A number of one to four bytes. */
+/* A big-endian number of one to four bytes. */
 static inline uint32_t cursor_number(struct cursor *cursor, size_t width)
 {
     struct cursor field = cursor_take(cursor, width);
@@ -38,4 +38,14 @@ static inline uint32_t cursor_number(struct cursor *cursor, size_t width)
 static inline struct cursor cursor_vector(struct cursor *cursor, size_t width)
 {
     return cursor_take(cursor, cursor_number(cursor, width));
+}
+
+/* A little-endian number of one to eight bytes. */
+static inline uint64_t cursor_little(struct cursor *cursor, size_t width)
+{
+    struct cursor field = cursor_take(cursor, width);
+    uint64_t number = 0;
+    for (size_t i = field.len; i > 0; i--)
+        number = number << 8 | field.data[i - 1];
+    return number;
 }

@@ -1,0 +1,199 @@
+"""Notices changes to the interpreter itself, which no other tier would have."""
+
+import ast
+import builtins
+import importlib
+import linecache
+import locale
+import re
+import sys
+import time
+import types
+import warnings
+from collections.abc import Callable, Iterable
+from operator import is_
+from typing import Any
+
+from .state_library import is_shared
+
+# Those that src/cascade/rules.c admits to WebAssembly. Loading them all at the start also keeps a
+# file in the working folder from hiding one in the machine alone.
+PURE_MODULES = [
+    "abc",
+    "base64",
+    "binascii",
+    "bisect",
+    "calendar",
+    "cmath",
+    "collections",
+    "collections.abc",
+    "contextlib",
+    "copy",
+    "csv",
+    "dataclasses",
+    "datetime",
+    "decimal",
+    "difflib",
+    "enum",
+    "fractions",
+    "functools",
+    "hashlib",
+    "heapq",
+    "io",
+    "itertools",
+    "json",
+    "json.decoder",
+    "json.encoder",
+    "math",
+    "numbers",
+    "operator",
+    "pprint",
+    "random",
+    "re",
+    "statistics",
+    "string",
+    "textwrap",
+    "time",
+    "typing",
+    "unicodedata",
+]
+
+# What modules and classes give themselves on first use.
+_LATE = frozenset({"__warningregistry__", "__slotnames__", "__annotations__"})
+
+# What they keep elsewhere than under a name.
+_INNER_STATE: dict[str, Callable[[Any], Any]] = {
+    "calendar": lambda it: (it.firstweekday(), [*it.mdays]),
+    "csv": lambda it: (it.field_size_limit(), [*map(it.get_dialect, it.list_dialects())]),
+    "decimal": lambda it: repr((it.DefaultContext, it.BasicContext, it.ExtendedContext)),
+    "json": lambda it: dict(vars(it._default_encoder)),
+    "time": lambda it: it.tzname,
+}
+
+_is_history = re.compile(r"_{1,3}|_i{1,3}|_i?\d+").fullmatch
+
+
+class ModuleWatch:
+    def __init__(self) -> None:
+        self.copies: dict[str, list[tuple[Any, dict[str, Any]]]] = {}
+        for name in PURE_MODULES:
+            module = importlib.import_module(name)
+            classes = [it for it in vars(module).values() if isinstance(it, type)]
+            owners = [module, *(it for it in classes if not it.__flags__ & 1 << 8)]
+            self.copies[name] = [(vars(owner), dict(vars(owner))) for owner in owners]
+        self.inner = {name: read(sys.modules[name]) for name, read in _INNER_STATE.items()}
+
+    def changed(self, names: Iterable[str]) -> str | None:
+        for name in names:
+            if any(_differs(*pair) for pair in self.copies.get(name, ())):
+                return name
+            if name in self.inner and self.inner[name] != _INNER_STATE[name](sys.modules[name]):
+                return name
+        return None
+
+
+def _differs(now: Any, before: dict[str, Any]) -> bool:
+    if len(now) == len(before) and all(map(is_, now.values(), before.values())):
+        return False
+    return any(
+        now.get(key, _LATE) is not before.get(key, _LATE)
+        for key in now.keys() | before.keys()
+        if key not in _LATE and (key in before or type(now[key]) is not types.ModuleType)
+    )
+
+
+class InterpreterWatch:
+    """For the machine."""
+
+    def __init__(self, shell: Any, modules: ModuleWatch) -> None:
+        self.shell, self.modules = shell, modules
+        self.threads = set(sys._current_frames())
+        self.recursion_limit = sys.getrecursionlimit()
+        self.filters = [*warnings.filters]
+        self.start = self._marks()
+
+    def _marks(self) -> dict[str, Any]:
+        shell = self.shell
+        formatters = shell.display_formatter.formatters
+        text = formatters["text/plain"]
+        hooks = [hook for hooks in shell.events.callbacks.values() for hook in hooks]
+        return {
+            "builtins": {k: id(v) for k, v in vars(builtins).items() if not _is_history(k)},
+            "the standard streams": [
+                (id(it), getattr(it, "encoding", None), getattr(it, "errors", None))
+                for it in (sys.stdout, sys.stderr)
+            ],
+            "tracing": (sys.gettrace(), sys.getprofile()),
+            "the limit on digits": sys.get_int_max_str_digits(),
+            "the locale": locale.setlocale(locale.LC_ALL),
+            "the time zone": (time.timezone, time.altzone),
+            "what copy knows": [*filter(_is_own, sys.modules["copyreg"].dispatch_table.values())],
+            "__name__": shell.user_ns.get("__name__"),
+            "the display of values": [
+                (text.pprint, text.max_width, text.float_format, text.max_seq_length),
+                [it.enabled for it in formatters.values()],
+                [it for each in formatters.values() for it in _printers(each) if _is_own(it)],
+                shell.ast_node_interactivity,
+            ],
+            "IPython's hooks": [
+                [hook for hook in hooks if _is_own(hook)],
+                [*shell.ast_transformers, *shell.input_transformers_post],
+            ],
+        }
+
+    def anchor(self) -> str | None:
+        """Why a pure cell would now give another answer outside this kernel."""
+        if set(sys._current_frames()) - self.threads:
+            return "a thread is running"
+        signal = sys.modules["signal"]
+        if signal.getitimer(signal.ITIMER_REAL)[0]:
+            return "an alarm is set"
+        if sys.getrecursionlimit() < self.recursion_limit:
+            return "the recursion limit was lowered"
+        if self.shell.history.is_underscore_taken():
+            return "a cell changed builtins"
+        for each in warnings.filters:  # WebAssembly passes over an invalid escape in silence
+            is_loud = each[0] != "ignore" and issubclass(DeprecationWarning, each[2])
+            if is_loud and each not in self.filters:
+                return "a cell turned warnings on"
+        marks = self._marks()
+        changed = next((name for name in marks if marks[name] != self.start[name]), None)
+        changed = changed or self.modules.changed(PURE_MODULES)
+        return changed and f"a cell changed {changed}"
+
+
+def _printers(formatter: Any) -> list[Any]:
+    return [*formatter.type_printers.values(), *formatter.deferred_printers.values()]
+
+
+def _is_own(function: Any) -> bool:
+    return getattr(function, "__module__", None) in ("__main__", None)
+
+
+# What state_settings.py carries.
+_CARRIED = frozenset({"environ", "options", "rcParams", "path"})
+
+
+def altered_libraries(file_name: str, namespace: dict[str, Any]) -> set[str]:
+    """Those that a cell assigns into, or has configured. They lose that if the session moves up."""
+    logging = sys.modules["logging"]
+    is_configured = logging.root.handlers or logging.root.level != logging.WARNING
+    names = {"logging"} if is_configured else set()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse("".join(linecache.getlines(file_name)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return names
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            target: ast.expr = node
+            while isinstance(target, ast.Attribute | ast.Subscript):
+                if isinstance(target, ast.Attribute) and target.attr in _CARRIED:
+                    break
+                target = target.value
+            root = namespace.get(target.id) if isinstance(target, ast.Name) else None
+            if issubclass(type(root), type | types.ModuleType):
+                home = vars(root).get("__module__") or vars(root).get("__name__")
+                if is_shared(home):
+                    names.add(str(home).partition(".")[0])
+    return names

@@ -261,6 +261,8 @@ int boot_in_gvisor(const char *program, struct error *err)
         return error_system(err, errno, "take the channel");
     unlink(program);
     layout_complete();
+    if (chmod("/dev/shm", 01777) < 0)
+        return error_system(err, errno, "share /dev/shm");
     return identity_init(err) < 0 ? -1 : take_fd(&channel);
 }
 

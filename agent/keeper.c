@@ -104,6 +104,7 @@ static int create(struct keeper *keeper, struct error *err)
     if (result < 0 || file_read(AT_FDCWD, PID_FILE, KiB, &pid, err) < 0)
         return -1;
     keeper->sentry = (pid_t)text_figure(buffer_text(&pid), "");
+    shape_spare_sentry(keeper->sentry);
     return 0;
 }
 

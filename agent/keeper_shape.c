@@ -64,3 +64,16 @@ void shape_widen_cpus(const cpu_set_t *all)
             widened += widen_process(pids.items[i], all);
     }
 }
+
+void shape_spare_sentry(pid_t sentry)
+{
+    struct error ignored; /* the sandbox then ends whole, at worst */
+    AUTO_STRINGS struct strings pids = { 0 };
+    list_folder(AT_FDCWD, "/proc", &pids, &ignored);
+    for (size_t i = 0; i < pids.count; i++) {
+        uint64_t pid;
+        AUTO_FREE char *path = xasprintf("/proc/%s/oom_score_adj", pids.items[i]);
+        if (text_to_u64(pids.items[i], INT32_MAX, &pid) && pid > 1 && (pid_t)pid != sentry)
+            file_write_text(AT_FDCWD, path, "1000", &ignored);
+    }
+}

@@ -16,3 +16,9 @@ cpu_set_t shape_narrow_cpus(unsigned count);
 
 /* Gives them back to every thread of the jail. */
 void shape_widen_cpus(const cpu_set_t *all);
+
+/*
+ * Has the host, when the cgroup is full, kill the largest of the guest's processes and not gVisor's
+ * kernel. Each of those lives in a process that descends from one which the sentry has made by now.
+ */
+void shape_spare_sentry(pid_t sentry);

@@ -969,7 +969,7 @@ components:
               enum: [rule, client, process, disk, timer, connection, output, cpu, old_agent, fault]
             pid: { type: [integer, "null"], description: "The process in the guest, if one is known." }
             command: { type: [string, "null"], description: The short name of that process. }
-        runtime: { type: string, examples: [qemu] }
+        runtime: { type: string, examples: [qemu, gvisor] }
         tier:
           enum: [1, 2, 3, null]
           description: >

@@ -356,23 +356,26 @@ static bool gvisor_check_up(struct machine *machine)
     return false; /* a sandbox that ends takes its channel with it */
 }
 
+/* gVisor shuts the channel as the agent ends, which is a moment before it does itself. */
+static bool is_ending(const struct container *container)
+{
+    return fd_wait(container->vmm.channel, POLLRDHUP, 0);
+}
+
 static enum end_reason explain(struct container *container, struct buffer *detail)
 {
     const struct jail *jail = &container->vmm.jail;
-    bool answers =
-        give_order(container, KEEPER_PING, VMM_AUTOPSY_PATIENCE, &(struct error){ 0 }) == 0;
-    siginfo_t end = { 0 };
-    bool told =
-        !answers && jail_find_end(jail, deadline_in(SECOND), &end) && end.si_code == CLD_EXITED;
-    if (jail_outgrew_memory(jail)) {
-        buffer_append_text(detail, "it passed its limit on memory, and gVisor cannot end only the "
-                                   "process that did");
-        return END_OUT_OF_MEMORY;
-    }
-    if (answers) {
+    if (give_order(container, KEEPER_PING, VMM_AUTOPSY_PATIENCE, &(struct error){ 0 }) == 0 &&
+        !(is_ending(container) && jail_ended(jail, deadline_in(VMM_AUTOPSY_PATIENCE)))) {
         buffer_append_text(detail, "the guest's agent stopped keeping to its protocol");
         return END_NONE;
     }
+    if (jail_outgrew_memory(jail)) {
+        buffer_append_text(detail, "it passed its limit on memory, which its files count towards");
+        return END_OUT_OF_MEMORY;
+    }
+    siginfo_t end = { 0 };
+    bool told = jail_find_end(jail, deadline_in(SECOND), &end) && end.si_code == CLD_EXITED;
     if (told && end.si_status == KEEPER_GUEST_ENDED) {
         buffer_append_text(detail, "the guest ended its agent");
         return END_GUEST_EXIT;

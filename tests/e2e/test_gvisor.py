@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from e2b import PtySize, Sandbox
+from e2b import CommandExitException, PtySize, Sandbox
 
 import leaks
 from harness import AWAKE, wait_until
@@ -86,7 +86,7 @@ def comes_to_a_standstill(server, name):
 
 
 def end_of(server, sandbox):
-    server.wait_for_residency(sandbox, "ended")
+    wait_until(lambda: server.describe(sandbox)["state"] == "ended", "its end")
     return server.describe(sandbox)
 
 
@@ -110,7 +110,7 @@ def test_files_terminals_watches_and_metrics_work(server):
         assert run(sandbox, "sha256sum /tmp/large").split()[0] == hashlib.sha256(data).hexdigest()
         sandbox.files.rename("/tmp/large", "/home/user/large")
         assert sandbox.files.read("large", format="bytes") == data
-        assert run(sandbox, "ls -A /tmp") == ""
+        assert run(sandbox, "ls -A /tmp; touch /dev/shm/mine") == ""
         assert len(run(sandbox, "head -c 5000000 /dev/zero | tr '\\0' x")) == 5_000_000
 
         watch = sandbox.files.watch_dir("/home/user")
@@ -255,13 +255,23 @@ def test_its_cpu_time_is_its_tenants(fresh_server):
 
 
 @thorough
+def test_a_process_that_takes_too_much_memory_ends_alone(server):
+    with create(server) as sandbox:
+        hold_secret(sandbox)
+        secret = secret_of(server, sandbox)
+        for _ in range(2):
+            with pytest.raises(CommandExitException):
+                run(sandbox, "python3 -c 'held = [b\"x\" * 2**26 for _ in range(64)]'")
+            assert secret_of(server, sandbox) == secret
+
+
+@thorough
 def test_each_end_has_its_reason(server):
-    bomb, quitter, victim = (create(server) for _ in range(3))
-    try:
-        run(bomb, "python3 -c 'held = [b\"x\" * 2**26 for _ in range(64)]'")
-    except Exception as e:
-        print("BOMB", repr(e))
-    assert end_of(server, bomb)["endReason"] == "out_of_memory"
+    hoarder, quitter, victim = (create(server) for _ in range(3))
+    for _ in range(20):  # until the agent is the largest process that is left
+        with contextlib.suppress(Exception):
+            run(hoarder, "yes >>hoard")
+    assert end_of(server, hoarder)["endReason"] == "out_of_memory"
 
     with contextlib.suppress(Exception):
         quitter.commands.run("kill -SEGV 1; kill -9 1", user="root")

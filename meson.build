@@ -40,6 +40,7 @@ foreach room : ['base', 'wire', 'http', 'store', 'net', 'catalog', 'runtime', 'g
 endforeach
 
 subdir('web')
+subdir('drivers')
 
 core_library = static_library('ramet', sources, include_directories: includes,
   dependencies: libraries)

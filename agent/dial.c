@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "machine.h"
 #include "network.h"
 
@@ -20,10 +22,11 @@ union address {
     struct sockaddr any;
     struct sockaddr_in ipv4;
     struct sockaddr_in6 ipv6;
+    struct sockaddr_un local;
 };
 
 struct dial {
-    uint16_t port;
+    uint16_t port; /* 0 for a Unix socket */
     union address candidates[3];
     size_t count;
     size_t current;
@@ -38,13 +41,13 @@ static bool is_joined_to_itself(int fd, uint16_t port)
 {
     union address local = { 0 };
     socklen_t len = sizeof(local);
-    return getsockname(fd, &local.any, &len) == 0 && ntohs(local.ipv4.sin_port) == port;
+    return port && getsockname(fd, &local.any, &len) == 0 && ntohs(local.ipv4.sin_port) == port;
 }
 
 /* Connecting again is how a socket that does not block tells how the first attempt went. */
 static int try_connect(int fd, const union address *address)
 {
-    if (connect(fd, &address->any, sizeof(*address)) == 0 || errno == EISCONN)
+    if (connect(fd, &address->any, sizeof(address->local)) == 0 || errno == EISCONN)
         return PROGRESS_DONE;
     return errno == EINPROGRESS || errno == EALREADY ? PROGRESS_WAIT : PROGRESS_BROKEN;
 }
@@ -140,9 +143,21 @@ static int step_dial(struct request *request, struct error *err)
     return PROGRESS_WAIT;
 }
 
+static const struct job job = { .step = step_dial, .outlives_host = true };
+
+static int dial_path(struct request *request, const char *path)
+{
+    struct dial *dial = xmalloc(sizeof(*dial));
+    *dial = (struct dial){ .candidates[0].local = { AF_UNIX }, .count = 1, .last_round = true };
+    TEXT_COPY(dial->candidates[0].local.sun_path, path);
+    return request_continue(request, &job, dial);
+}
+
 int dial_port(struct request *request, const struct message *message, struct error *err)
 {
-    static const struct job job = { .step = step_dial, .outlives_host = true };
+    const char *path = message_text(message, FIELD_PATH, NULL);
+    if (path)
+        return dial_path(request, path);
     uint64_t port = message_number(message, FIELD_PORT, 0);
     if (port < 1 || port > UINT16_MAX)
         return error_set(err, ERROR_INVALID, "there is no port %ju", (uintmax_t)port);

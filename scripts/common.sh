@@ -64,3 +64,13 @@ build_once() {
     fi
     exec {lock}>&-
 }
+
+# write_provider FOLDER RECIPES CACHE: gives a folder of assets the program that the server runs
+# for a part that is made on first use. RECIPES may be relative to FOLDER.
+write_provider() {
+    rm -f "$1/provide"
+    # shellcheck disable=SC2016 # the program expands them
+    printf '%s\n' '#!/bin/bash' 'umask 022' 'cd "$(dirname "$0")" || exit' \
+        "RAMET_CACHE=\${RAMET_CACHE:-${3@Q}} exec ${2@Q}/build.sh . \"\$@\"" >"$1/provide"
+    chmod 755 "$1/provide"
+}

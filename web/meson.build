@@ -6,4 +6,4 @@ sources += custom_target('console_files', output: 'console_files.c', capture: tr
     'timeline.js', 'widgets.js'),
     files(prepared / 'xterm.css', prepared / 'xterm.js', prepared / 'xterm-addon-fit.js',
       prepared / 'xterm-license.txt')],
-  command: [files('../scripts/embed'), '@INPUT@'])
+  command: [files('../scripts/embed'), 'console_files', '@INPUT@'])

@@ -34,6 +34,7 @@ if (($# > 1)); then
     exit
 fi
 
+write_provider "$links" "$recipes" "$CACHE"
 provide qemu kernel image
 if grep -qwE 'vmx|svm' /proc/cpuinfo; then
     # A host that cannot reach the release still works. Any other failure is one to stop for.

@@ -25,6 +25,7 @@ static struct metric in_flight = { "ramet_http_requests_in_flight", METRIC_GAUGE
 static const char *const plane_names[] = {
     [PLANE_CONTROL] = "control",
     [PLANE_ENVD] = "envd",
+    [PLANE_INTERPRETER] = "interpreter",
     [PLANE_PORT] = "port",
 };
 

@@ -9,6 +9,7 @@
 enum plane {
     PLANE_CONTROL,
     PLANE_ENVD,
+    PLANE_INTERPRETER,
     PLANE_PORT, /* a guest's own server: its paths and statuses are not ours */
 };
 

@@ -7,6 +7,7 @@
 #include "api/destination.h"
 #include "api/envd.h"
 #include "api/idempotency.h"
+#include "api/interpreter.h"
 #include "api/peers.h"
 #include "api/proxy.h"
 #include "api/routes.h"
@@ -51,6 +52,7 @@ json_t *api_list_routes(void)
                             json_string(permission_name(route->permission)));
     }
     envd_list_routes(list);
+    interpreter_list_routes(list);
     api_list_route(list, "ports", "*", "/*");
     return list;
 }
@@ -93,6 +95,8 @@ static void dispatch(struct api *api, struct http_request *request)
         handle_own(api, request);
     else if (destination.port == ENVD_PORT)
         envd_handle(api, request, destination.sandbox_id);
+    else if (destination.port == INTERPRETER_PORT)
+        interpreter_handle(api, request, destination.sandbox_id);
     else
         proxy_handle(api, request, &destination);
     service_dismiss(api->service, http_descriptor(request));

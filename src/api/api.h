@@ -43,7 +43,7 @@ void api_stop(struct api *api);
 
 /*
  * A new array of all that the listener answers, from the tables that it dispatches by. Each has a
- * "method", a "path", and its "table": "own", "control", "envd" or "ports".
+ * "method", a "path", and its "table": "own", "control", "envd", "interpreter" or "ports".
  */
 json_t *api_list_routes(void);
 void api_list_route(json_t *list, const char *table, const char *method, const char *path);
@@ -88,3 +88,7 @@ struct asked_mark api_read_mark(const struct http_request *request);
 
 /* Adds the headers that keep a browser from running what a guest wrote. */
 void api_defuse_guest_bytes(struct http_request *request);
+
+/* Any origin may call a sandbox, as its token is never a cookie. */
+void api_allow_origin(struct http_request *request);
+void api_answer_preflight(struct http_request *request, const char *methods);

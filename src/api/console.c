@@ -26,10 +26,9 @@ static const char *type_of(const char *name)
 void console_handle(struct api *api, struct http_request *request)
 {
     const char *name = text_after(request->path, CONSOLE_PATH "/");
-    const struct console_file *file = console_files;
-    while (file->name && !text_equal(file->name, name && *name ? name : "index.html"))
-        file++;
-    if (!file->name) {
+    const struct embedded_file *file =
+        embedded_find(console_files, name && *name ? name : "index.html");
+    if (!file) {
         api_reply_message(request, 404, "the console has no such file");
         return;
     }

@@ -5,9 +5,6 @@
 #include "service/sandboxes.h"
 
 #define METADATA_LIMIT (64 * KiB)
-#define VARIABLES_LIMIT (512 * KiB)
-/* Linux starts no program with a longer NAME=value, counting its NUL. */
-#define VARIABLE_LIMIT (128 * KiB)
 
 static const struct field auto_resume_fields[] = {
     { "enabled", KIND_FLAG },
@@ -39,21 +36,6 @@ const struct field create_fields[] = {
     { 0 },
 };
 
-static int check_variables(json_t *variables, struct error *err)
-{
-    const char *name;
-    json_t *value;
-    json_object_foreach (variables, name, value) {
-        if (!*name || strchr(name, '='))
-            return error_set(err, ERROR_INVALID,
-                             "\"envVars\": the name \"%.200s\" is empty or holds \"=\"", name);
-        if (strlen(name) + json_string_length(value) + sizeof("=") > VARIABLE_LIMIT)
-            return error_set(err, ERROR_INVALID, "\"envVars.%.200s\" is longer than %u KiB", name,
-                             (unsigned)(VARIABLE_LIMIT / KiB));
-    }
-    return 0;
-}
-
 static int read_ingress(const json_t *network, struct sandbox_options *out, struct error *err)
 {
     out->private_ports = !field_flag(network, "allowPublicTraffic", true);
@@ -79,7 +61,7 @@ static int read_options(const json_t *body, struct sandbox_options *out, struct 
     if (out->auto_resume && out->pause_disk_only)
         return error_set(err, ERROR_INVALID,
                          "\"autoResume\" needs memory to resume: \"autoPauseMemory\" is false");
-    if (check_variables(out->env, err) < 0)
+    if (fields_check_variables(body, "envVars", err) < 0)
         return -1;
     control_read_egress(body, field_object(body, "network"), out);
     return read_ingress(field_object(body, "network"), out, err);

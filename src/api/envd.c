@@ -265,24 +265,6 @@ static void serve(struct api *api, struct http_request *request, const char *san
     connect_free(&call.stream);
 }
 
-/* Any origin may call, as the token is never a cookie. */
-static void allow_origin(struct http_request *request)
-{
-    if (!http_header(request, "Origin"))
-        return;
-    http_add_header(request, "Access-Control-Allow-Origin", "*");
-    http_add_header(request, "Access-Control-Expose-Headers", "*");
-}
-
-static void answer_preflight(struct http_request *request)
-{
-    const char *headers = http_header(request, "Access-Control-Request-Headers");
-    http_add_header(request, "Access-Control-Allow-Methods", "GET, POST");
-    http_add_header(request, "Access-Control-Allow-Headers", "%s", headers ? headers : "*");
-    http_add_header(request, "Access-Control-Max-Age", "7200");
-    http_reply(request, 204, NULL, NULL, 0);
-}
-
 static void reply_no_route(struct http_request *request)
 {
     AUTO_FREE char *message =
@@ -307,7 +289,7 @@ bool envd_claims(const struct http_request *request)
 
 void envd_handle(struct api *api, struct http_request *request, const char *sandbox_id)
 {
-    allow_origin(request);
+    api_allow_origin(request);
     const struct envd_route *route = find_route(request->method, request->path);
     access_route(PLANE_ENVD, route                                  ? route->path
                              : text_equal(request->path, "/health") ? "/health"
@@ -316,7 +298,7 @@ void envd_handle(struct api *api, struct http_request *request, const char *sand
     if (route)
         serve(api, request, sandbox_id, route);
     else if (text_equal(request->method, "OPTIONS"))
-        answer_preflight(request);
+        api_answer_preflight(request, "GET, POST");
     else if (!service_sandbox_is_running(api->service, sandbox_id))
         api_reply_sandbox_gone(request, sandbox_id);
     else if (text_equal(request->method, "GET") && text_equal(request->path, "/health"))

@@ -174,3 +174,21 @@ json_t *field_object(const json_t *object, const char *name)
     json_t *value = json_object_get(object, name);
     return json_object_size(value) ? value : NULL;
 }
+
+/* Linux starts no program with a longer NAME=value, counting its NUL. */
+#define VARIABLE_LIMIT (128 * KiB)
+
+int fields_check_variables(const json_t *object, const char *field, struct error *err)
+{
+    json_t *variables = field_object(object, field), *value;
+    const char *name;
+    json_object_foreach (variables, name, value) {
+        if (!*name || strchr(name, '='))
+            return error_set(err, ERROR_INVALID,
+                             "\"%s\": the name \"%.200s\" is empty or holds \"=\"", field, name);
+        if (strlen(name) + json_string_length(value) + sizeof("=") > VARIABLE_LIMIT)
+            return error_set(err, ERROR_INVALID, "\"%s.%.200s\" is longer than %u KiB", field, name,
+                             (unsigned)(VARIABLE_LIMIT / KiB));
+    }
+    return 0;
+}

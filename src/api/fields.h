@@ -41,3 +41,7 @@ bool field_flag(const json_t *object, const char *name, bool fallback);
 
 /* A borrowed object, or NULL if it is absent or empty. */
 json_t *field_object(const json_t *object, const char *name);
+
+/* For the KIND_TEXT_MAP of a program's variables, which is then checked with this. */
+#define VARIABLES_LIMIT (512 * KiB)
+int fields_check_variables(const json_t *object, const char *field, struct error *err);

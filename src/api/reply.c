@@ -136,3 +136,20 @@ void api_defuse_guest_bytes(struct http_request *request)
     http_add_header(request, "X-Content-Type-Options", "nosniff");
     http_add_header(request, "Content-Security-Policy", "sandbox; default-src 'none'");
 }
+
+void api_allow_origin(struct http_request *request)
+{
+    if (!http_header(request, "Origin"))
+        return;
+    http_add_header(request, "Access-Control-Allow-Origin", "*");
+    http_add_header(request, "Access-Control-Expose-Headers", "*");
+}
+
+void api_answer_preflight(struct http_request *request, const char *methods)
+{
+    const char *headers = http_header(request, "Access-Control-Request-Headers");
+    http_add_header(request, "Access-Control-Allow-Methods", "%s", methods);
+    http_add_header(request, "Access-Control-Allow-Headers", "%s", headers ? headers : "*");
+    http_add_header(request, "Access-Control-Max-Age", "7200");
+    http_reply(request, 204, NULL, NULL, 0);
+}

@@ -74,6 +74,12 @@ void json_append(struct buffer *out, const json_t *value)
     json_dump_callback(value, append_piece, out, JSON_COMPACT | JSON_ENCODE_ANY);
 }
 
+void json_append_ascii(struct buffer *out, const json_t *value)
+{
+    json_dump_callback(value, append_piece, out,
+                       JSON_COMPACT | JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+}
+
 bool json_array_holds(const json_t *array, const json_t *value)
 {
     for (size_t i = 0; i < json_array_size(array); i++) {

@@ -26,3 +26,6 @@ bool json_array_holds(const json_t *array, const json_t *value);
 
 /* Appends the compact form. */
 void json_append(struct buffer *out, const json_t *value);
+
+/* The same in ASCII, for a line: some readers also end one at U+0085 or U+2028. */
+void json_append_ascii(struct buffer *out, const json_t *value);

@@ -7,3 +7,4 @@ sources += files('failpoint.c') # linked only where a point calls it
 sources += files('metrics.c', 'span.c')
 sources += files('cputime.c', 'glob.c', 'path.c')
 agent_shared_sources += files('cputime.c', 'path.c')
+sources += files('embedded.c')

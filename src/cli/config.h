@@ -46,7 +46,7 @@ struct config {
         unsigned cpus;
         uint64_t memory;
         uint64_t disk;
-    } base;
+    } base, interpreter;
     struct {
         unsigned cpus;
         uint64_t memory;

@@ -25,6 +25,7 @@
 #include "service/warden.h"
 #include "service/webhooks.h"
 #include "store/layout.h"
+#include "template/interpreter.h"
 
 #define STOP_PATIENCE (120 * SECOND)
 
@@ -333,7 +334,8 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         .agent = node->agent,
         .ca_bundle = &node->ca_bundle,
         .base = { config->base.cpus, config->base.memory, config->base.disk },
-        .interpreter = { config->base.cpus, config->base.memory, config->base.disk },
+        .interpreter = { config->interpreter.cpus, config->interpreter.memory,
+                         config->interpreter.disk },
     };
     fleet_observe(node->fleet, warden_observe, node->approvals);
     if (open_telemetry(node, config, err) < 0 || membership_share(node, err) < 0 ||
@@ -348,6 +350,7 @@ static void close_parts(struct node *node)
     audit_stop(node->audit);
     retention_stop(take_pointer(&node->retention));
     builds_close(take_pointer(&node->builds));
+    interpreter_close(take_pointer(&node->interpreter));
     images_close(take_pointer(&node->images));
     fleet_close(take_pointer(&node->fleet));
     approvals_close(take_pointer(&node->approvals));

@@ -46,6 +46,7 @@ struct node {
     struct templates *templates;
     struct retention *retention;
     struct products *products;
+    struct interpreter *interpreter;
     struct variants variants; /* only to serve */
     struct images *images;    /* NULL unless it is opened to serve */
     struct builds *builds;    /* NULL unless it is opened to serve */

@@ -13,7 +13,7 @@
 #include "http/tls.h"
 #include "net/diagnose.h"
 #include "service/warden.h"
-#include "template/base.h"
+#include "template/interpreter.h"
 
 static int prepare_base(struct node *node, const struct config *config, struct error *err)
 {
@@ -30,6 +30,11 @@ static int prepare_base(struct node *node, const struct config *config, struct e
     AUTO_SNAPSHOT struct snapshot *base =
         base_ensure(node->templates, node->snapshots, node->fleet, &recipe, err);
     if (!base || fleet_keep_warm(node->fleet, base, err) < 0)
+        return -1;
+    recipe.shape = node->variants.interpreter;
+    node->interpreter =
+        interpreter_open(node->templates, node->snapshots, node->fleet, &recipe, err);
+    if (!node->interpreter)
         return -1;
     if ((node->publisher && publisher_start(node->publisher, base, err) < 0) ||
         templates_start(node->templates, err) < 0)
@@ -86,6 +91,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
     struct service *service = service_new(&(struct service){
         .fleet = node->fleet,
         .templates = node->templates,
+        .interpreter = node->interpreter,
         .images = node->images,
         .variants = &node->variants,
         .webhooks = node->webhooks,
@@ -119,6 +125,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         /* First, or the listener would wait for requests that wait for guests. */
         cluster_halt(&node->cluster);
         retention_stop(take_pointer(&node->retention));
+        interpreter_halt(node->interpreter);
         images_halt(node->images);
         fetch_halt();
         fleet_halt(node->fleet);

@@ -53,9 +53,12 @@ char *action_command_subject(const char *program, const struct strings *argument
         buffer_append_text(&words, " ");
         buffer_append_text(&words, arguments->items[i]);
     }
+    return action_trim(buffer_text(&words));
+}
 
-    /* A script in triple quotes begins and ends with a newline. */
-    const char *start = buffer_text(&words), *end = start + words.len;
+char *action_trim(const char *text)
+{
+    const char *start = text, *end = start + strlen(text);
     while (start < end && isspace((unsigned char)*start))
         start++;
     while (start < end && isspace((unsigned char)end[-1]))

@@ -37,5 +37,8 @@ struct action {
  */
 char *action_command_subject(const char *program, const struct strings *arguments);
 
+/* A new string: the subject of a script, which in triple quotes has newlines at both ends. */
+char *action_trim(const char *text);
+
 /* Whether a subject is the shell that the SDKs and `ramet shell` open, with nothing to run. */
 bool action_is_bare_shell(const char *subject);

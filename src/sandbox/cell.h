@@ -12,7 +12,8 @@
 #define CONTEXT_LIMIT 64 /* in one sandbox */
 #define CONTEXT_FOLDER "/home/user"
 
-/* The name in `python`, `javascript`, `typescript` or `bash` for a client's word; NULL is Python. */
+/* The name in `python`, `javascript`, `typescript` or `bash` for a client's word; NULL is Python.
+ */
 const char *cell_language(const char *asked, struct error *err);
 
 /* A namespace that cells share. */
@@ -32,12 +33,13 @@ struct cell {
     const json_t *env; /* of strings, for this cell alone; may be NULL */
 };
 
-/* A run is STARTED, then any of the next four. Its end is the return of the call that runs it. */
+/* A run has one STARTED, and any of the next four. Its end is the return of the call that runs it.
+ */
 enum cell_event_kind {
     CELL_STARTED, /* the execution count, in decimal */
     CELL_STDOUT,  /* bytes; where a stream is cut into events depends on timing */
     CELL_STDERR,
-    CELL_RESULT,  /* a JSON object on one line, from drivers/results.py */
+    CELL_RESULT,  /* a JSON object on one line of ASCII, from drivers/results.py */
     CELL_ERROR,   /* likewise, with "name", "value" and "traceback" */
     CELL_WAITING, /* no data: nothing has come for CELL_KEEPALIVE. May come before STARTED too */
 };
@@ -46,6 +48,7 @@ struct cell_event {
     enum cell_event_kind kind;
     const char *data; /* lasts for the call, and need not end with a NUL */
     size_t len;       /* at most CELL_EVENT_LIMIT */
+    bool more;        /* another event, or the end, follows at once: they may share a write */
 };
 
 struct cell_sink {

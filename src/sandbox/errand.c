@@ -111,6 +111,11 @@ int errand_write(struct errand *errand, const void *data, size_t len, struct err
     return 0;
 }
 
+int errand_flush(struct errand *errand, struct error *err)
+{
+    return flush(errand, false, err);
+}
+
 int errand_send(struct errand *errand, struct error *err)
 {
     return flush(errand, true, err);
@@ -163,6 +168,11 @@ ssize_t errand_read(struct errand *errand, const uint8_t **data, struct error *e
     *data = errand->in.data;
     buffer_consume(&errand->in, len);
     return (ssize_t)len;
+}
+
+ssize_t errand_fill(struct errand *errand, struct error *err)
+{
+    return fill(errand, step_deadline(errand), err);
 }
 
 void errand_end(struct errand *errand)

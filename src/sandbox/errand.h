@@ -37,6 +37,9 @@ struct message_writer errand_begin(struct errand *errand, struct guest *guest, i
 /* Raw bytes after the request. If the agent has refused it, fails with the agent's reason. */
 int errand_write(struct errand *errand, const void *data, size_t len, struct error *err);
 
+/* Sends what is held back. */
+int errand_flush(struct errand *errand, struct error *err);
+
 /* Sends what is held back, and ends the host's direction. */
 int errand_send(struct errand *errand, struct error *err);
 
@@ -61,6 +64,9 @@ int errand_list(struct errand *errand, enum reply_type type,
 
 /* Points *data at the next raw bytes, until the next read, and returns their length or 0. */
 ssize_t errand_read(struct errand *errand, const uint8_t **data, struct error *err);
+
+/* Adds the next raw bytes to errand->in, and returns how many, or 0 at the end. */
+ssize_t errand_fill(struct errand *errand, struct error *err);
 
 /* Cancels the request unless it is complete. */
 void errand_end(struct errand *errand);

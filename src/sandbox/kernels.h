@@ -40,7 +40,8 @@ struct kernel_cargo {
  * The visit lingers from the moment that the cell is sent, so the sandbox may sleep or be paused
  * under it. When the visit's client hangs up or the sink fails, the cell is interrupted and the
  * call fails; with a cargo it first waits some seconds for the reply, so look at `answered` even
- * then. cargo may be NULL. With a cargo, cell->code may be NULL: then only the hooks run.
+ * then. cargo may be NULL. With a cargo, cell->code may be NULL: then only the hooks run. If the
+ * first hook raises, the cell has not run, and the call fails with ERROR_CONFLICT and no event.
  */
 int kernels_run(struct visit *visit, const struct cell *cell, struct kernel_cargo *cargo,
                 struct cell_sink sink, struct error *err);

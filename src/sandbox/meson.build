@@ -15,3 +15,4 @@ sources += files('checkup.c', 'diagnosis.c', 'turn.c', 'verdict.c')
 
 # Sandboxes of the cascade.
 sources += files('promotion.c', 'removal.c', 'satchel.c')
+sources += files('cell.c', 'hub.c', 'kernels.c')

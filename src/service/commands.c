@@ -40,17 +40,10 @@ static json_t *describe_launch(const json_t *launch, const char *subject, const 
     return input;
 }
 
-static void mark_from(const json_t *envs, const char *name, const char **out)
-{
-    const char *value = json_get_text(envs, name, "");
-    *out = *value ? value : *out;
-}
-
 static int begin_command(struct deed *deed, const json_t *launch, const struct command_spec *spec,
                          int64_t patience, struct error *err)
 {
-    mark_from(json_object_get(launch, "envs"), "RAMET_TURN", &deed->asked.turn);
-    mark_from(json_object_get(launch, "envs"), "RAMET_ROLE", &deed->asked.role);
+    deed_take_mark(deed, json_object_get(launch, "envs"));
     AUTO_FREE char *subject = action_command_subject(spec->program, &spec->arguments);
     AUTO_BUFFER struct buffer secret = { 0 };
     json_append(&secret, launch);

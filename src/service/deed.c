@@ -28,6 +28,14 @@ int deed_for_visitor(struct deed *deed, struct service *service, const struct vi
     return (deed->sandbox = service_find_host(service, visitor, &deed->who, err)) ? 0 : -1;
 }
 
+void deed_take_mark(struct deed *deed, const json_t *envs)
+{
+    const char *turn = json_get_text(envs, "RAMET_TURN", "");
+    const char *role = json_get_text(envs, "RAMET_ROLE", "");
+    deed->asked.turn = *turn ? turn : deed->asked.turn;
+    deed->asked.role = *role ? role : deed->asked.role;
+}
+
 static struct audit_entry entry_of(const struct deed *deed)
 {
     return (struct audit_entry){
@@ -152,6 +160,12 @@ const char *deed_result_name(const char *action, char out[AUDIT_ACTION_SIZE])
 void deed_conclude(struct deed *deed, const char *outcome, json_t *result,
                    const struct buffer *secret)
 {
+    deed_conclude_with_output(deed, outcome, result, NULL, secret);
+}
+
+void deed_conclude_with_output(struct deed *deed, const char *outcome, json_t *result,
+                               const json_t *output, const struct buffer *secret)
+{
     AUTO_JSON json_t *owned = result;
     if (!deed->record || deed->concluded)
         return;
@@ -162,6 +176,7 @@ void deed_conclude(struct deed *deed, const char *outcome, json_t *result,
     entry.cause = deed->record;
     entry.outcome = outcome;
     entry.result = owned;
+    entry.output = output;
     entry.secret = secret;
     entry.unrefusable = true;
     audit_append(deed->service->audit, &entry, &(struct error){ 0 });

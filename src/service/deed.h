@@ -36,6 +36,9 @@ int deed_for_caller(struct deed *deed, struct service *service, const struct cal
 int deed_for_visitor(struct deed *deed, struct service *service, const struct visitor *visitor,
                      struct error *err);
 
+/* RAMET_TURN and RAMET_ROLE among an action's own variables outrank its request's headers. */
+void deed_take_mark(struct deed *deed, const json_t *envs);
+
 struct intent {
     const char *action;
     json_t *input;               /* as in struct audit_entry; the reference is taken */
@@ -71,6 +74,10 @@ int deed_visit_at(struct deed *deed, const struct visitor *visitor, enum tier ti
  */
 void deed_conclude(struct deed *deed, const char *outcome, json_t *result,
                    const struct buffer *secret);
+
+/* The same with output, as in struct audit_entry, which is borrowed. */
+void deed_conclude_with_output(struct deed *deed, const char *outcome, json_t *result,
+                               const json_t *output, const struct buffer *secret);
 
 /* Gives the result back, and if that is negative, concludes the deed as failed. */
 int deed_check(struct deed *deed, int result, const struct error *err);

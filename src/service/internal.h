@@ -35,6 +35,11 @@ struct sandbox *service_find(struct service *service, const struct caller *calle
 struct sandbox *service_find_host(struct service *service, const struct visitor *visitor,
                                   struct principal *who, struct error *err);
 
+/* The same for a visitor of its ports. Unless those are private, `who` is left as it is. */
+struct sandbox *service_find_for_ports(struct service *service, const struct visitor *visitor,
+                                       const char *traffic_token, struct principal *who,
+                                       struct error *err);
+
 /* Takes a snapshot and lists it, with the name and tag of this record. */
 int service_capture(struct service *service, struct sandbox *sandbox, struct template_record record,
                     bool disk_only, struct template_record *out, struct error *err);

@@ -19,3 +19,6 @@ sources += files('replay.c', 'replay_steps.c')
 
 # The cluster.
 sources += files('nodes.c')
+
+# The code interpreter.
+sources += files('cells.c', 'transcript.c')

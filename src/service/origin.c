@@ -5,8 +5,8 @@
 #include "base/memory.h"
 #include "base/quantity.h"
 #include "govern/tenants.h"
-#include "template/base.h"
 #include "template/images.h"
+#include "template/interpreter.h"
 #include "template/variants.h"
 
 #define CPU_LIMIT 64
@@ -132,6 +132,8 @@ static struct snapshot *find_template(struct service *service, const char *tenan
         TEXT_COPY(out->name, untagged);
         return variants_obtain(service->variants, runtime->ops->name, untagged, err);
     }
+    if (interpreter_prepare(service->interpreter, name, err) < 0)
+        return NULL;
     AUTO_SNAPSHOT struct snapshot *snapshot =
         templates_find(service->templates, tenant, name, out, err);
     if (snapshot && runtime &&

@@ -238,8 +238,8 @@ static void compare(struct replay *replay, const json_t *action, const json_t *r
 static void compare_output(struct replay *replay, const json_t *action, const json_t *recorded,
                            const json_t *replayed, bool has_other_checksums)
 {
-    const char *field =
-        first_unlike(recorded, replayed, (const char *[]){ "stdoutBytes", "stderrBytes", NULL });
+    const char *field = first_unlike(
+        recorded, replayed, (const char *[]){ "stdoutBytes", "stderrBytes", "resultBytes", NULL });
     if (field || has_other_checksums)
         note_difference(replay, action,
                         first_unlike(recorded, replayed, (const char *[]){ "stdout", "stderr", NULL }) ?: field ?: "output",
@@ -248,7 +248,12 @@ static void compare_output(struct replay *replay, const json_t *action, const js
 
 /* Walking */
 
-static int keep_alive(struct replay *replay, int64_t duration, struct error *err)
+int64_t replay_patience(const json_t *result)
+{
+    return PATIENCE + PATIENCE_FACTOR * (int64_t)audit_number(result, "durationMs") * MILLISECOND;
+}
+
+int replay_keep_alive(struct replay *replay, int64_t duration, struct error *err)
 {
     if (deadline_in(duration + LEASE / 2) < replay->lives_until)
         return 0;
@@ -271,9 +276,8 @@ static int await_own_end(struct replay *replay, struct understudy command, const
         return -1;
     if (*out)
         return 0;
-    int64_t patience =
-        PATIENCE + PATIENCE_FACTOR * (int64_t)audit_number(end, "durationMs") * MILLISECOND;
-    if (keep_alive(replay, patience, err) < 0 ||
+    int64_t patience = replay_patience(end);
+    if (replay_keep_alive(replay, patience, err) < 0 ||
         (replay_await(replay, command.pid, deadline_in(patience), err) < 0 &&
          err->kind == ERROR_DISCONNECTED) ||
         look_up_own_result(replay, command.own, out, checksums, err) < 0)
@@ -318,7 +322,7 @@ static int keep_pace(struct replay *replay, const json_t *record, struct error *
         return error_set(err, ERROR_DISCONNECTED, "the client has gone");
     replay->recorded_at = time;
     replay->repeated_at = clock_now();
-    return keep_alive(replay, 0, err);
+    return replay_keep_alive(replay, 0, err);
 }
 
 /* `failure` is what the action left in its error, which counts only if it has no record. */
@@ -339,15 +343,24 @@ static int judge(struct replay *replay, const struct step *step, bool is_command
     replay->count++;
 
     AUTO_JSON json_t *result = NULL;
+    AUTO_BUFFER struct buffer checksums = { 0 };
+    bool is_whole_cell =
+        has(step->record, "action", "code") &&
+        (has(step->result, "outcome", "ok") || has(step->result, "outcome", "raised"));
     struct understudy command = { sequence_of(step->record), replay->own, step->pid };
     if (!has(own, "outcome", "allowed"))
         note_difference(replay, step->record, "outcome", step->record, own);
     else if (is_command)
         buffer_append(&replay->running, &command, sizeof(command));
-    else if (look_up_own_result(replay, replay->own, &result, NULL, err) < 0)
+    else if (look_up_own_result(replay, replay->own, &result, is_whole_cell ? &checksums : NULL,
+                                err) < 0)
         return -1;
     else
         compare(replay, step->record, step->result, result);
+    if (is_whole_cell && !replay->difference)
+        compare_output(replay, step->record, step->result, result,
+                       step->result_secret.len &&
+                           !text_equal(buffer_text(&step->result_secret), buffer_text(&checksums)));
     return 0;
 }
 

@@ -56,3 +56,9 @@ struct understudy *replay_find_running(const struct replay *replay, uint64_t ori
 
 /* Reads and drops a command's output until it ends. At the deadline it is ERROR_TIMEOUT. */
 int replay_await(struct replay *replay, uint32_t pid, int64_t deadline, struct error *err);
+
+/* How long an action with this result may take, before that is the difference. */
+int64_t replay_patience(const json_t *result);
+
+/* Has the new sandbox outlive a wait of that duration. */
+int replay_keep_alive(struct replay *replay, int64_t duration, struct error *err);

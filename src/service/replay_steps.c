@@ -1,6 +1,7 @@
 /* Each action goes through the door that a client's would, so policy and the trail see it too. */
 #include "base/clock.h"
 #include "service/births.h"
+#include "service/cells.h"
 #include "service/commands.h"
 #include "service/files.h"
 #include "service/launch.h"
@@ -110,6 +111,55 @@ static enum repetition send_signal(struct replay *replay, struct step *step, str
     struct command_selector selector = select_target(replay, step);
     service_signal(replay->service, &replay->visitor, &selector,
                    (int)audit_number(step->input, "signal"), err);
+    return REPEAT_TRIED;
+}
+
+/* Cells */
+
+static int drop_event(void *deadline, const struct cell_event *event, struct error *err)
+{
+    if (clock_now() > *(const int64_t *)deadline)
+        return error_set(err, ERROR_DISCONNECTED, "the cell has not ended in time");
+    return 0;
+}
+
+static struct cell_context context_of(const json_t *described)
+{
+    return (struct cell_context){ json_get_text(described, "contextID", ""),
+                                  json_get_text(described, "language", NULL),
+                                  json_get_text(described, "cwd", NULL) };
+}
+
+static enum repetition run_cell(struct replay *replay, struct step *step, struct error *err)
+{
+    AUTO_JSON json_t *described = json_parse_object(step->secret.data, step->secret.len, err);
+    if (!described)
+        return REPEAT_IMPOSSIBLE;
+    struct cell cell = { context_of(described), json_get_text(described, "code", ""),
+                         json_object_get(described, "envs") };
+    /* One that was interrupted is again, at its first sign of life after as long a time. */
+    int64_t patience = ended_as(step, "interrupted")
+                           ? (int64_t)audit_number(step->result, "durationMs") * MILLISECOND
+                           : replay_patience(step->result);
+    int64_t deadline = deadline_in(patience);
+    if (replay_keep_alive(replay, patience, err) < 0)
+        return REPEAT_IMPOSSIBLE;
+    service_run_cell(replay->service, &replay->visitor, &cell,
+                     (struct cell_sink){ drop_event, &deadline }, err);
+    return REPEAT_TRIED;
+}
+
+static enum repetition change_context(struct replay *replay, struct step *step, struct error *err)
+{
+    const char *action = json_get_text(step->record, "action", "");
+    struct port_visitor who = { replay->visitor };
+    struct cell_context context = context_of(step->input);
+    if (text_equal(action, "context.create"))
+        service_create_context(replay->service, &who, &context, err);
+    else if (text_equal(action, "context.restart"))
+        service_restart_context(replay->service, &who, context.id, err);
+    else
+        service_delete_context(replay->service, &who, context.id, err);
     return REPEAT_TRIED;
 }
 
@@ -240,14 +290,16 @@ static const struct {
     const char *action;
     repeat_fn *repeat;
 } steps[] = {
-    { "command", start_command },      { "terminal", start_command },
-    { "command.input", send_input },   { "terminal.input", send_input },
-    { "command.close", close_input },  { "command.signal", send_signal },
-    { "file.write", write_file },      { "file.read", read_file },
-    { "file.mkdir", make_folder },     { "file.move", move_file },
-    { "file.remove", remove_file },    { "sandbox.network", set_egress },
-    { "sandbox.pause", reboot },       { "sandbox.resume", reboot },
-    { "sandbox.rollback", roll_back },
+    { "command", start_command },         { "terminal", start_command },
+    { "command.input", send_input },      { "terminal.input", send_input },
+    { "command.close", close_input },     { "command.signal", send_signal },
+    { "file.write", write_file },         { "file.read", read_file },
+    { "file.mkdir", make_folder },        { "file.move", move_file },
+    { "file.remove", remove_file },       { "sandbox.network", set_egress },
+    { "sandbox.pause", reboot },          { "sandbox.resume", reboot },
+    { "sandbox.rollback", roll_back },    { "code", run_cell },
+    { "context.create", change_context }, { "context.restart", change_context },
+    { "context.delete", change_context },
 };
 
 repeat_fn *replay_find_step(const char *action)

@@ -13,6 +13,7 @@ struct variants;
 struct service {
     struct fleet *fleet;
     struct templates *templates;
+    struct interpreter *interpreter;
     struct images *images;
     const struct variants *variants;
     struct webhooks *webhooks;

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "service/deed.h"
 #include "service/internal.h"
+#include "template/interpreter.h"
 
 #define PERMIT_SECONDS 3600
 
@@ -24,7 +25,9 @@ int service_start_build(struct service *service, const struct caller *caller, co
     AUTO_DEED struct deed deed = { 0 };
     struct intent intent = { "template.build", deed_describe_name("build", template, NULL) };
     json_object_set_new(intent.input, "buildID", json_text(id));
-    if (deed_begin_on_template(&deed, service, caller, intent, &tenant, err) < 0)
+    if (deed_begin_on_template(&deed, service, caller, intent, &tenant, err) < 0 ||
+        deed_check(&deed, interpreter_prepare(service->interpreter, plan->template ?: "", err),
+                   err) < 0)
         return -1;
     return deed_check(&deed, builds_start(service->builds, &tenant, template, id, plan, err), err);
 }

@@ -21,15 +21,17 @@ const char *const base_asset_files[] = { "base.ext4", "modules.ext4", "vmlinux",
                                          NULL };
 
 /* The assets are too large to read at every start, so their sizes and times stand for them. */
-static int digest_recipe(const struct base_recipe *recipe, char out[2 * SHA256_DIGEST_LENGTH + 1],
-                         uint64_t *asset_bytes, struct error *err)
+static int digest_recipe(const struct built_in *template, const struct base_recipe *recipe,
+                         char out[2 * SHA256_DIGEST_LENGTH + 1], uint64_t *asset_bytes,
+                         struct error *err)
 {
     AUTO_BUFFER struct buffer facts = { 0 };
-    buffer_printf(&facts, "%s %s\n", RAMET_VERSION, WARM_UP);
+    buffer_printf(&facts, "%s %s\n", RAMET_VERSION, template->facts);
     buffer_printf(&facts, "%u %s\n", recipe->mtu, buffer_text(recipe->ca_bundle));
     snapshot_describe_machine(&facts, &recipe->shape, (json_t *)recipe->runtime_needs);
     for (const char *const *name = base_asset_files; *name; name++) {
-        AUTO_FREE char *path = xasprintf("%s/%s", recipe->assets, *name);
+        const char *file = name == base_asset_files ? template->image : *name;
+        AUTO_FREE char *path = xasprintf("%s/%s", recipe->assets, file);
         struct stat status;
         if (stat(path, &status) < 0)
             return error_set(err, ERROR_NOT_FOUND, "%s is missing: run `make assets`", path);
@@ -62,44 +64,62 @@ static int check_space(const char *data_dir, uint64_t needed, struct error *err)
     return 0;
 }
 
-static struct snapshot *build(struct snapshots *snapshots, struct fleet *fleet,
+static struct snapshot *build(struct snapshots *snapshots, const struct built_in *template,
                               const struct base_recipe *recipe, struct error *err)
 {
-    AUTO_FREE char *image = xasprintf("%s/base.ext4", recipe->assets);
+    AUTO_FREE char *image = xasprintf("%s/%s", recipe->assets, template->image);
     AUTO_FREE char *tools = xasprintf("%s/modules.ext4", recipe->assets);
     AUTO_SNAPSHOT struct snapshot *disk =
         snapshot_import(snapshots, image, tools, &recipe->shape, err);
-    return disk ? fleet_bake(fleet, disk, WARM_UP, err) : NULL;
+    return disk ? template->bake(template->context, disk, err) : NULL;
+}
+
+struct snapshot *built_in_ensure(struct templates *templates, struct snapshots *snapshots,
+                                 const struct built_in *template, const struct base_recipe *recipe,
+                                 struct error *err)
+{
+    struct template_record record = { .tenant = DEFAULT_TENANT, .tag = DEFAULT_TAG };
+    TEXT_COPY(record.name, template->name);
+    uint64_t asset_bytes = 0;
+    if (digest_recipe(template, recipe, record.recipe, &asset_bytes, err) < 0)
+        return NULL;
+    {
+        AUTO_TEMPLATE struct template_record present = { 0 };
+        AUTO_SNAPSHOT struct snapshot *found =
+            templates_find(templates, DEFAULT_TENANT, template->name, &present, err);
+        if (found && text_equal(present.recipe, record.recipe))
+            return take_pointer(&found);
+        if (found && !*present.recipe) {
+            error_set(err, ERROR_CONFLICT,
+                      "the tenant `" DEFAULT_TENANT "` has a template '%s' of its own: delete it",
+                      template->name);
+            return NULL;
+        }
+    }
+    /* A booted guest has touched under 256 MiB, whatever its size. */
+    if (check_space(recipe->data_dir, asset_bytes + 256 * MiB, err) < 0)
+        return NULL;
+
+    log_info("booting the template `%s`, once", template->name);
+    int64_t start = clock_now();
+    AUTO_SNAPSHOT struct snapshot *snapshot = build(snapshots, template, recipe, err);
+    if (!snapshot || templates_put(templates, &record, snapshot, err) < 0) {
+        error_wrap(err, "build the template `%s`", template->name);
+        return NULL;
+    }
+    log_info("built it in %.1f s", (double)(clock_now() - start) / SECOND);
+    return take_pointer(&snapshot);
+}
+
+static struct snapshot *bake_base(void *fleet, struct snapshot *disk, struct error *err)
+{
+    return fleet_bake(fleet, disk, WARM_UP, err);
 }
 
 struct snapshot *base_ensure(struct templates *templates, struct snapshots *snapshots,
                              struct fleet *fleet, const struct base_recipe *recipe,
                              struct error *err)
 {
-    struct template_record record = { .tenant = DEFAULT_TENANT,
-                                      .name = BASE_TEMPLATE,
-                                      .tag = DEFAULT_TAG };
-    uint64_t asset_bytes = 0;
-    if (digest_recipe(recipe, record.recipe, &asset_bytes, err) < 0)
-        return NULL;
-    {
-        AUTO_TEMPLATE struct template_record present = { 0 };
-        AUTO_SNAPSHOT struct snapshot *found =
-            templates_find(templates, DEFAULT_TENANT, BASE_TEMPLATE, &present, err);
-        if (found && text_equal(present.recipe, record.recipe))
-            return take_pointer(&found);
-    }
-    /* A booted guest has touched under 256 MiB, whatever its size. */
-    if (check_space(recipe->data_dir, asset_bytes + 256 * MiB, err) < 0)
-        return NULL;
-
-    log_info("booting the template `" BASE_TEMPLATE "`, once");
-    int64_t start = clock_now();
-    AUTO_SNAPSHOT struct snapshot *snapshot = build(snapshots, fleet, recipe, err);
-    if (!snapshot || templates_put(templates, &record, snapshot, err) < 0) {
-        error_wrap(err, "build the template `" BASE_TEMPLATE "`");
-        return NULL;
-    }
-    log_info("built it in %.1f s", (double)(clock_now() - start) / SECOND);
-    return take_pointer(&snapshot);
+    struct built_in base = { BASE_TEMPLATE, base_asset_files[0], WARM_UP, bake_base, fleet };
+    return built_in_ensure(templates, snapshots, &base, recipe, err);
 }

@@ -1,11 +1,11 @@
-/* The built-in template, `base`. */
+/* The built-in template `base`, and how any built-in one is made from the assets. */
 #pragma once
 
 #include "template/templates.h"
 
 #define BASE_TEMPLATE "base"
 
-/* The assets that it is built from. Ends with NULL. */
+/* The assets that it is built from, its own disk first. Ends with NULL. */
 extern const char *const base_asset_files[];
 
 struct base_recipe {
@@ -23,3 +23,18 @@ struct base_recipe {
 struct snapshot *base_ensure(struct templates *templates, struct snapshots *snapshots,
                              struct fleet *fleet, const struct base_recipe *recipe,
                              struct error *err);
+
+struct built_in {
+    const char *name;
+    const char *image; /* its root disk, among the assets */
+    const char *facts; /* whatever else it must be built anew for, if that changes */
+
+    /* Boots the disk, and gives a hold on the template's snapshot. */
+    struct snapshot *(*bake)(void *context, struct snapshot *disk, struct error *err);
+    void *context;
+};
+
+/* As base_ensure(). */
+struct snapshot *built_in_ensure(struct templates *templates, struct snapshots *snapshots,
+                                 const struct built_in *template, const struct base_recipe *recipe,
+                                 struct error *err);

@@ -229,6 +229,9 @@ int templates_parse_name(struct templates *templates, const char *tenant, const 
                          "'%s' is not a name or name:tag: each has 1 to %d of a-z, 0-9, '_' and "
                          "'-', and a tag may have '.'",
                          reference, NAME_LIMIT);
+    if (text_equal(name, INTERPRETER_TEMPLATE))
+        return error_set(err, ERROR_INVALID, "template '%s' is built in, and cannot be changed",
+                         name);
     TEXT_COPY(record->tenant, tenant);
     TEXT_COPY(record->name, name);
     TEXT_COPY(record->tag, tag);

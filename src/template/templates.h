@@ -9,6 +9,9 @@
 
 #define DEFAULT_TAG "default"
 
+/* It is built in even before it has been built. */
+#define INTERPRETER_TEMPLATE "code-interpreter-v1"
+
 struct commons;
 struct templates;
 

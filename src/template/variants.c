@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "sandbox/kernels.h"
 #include "sandbox/workshop.h"
 #include "template/base.h"
 
@@ -18,7 +19,7 @@ struct variant {
 
 static const struct variant table[] = {
     { BASE_TEMPLATE, "base" },
-    { "code-interpreter-v1", "interpreter", true },
+    { INTERPRETER_TEMPLATE, "interpreter", true },
 };
 
 struct order {
@@ -51,6 +52,9 @@ static int make(void *context, struct product *out, struct error *err)
     AUTO_WORKSHOP struct workshop *workshop =
         root ? workshop_open(order->variants->fleet, DEFAULT_TENANT, root, deadline, err) : NULL;
     if (!workshop || workshop_furnish(workshop, true, err) < 0)
+        return -1;
+    struct visit visit = workshop_visit(workshop, NULL);
+    if (order->variant->interprets && kernels_warm(&visit, deadline, err) < 0)
         return -1;
     return (out->snapshot = workshop_finish(workshop, err)) ? 0 : -1;
 }

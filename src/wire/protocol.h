@@ -112,6 +112,7 @@ enum request_type {
      * PORT -> DONE, then raw bytes both ways; the end of a direction is a half-close, and a broken
      * connection a reset. Tries 127.0.0.1, ::1, then the guest's own address, for up to 3 s if the
      * guest is busy: ERROR_PORT_CLOSED. The host need not wait for DONE before it sends.
+     * With PATH in place of PORT, it tries that Unix socket, once.
      */
     REQUEST_DIAL = 48,
     /* -> DONE, once the disk holds everything that was written before the request. */

@@ -297,7 +297,9 @@ class Cluster(contextlib.ExitStack):
         """By default as every running node sees it."""
 
         def sees_it(other):
-            return any(n["url"].endswith(node.address) and n["state"] == state for n in other.nodes())
+            return any(
+                n["url"].endswith(node.address) and n["state"] == state for n in other.nodes()
+            )
 
         others = seen_by or [other for other in self.nodes if other.process]
         wait_until(lambda: all(map(sees_it, others)), f"{node.address} to be {state}")

@@ -10,9 +10,11 @@ from types import SimpleNamespace
 
 import pytest
 
+import interpreter
 import oci
 from cluster import Cluster, Switch
-from harness import AWAKE, FIRECRACKER, RUNTIMES, Server, sdk_environment
+from harness import AWAKE, FIRECRACKER, PATIENCE, RUNTIMES, Server, sdk_environment
+from under_test import BINARY
 
 # The servers that a test uses, each with the size of its log when the test began.
 WATCHED = pytest.StashKey[dict[Server, int]]()
@@ -49,20 +51,49 @@ def runtime(request):
     return Server.runtime
 
 
-@pytest.fixture(scope="session")
-def booted(runtime):
-    """A server that booted `base` and was brought down. Copies of it start quickly."""
+@contextlib.contextmanager
+def prepared(name, prepare):
+    """A server that was prepared and brought down, in this run or in the one that kept it."""
     folder = os.environ.get("RAMET_TEST_KEEP_BASE")
-    kept = folder and Path(folder, runtime)
+    kept = folder and Path(folder, name)
     earlier = SimpleNamespace(data=kept) if kept and kept.exists() else None
     with contextlib.closing(Server(NO_POOLS, copy_of=earlier)) as original:
-        original.start().down()
+        prepare(original.start())
+        original.down()
         original.check_sanitizers()
         if kept:
             shutil.rmtree(kept, ignore_errors=True)
             kept.parent.mkdir(parents=True, exist_ok=True)
             subprocess.run(["cp", "--archive", original.data, kept], check=True)
         yield original
+
+
+@pytest.fixture(scope="session")
+def booted(runtime):
+    """A server that booted `base` and was brought down. Copies of it start quickly."""
+    with prepared(runtime, lambda server: None) as original:
+        yield original
+
+
+@pytest.fixture(scope="session")
+def baked(runtime):
+    """The same, with the template `code-interpreter-v1` too."""
+    if not (BINARY.parent / "assets/interpreter.ext4").exists():
+        pytest.skip("the interpreter was NOT tested: run `make test-cascade`")
+
+    def bake(server):
+        server.create(interpreter.TEMPLATE, request_timeout=10 * PATIENCE).kill()
+
+    with prepared(f"{runtime}-interpreter", bake) as original:
+        yield original
+
+
+@pytest.fixture(scope="module")
+def interpreter_server(baked):
+    """A copy of `baked`, whose sandboxes are soon stored."""
+    settings = NO_POOLS | {"idle.store_after": "5s"}
+    with contextlib.closing(Server(settings, copy_of=baked)) as shared:
+        yield shared.start()
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness import PATIENCE, wait_until
+from harness import PATIENCE, sdk_environment, wait_until
 from under_test import CHECKOUT
 
 CLIENTS = CHECKOUT / "tests/clients"
@@ -45,14 +45,25 @@ def run_suite(environment, tmp_path, record_property):
     return run
 
 
-@needs_node
-def test_javascript_sdk(run_suite):
-    run_suite(
+def node_test(name):
+    return (
         NODE,
         *("--test-reporter=spec", "--test-reporter-destination=stdout"),
         *("--test-reporter=junit", "--test-reporter-destination=report.xml"),
-        CLIENTS / "javascript_sdk.js",
+        CLIENTS / name,
     )
+
+
+@needs_node
+def test_javascript_sdk(run_suite):
+    run_suite(*node_test("javascript_sdk.js"))
+
+
+@needs_node
+@pytest.mark.cascade
+def test_javascript_interpreter(run_suite, environment, interpreter_server):
+    environment.update(sdk_environment(interpreter_server.address))
+    run_suite(*node_test("javascript_interpreter.js"))
 
 
 def test_old_python_sdk(run_suite):

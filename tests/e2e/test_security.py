@@ -28,7 +28,9 @@ ROUTES = json.loads(subprocess.check_output([BINARY, "routes"]))
 MANUAL = (CHECKOUT / "docs/security.md").read_text()
 OPEN = {
     (table, *route.split())
-    for table, routes in re.findall(r"^\| (own|control|envd) \| (.*?) \|", MANUAL, re.MULTILINE)
+    for table, routes in re.findall(
+        r"^\| (own|control|envd|interpreter) \| (.*?) \|", MANUAL, re.MULTILINE
+    )
     for route in re.findall("`(.*?)`", routes)
 }
 
@@ -37,6 +39,7 @@ NAMED, ALLOWED, UNNAMED = "127.0.0.2", "127.0.0.3", "127.0.0.4"
 PUBLIC, PRIVATE, NEIGHBOUR = "198.51.100.77", "10.77.0.1", "10.77.0.2"
 GUEST_SECRET = "guest-" + secrets.token_hex(8)
 GUEST_PORT = 8080
+PORTS = {"ports": GUEST_PORT, "interpreter": 49999}
 
 # Says what it was sent, and then sends a reply that nobody asked for.
 ECHO = rf"""
@@ -105,32 +108,42 @@ def head(line, headers):
 # Credentials.
 
 
-def wrong_credentials(table, mine, other):
-    """All that a route of this table must not accept, and the headers that lead there."""
+def wrong_credentials(table, path, mine, other):
+    """All that a route must not accept, with the headers that lead there, and its refusal."""
     token, traffic = mine._envd_access_token, mine.traffic_access_token
     others = [other._envd_access_token, other.traffic_access_token]
     place = {"E2b-Sandbox-Id": mine.sandbox_id}
     header, right, wrong = "X-API-Key", API_KEY, [token, traffic]
-    if table == "envd":
+    if table in PORTS:
+        place["E2b-Sandbox-Port"] = PORTS[table]
+    if table == "envd" or (table, path) == ("interpreter", "/execute"):
         header, right, wrong = "X-Access-Token", token, [*others, traffic, API_KEY]
-    elif table == "ports":
-        place["E2b-Sandbox-Port"] = GUEST_PORT
+    elif table in PORTS:
         header, right, wrong = "E2b-Traffic-Access-Token", traffic, [*others, token, API_KEY]
     else:
         place = {}
     elsewhere = {"X-API-Key": API_KEY, "X-Access-Token": token, "E2b-Traffic-Access-Token": traffic}
     del elsewhere[header]
+    if table == "interpreter":  # all of it takes this one
+        elsewhere.pop("X-Access-Token", None)
     guesses = [{header: each} for each in ["", right[:-1], right + "0", *wrong]]
     bearers = [{"Authorization": f"Bearer {each}"} for each in ("guess", wrong[0])]
-    return [place | each for each in [{}, elsewhere, *guesses, *bearers]]
+    status = 403 if "Traffic" in header else 401
+    return [place | each for each in [{}, elsewhere, *guesses, *bearers]], status
 
 
 def test_every_route_but_the_listed_ones_refuses_all_but_its_own_credential(node, pair, faults):
-    assert {route["table"] for route in ROUTES} == {"own", "control", "envd", "ports"}
+    assert {route["table"] for route in ROUTES} == {
+        "own",
+        "control",
+        "envd",
+        "interpreter",
+        "ports",
+    }
     for route in ROUTES:
         table, method = route["table"], route["method"].replace("*", "GET")
         path = re.sub(r"\{\w+\}", pair[0].sandbox_id, route["path"]).replace("*", "0" * 64)
-        cases = wrong_credentials(table, *pair)
+        cases, refusal = wrong_credentials(table, path, *pair)
         if (table, method, route["path"]) in OPEN:
             assert node.request(method, path, headers=cases[0], key=None).status not in (401, 403)
             continue
@@ -138,7 +151,7 @@ def test_every_route_but_the_listed_ones_refuses_all_but_its_own_credential(node
             for headers in cases:
                 # The body never comes, so it cannot have been waited for.
                 status, _ = ask(node, head(f"{method} {path}", headers | {"Content-Length": 9}))
-                assert status == (403 if table == "ports" else 401), headers
+                assert status == refusal, headers
     assert all(sandbox.is_running() for sandbox in pair)
 
 

@@ -259,6 +259,7 @@ SEEDS = {
         b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",
         b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.0 404 Not Found\r\n\r\nto the end",
     ],
+    "hub": [b'started 1\n7stdout 2\n\xff\nresult 12\n{"text":"1"}done 0\n', b"cargo 4097\n"],
     "image": IMAGES,
     "layer": [layer(0), layer(5, (0, 2, 1), (2, 9, 2**32 - 1), (100, 3, 3))],
     "multipart": [

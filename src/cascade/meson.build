@@ -6,3 +6,4 @@ libraries += [declare_dependency(link_with: python_grammar), dependency('tree-si
 sources += files('route.c', 'rules.c', 'survey.c', 'syntax.c', 'walk.c')
 sources += files('wasm.c', 'wasm_image.c', 'wasm_worker.c')
 sources += files('crate.c', 'selection.c', 'state.c', 'values.c')
+sources += files('cascade.c', 'held_events.c', 'notebook.c', 'run.c')

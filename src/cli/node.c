@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "cascade/cascade.h"
 #include "cli/guests.h"
 #include "cli/membership.h"
 #include "cli/remote_settings.h"
@@ -350,6 +351,7 @@ static void close_parts(struct node *node)
     audit_stop(node->audit);
     retention_stop(take_pointer(&node->retention));
     builds_close(take_pointer(&node->builds));
+    cascade_close(take_pointer(&node->cascade));
     interpreter_close(take_pointer(&node->interpreter));
     images_close(take_pointer(&node->images));
     fleet_close(take_pointer(&node->fleet));

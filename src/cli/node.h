@@ -47,6 +47,7 @@ struct node {
     struct retention *retention;
     struct products *products;
     struct interpreter *interpreter;
+    struct cascade *cascade;
     struct variants variants; /* only to serve */
     struct images *images;    /* NULL unless it is opened to serve */
     struct builds *builds;    /* NULL unless it is opened to serve */

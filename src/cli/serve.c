@@ -3,6 +3,7 @@
 #include "api/api.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "cascade/cascade.h"
 #include "cli/address.h"
 #include "cli/command.h"
 #include "cli/flags.h"
@@ -12,6 +13,7 @@
 #include "http/otlp.h"
 #include "http/tls.h"
 #include "net/diagnose.h"
+#include "sandbox/drivers.h"
 #include "service/warden.h"
 #include "template/interpreter.h"
 
@@ -46,6 +48,32 @@ static int prepare_base(struct node *node, const struct config *config, struct e
     return templates_flush(node->templates, false, err);
 }
 
+static struct snapshot *find_machine(void *context, enum tier tier, struct error *err)
+{
+    struct node *node = context;
+    if (tier == TIER_GVISOR)
+        return variants_obtain(&node->variants, "gvisor", INTERPRETER_TEMPLATE, err);
+    return interpreter_ensure(node->interpreter, err);
+}
+
+static int open_cascade(struct node *node, const struct config *config, struct error *err)
+{
+    struct cascade_config cascade = {
+        .fleet = node->fleet,
+        .tenants = node->tenants,
+        .find_machine = find_machine,
+        .context = node,
+        .wasm = { .assets = node->assets,
+                  .jails = node->runtime->jails,
+                  .drivers = driver_files,
+                  .time = config->cascade.wasm_time,
+                  .memory = config->cascade.wasm_memory,
+                  .workers = config->cascade.wasm_workers,
+                  .idle = config->cascade.wasm_idle },
+    };
+    return (node->cascade = cascade_open(&cascade, err)) ? 0 : -1;
+}
+
 /* A mistake here would otherwise come to light only after the template has booted. */
 static int try_listener(const struct config *config, struct error *err)
 {
@@ -77,7 +105,8 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         log_warn("%s", node->runtime->notice);
     if (diagnose_forwarding(err) < 0)
         log_warn("%s", err->message);
-    if (fleet_start(node->fleet, err) < 0 || prepare_base(node, config, err) < 0)
+    if (open_cascade(node, config, err) < 0 || fleet_start(node->fleet, err) < 0 ||
+        prepare_base(node, config, err) < 0)
         return -1;
 
     struct api_options options = {
@@ -92,6 +121,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         .fleet = node->fleet,
         .templates = node->templates,
         .interpreter = node->interpreter,
+        .cascade = node->cascade,
         .images = node->images,
         .variants = &node->variants,
         .webhooks = node->webhooks,

@@ -34,6 +34,31 @@ struct cell_context cell_default_context(const char *language)
     return languages[at].context;
 }
 
+static bool is_object(const char *data, size_t len)
+{
+    if (len < 4 || data[0] != '{' || data[1] != '"' || data[len - 1] != '}')
+        return false;
+    for (size_t i = 0; i < len; i++) {
+        if ((uint8_t)data[i] < 0x20 || (uint8_t)data[i] > 0x7f)
+            return false;
+    }
+    return true;
+}
+
+bool cell_event_is_sound(const struct cell_event *event)
+{
+    if (event->len > CELL_EVENT_LIMIT)
+        return false;
+    if (event->kind == CELL_RESULT || event->kind == CELL_ERROR)
+        return is_object(event->data, event->len);
+    if (event->kind != CELL_STARTED)
+        return true;
+    char digits[24] = { 0 };
+    uint64_t count;
+    memcpy(digits, event->data, MIN(event->len, sizeof(digits) - 1));
+    return strlen(digits) == event->len && text_to_u64(digits, INT64_MAX, &count);
+}
+
 int cell_emit_error(struct cell_sink sink, const char *name, const char *value, struct error *err)
 {
     AUTO_JSON json_t *error = json_pack("{so so ss}", "name", json_text(name), "value",

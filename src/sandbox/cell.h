@@ -51,6 +51,9 @@ struct cell_event {
     bool more;        /* another event, or the end, follows at once: they may share a write */
 };
 
+/* Whether one that a cell may have forged can stand in a line of JSON, and stays in its place. */
+bool cell_event_is_sound(const struct cell_event *event);
+
 struct cell_sink {
     /* May block. After it has failed it is called no more, and the cell is to be interrupted. */
     int (*take)(void *context, const struct cell_event *event, struct error *err);

@@ -43,18 +43,6 @@ ssize_t hub_frame_parse(const void *data, size_t len, size_t limit, struct hub_f
     return (ssize_t)(head_len + size);
 }
 
-bool hub_frame_is_object(const struct hub_frame *frame)
-{
-    if (frame->len < 4 || frame->data[0] != '{' || frame->data[1] != '"' ||
-        frame->data[frame->len - 1] != '}')
-        return false;
-    for (size_t i = 0; i < frame->len; i++) {
-        if ((uint8_t)frame->data[i] < 0x20 || (uint8_t)frame->data[i] > 0x7f)
-            return false;
-    }
-    return true;
-}
-
 static int read_refusal(const struct hub_frame *frame, struct error *err)
 {
     static const struct {

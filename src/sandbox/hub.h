@@ -21,9 +21,6 @@ struct hub_frame {
 ssize_t hub_frame_parse(const void *data, size_t len, size_t limit, struct hub_frame *out,
                         struct error *err);
 
-/* Whether bytes from a guest can stand in a line of JSON as an object's members, and stay there. */
-bool hub_frame_is_object(const struct hub_frame *frame);
-
 struct hub_request {
     const char *kind;
     json_t *fields;             /* the reference is taken */

@@ -96,18 +96,6 @@ int kernels_delete(const struct visit *visit, const char *id, struct error *err)
 
 /* Cells */
 
-static bool is_sound(enum cell_event_kind kind, const struct hub_frame *frame)
-{
-    if (kind == CELL_RESULT || kind == CELL_ERROR)
-        return frame->len <= CELL_EVENT_LIMIT && hub_frame_is_object(frame);
-    if (kind != CELL_STARTED)
-        return frame->len <= CELL_EVENT_LIMIT;
-    char digits[24] = { 0 };
-    uint64_t count;
-    memcpy(digits, frame->data, MIN(frame->len, sizeof(digits) - 1));
-    return strlen(digits) == frame->len && text_to_u64(digits, INT64_MAX, &count);
-}
-
 /* A later hub may send kinds that this does not know. */
 static int pass_on_event(const struct hub_frame *frame, bool more, struct cell_sink sink,
                          struct error *err)
@@ -120,10 +108,10 @@ static int pass_on_event(const struct hub_frame *frame, bool more, struct cell_s
     for (enum cell_event_kind kind = 0; kind < ARRAY_LEN(kinds); kind++) {
         if (!text_equal(frame->kind, kinds[kind]))
             continue;
-        if (!is_sound(kind, frame))
+        struct cell_event event = { kind, frame->data, frame->len, more };
+        if (!cell_event_is_sound(&event))
             return error_set(err, ERROR_INTERNAL, "the sandbox's interpreter sent a malformed %s",
                              kinds[kind]);
-        struct cell_event event = { kind, frame->data, frame->len, more };
         return sink.take(sink.context, &event, err);
     }
     return 0;

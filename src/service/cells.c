@@ -4,6 +4,7 @@
 #include <zlib.h>
 
 #include "base/memory.h"
+#include "cascade/cascade.h"
 #include "govern/redaction.h"
 #include "sandbox/kernels.h"
 #include "service/deed.h"
@@ -53,6 +54,9 @@ static int begin_cell(struct deed *deed, const struct cell *cell, const json_t *
 static int run(struct deed *deed, const struct visitor *visitor, const struct cell *cell,
                struct cell_sink sink, struct cell_report *report, struct error *err)
 {
+    if (sandbox_tier(deed->sandbox))
+        return cascade_run(deed->service->cascade, deed->sandbox, cell, visitor->client_fd, sink,
+                           report, err);
     AUTO_VISIT struct visit visit = { 0 };
     if (deed_visit(deed, visitor, &visit, err) < 0)
         return -1;
@@ -129,8 +133,12 @@ int service_create_context(struct service *service, const struct port_visitor *w
 {
     AUTO_DEED struct deed deed = { 0 };
     AUTO_VISIT struct visit visit = { 0 };
-    if (begin_change(&deed, service, who, "context.create", context, err) < 0 ||
-        deed_visit(&deed, &who->visitor, &visit, err) < 0)
+    if (begin_change(&deed, service, who, "context.create", context, err) < 0)
+        return -1;
+    if (sandbox_tier(deed.sandbox))
+        return deed_check(
+            &deed, cascade_create_context(service->cascade, deed.sandbox, context, err), err);
+    if (deed_visit(&deed, &who->visitor, &visit, err) < 0)
         return -1;
     return deed_check(&deed, kernels_create(&visit, context, err), err);
 }
@@ -140,7 +148,11 @@ int service_list_contexts(struct service *service, const struct port_visitor *wh
 {
     AUTO_DEED struct deed deed = { 0 };
     AUTO_VISIT struct visit visit = { 0 };
-    if (admit(&deed, service, who, err) < 0 || deed_visit(&deed, &who->visitor, &visit, err) < 0)
+    if (admit(&deed, service, who, err) < 0)
+        return -1;
+    if (sandbox_tier(deed.sandbox))
+        return cascade_list_contexts(service->cascade, deed.sandbox, receiver, err);
+    if (deed_visit(&deed, &who->visitor, &visit, err) < 0)
         return -1;
     return kernels_list(&visit, receiver, err);
 }
@@ -151,8 +163,12 @@ int service_restart_context(struct service *service, const struct port_visitor *
     AUTO_DEED struct deed deed = { 0 };
     AUTO_VISIT struct visit visit = { 0 };
     struct cell_context context = { id };
-    if (begin_change(&deed, service, who, "context.restart", &context, err) < 0 ||
-        deed_visit(&deed, &who->visitor, &visit, err) < 0)
+    if (begin_change(&deed, service, who, "context.restart", &context, err) < 0)
+        return -1;
+    if (sandbox_tier(deed.sandbox))
+        return deed_check(&deed, cascade_restart_context(service->cascade, deed.sandbox, id, err),
+                          err);
+    if (deed_visit(&deed, &who->visitor, &visit, err) < 0)
         return -1;
     return deed_check(&deed, kernels_restart(&visit, id, err), err);
 }
@@ -163,8 +179,12 @@ int service_delete_context(struct service *service, const struct port_visitor *w
     AUTO_DEED struct deed deed = { 0 };
     AUTO_VISIT struct visit visit = { 0 };
     struct cell_context context = { id };
-    if (begin_change(&deed, service, who, "context.delete", &context, err) < 0 ||
-        deed_visit(&deed, &who->visitor, &visit, err) < 0)
+    if (begin_change(&deed, service, who, "context.delete", &context, err) < 0)
+        return -1;
+    if (sandbox_tier(deed.sandbox))
+        return deed_check(&deed, cascade_delete_context(service->cascade, deed.sandbox, id, err),
+                          err);
+    if (deed_visit(&deed, &who->visitor, &visit, err) < 0)
         return -1;
     return deed_check(&deed, kernels_delete(&visit, id, err), err);
 }

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/quantity.h"
+#include "cascade/cascade.h"
 #include "govern/tenants.h"
 #include "template/images.h"
 #include "template/interpreter.h"
@@ -39,12 +40,9 @@ static int read_wish(const json_t *metadata, struct image_shape *out, struct err
     return read_size(metadata, "ramet.disk", 64 * MiB, &out->free_space, err);
 }
 
-static int check_fixed(const char *name, struct snapshot *snapshot, const struct image_shape *wish,
+static int check_shape(const char *name, struct shape fixed, const struct image_shape *wish,
                        struct error *err)
 {
-    struct shape fixed;
-    if (snapshot_shape(snapshot, &fixed, err) < 0)
-        return -1;
     const char *key = wish->cpus && wish->cpus != fixed.cpus               ? "cpu"
                       : wish->memory && wish->memory != fixed.memory       ? "memory"
                       : wish->free_space && wish->free_space != fixed.disk ? "disk"
@@ -56,6 +54,13 @@ static int check_fixed(const char *name, struct snapshot *snapshot, const struct
         "metadata \"ramet.%s\" can resize only an image: the shape of template '%s' is "
         "fixed, at %u vCPU, %" PRIu64 "MiB of memory and a disk of %" PRIu64 "MiB",
         key, name, fixed.cpus, fixed.memory / MiB, fixed.disk / MiB);
+}
+
+static int check_fixed(const char *name, struct snapshot *snapshot, const struct image_shape *wish,
+                       struct error *err)
+{
+    struct shape fixed;
+    return snapshot_shape(snapshot, &fixed, err) < 0 ? -1 : check_shape(name, fixed, wish, err);
 }
 
 /* Takes the error from looking for a template, and leaves it or a better one if this is false. */
@@ -149,7 +154,8 @@ const char *service_origin_name(struct service *service, const char *template,
     const char *key = images_config(service->images)->metadata_key;
     const char *named =
         key && text_equal(template, BASE_TEMPLATE) ? json_get_text(metadata, key, "") : "";
-    return *named ? named : template;
+    const char *name = *named ? named : template;
+    return text_equal(name, CASCADE_TEMPLATE ":" DEFAULT_TAG) ? CASCADE_TEMPLATE : name;
 }
 
 struct snapshot *service_find_origin(struct service *service, const char *tenant,
@@ -178,4 +184,24 @@ struct snapshot *service_find_origin(struct service *service, const char *tenant
         return NULL;
     }
     return find_image(service, tenant, name, &wish, out, err);
+}
+
+int service_find_cascade(struct service *service, const char *tenant, const char *template,
+                         const json_t *metadata, struct template_record *out, struct shape *shape,
+                         struct error *err)
+{
+    const char *name = service_origin_name(service, template, metadata);
+    if (!text_equal(name, CASCADE_TEMPLATE) || templates_have(service->templates, tenant, name))
+        return 0;
+    if (json_object_get(metadata, RUNTIME_KEY))
+        return error_set(err, ERROR_INVALID,
+                         "template '" CASCADE_TEMPLATE "' chooses its own runtime: in place of the "
+                         "metadata \"" RUNTIME_KEY "\", give \"ramet.tier\"");
+    struct image_shape wish;
+    *shape = interpreter_shape(service->interpreter);
+    if (read_wish(metadata, &wish, err) < 0 || check_shape(name, *shape, &wish, err) < 0)
+        return -1;
+    TEXT_COPY(out->id, name);
+    TEXT_COPY(out->name, name);
+    return 1;
 }

@@ -11,3 +11,11 @@ const char *service_origin_name(struct service *service, const char *template,
 struct snapshot *service_find_origin(struct service *service, const char *tenant,
                                      const char *template, const json_t *metadata,
                                      struct template_record *out, struct error *err);
+
+/*
+ * Gives 1 for the template `cascade`, which has no snapshot, with its shape and a record that is
+ * made up. A tenant's own template of that name comes first.
+ */
+int service_find_cascade(struct service *service, const char *tenant, const char *template,
+                         const json_t *metadata, struct template_record *out, struct shape *shape,
+                         struct error *err);

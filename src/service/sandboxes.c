@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/span.h"
 #include "base/thread.h"
+#include "cascade/cascade.h"
 #include "cluster/members.h"
 #include "sandbox/idle.h"
 #include "service/births.h"
@@ -22,9 +23,13 @@ static struct sandbox *create(const struct deed *deed, const char *template,
 {
     struct service *service = deed->service;
     AUTO_TEMPLATE struct template_record from = { 0 };
-    AUTO_SNAPSHOT struct snapshot *snapshot =
-        service_find_origin(service, deed->who.tenant, template, options->metadata, &from, err);
-    if (!snapshot)
+    AUTO_SNAPSHOT struct snapshot *snapshot = NULL;
+    struct shape shape = { 0 };
+    int cascades = service_find_cascade(service, deed->who.tenant, template, options->metadata,
+                                        &from, &shape, err);
+    if (cascades < 0 ||
+        (!cascades && !(snapshot = service_find_origin(service, deed->who.tenant, template,
+                                                       options->metadata, &from, err))))
         return NULL;
     /* An image may be booted anew, and is the same for as long as its digest is. */
     json_object_set_new(input, "origin", json_string(*from.snapshot ? from.snapshot : from.id));
@@ -47,6 +52,7 @@ static struct sandbox *create(const struct deed *deed, const char *template,
         .asked_at = clock_now(),
         .built = !*from.sandbox_id,
         .disk_only = disk_only,
+        .shape = shape,
     };
     struct sandbox *sandbox = sandbox_create(service->fleet, snapshot, &origin, err);
     if (!sandbox)
@@ -75,6 +81,7 @@ int service_create(struct service *service, const struct caller *caller, const c
     AUTO_DEED struct deed deed = { 0 };
     if (deed_for_caller(&deed, service, caller, NULL, err) < 0 ||
         enter_tenant(&deed, caller, err) < 0 || idle_check_metadata(options->metadata, err) < 0 ||
+        cascade_check_metadata(options->metadata, err) < 0 ||
         turns_check_metadata(service, options->metadata, err) < 0)
         return -1;
     AUTO_FREE char *subject = gate_template(service, &deed.who, template, options->metadata);

@@ -14,6 +14,7 @@ struct service {
     struct fleet *fleet;
     struct templates *templates;
     struct interpreter *interpreter;
+    struct cascade *cascade;
     struct images *images;
     const struct variants *variants;
     struct webhooks *webhooks;

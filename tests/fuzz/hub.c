@@ -2,6 +2,7 @@
  */
 #include "sandbox/hub.h"
 #include "fuzz.h"
+#include "sandbox/cell.h"
 
 #define LIMIT 4096
 
@@ -14,7 +15,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
         REQUIRE((const uint8_t *)frame.data + frame.len == data + size);
         REQUIRE(*frame.kind && strnlen(frame.kind, sizeof(frame.kind)) < sizeof(frame.kind));
         REQUIRE(hub_frame_parse(data, size - 1, LIMIT, &early, &err) == 0);
-        if (hub_frame_is_object(&frame))
+        if (cell_event_is_sound(&(struct cell_event){ CELL_RESULT, frame.data, frame.len }))
             REQUIRE(!memchr(frame.data, '\n', frame.len) && !memchr(frame.data, '\r', frame.len));
         data += size;
         len -= size;

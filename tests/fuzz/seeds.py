@@ -242,6 +242,17 @@ QUESTION = b"\1a\4test\0\0\1\0\1"
 LSMT = overlaybd.lsmt({0: b"a" * 1024, 2048: 4096, 8192: b"b" * 512}, 1 << 20)
 REPLIES = message(131, (28, 1, bytes(8)), (29, 3, b"out")) + message(129, (3, 2, b"text\0"))
 
+
+def session_record(kind, name):
+    facts = {"id": name, "language": "python", "folder": "/", "kernel": 2, "away": True}
+    text = json.dumps(facts).encode()
+    return struct.pack("<3I", kind, len(text), 0) + text
+
+
+def held_event(kind, data):
+    return struct.pack("<BI", kind, len(data)) + data
+
+
 SEEDS = {
     "connect": [
         call(b"application/json", b'{"path": "/a", "depth": 1, "list": [null, 1.5, "\\u00e9"]}'),
@@ -266,6 +277,10 @@ SEEDS = {
         b'multipart/form-data; boundary="b"\n'
         b'--b\r\nContent-Disposition: form-data; name="file"; filename="a/%22b\\\\"\r\n\r\none\r\n'
         b"--b\r\nContent-Disposition: form-data; name=x; filename*=utf-8''%41\r\n\r\n\r\n--b--\r\n"
+    ],
+    "notebook": [
+        b"\0" + session_record(1, "a") + session_record(2, "b") + session_record(3, "a"),
+        b"\1" + held_event(0, b"7") + held_event(1, b"out\n") + held_event(3, b'{"text":"1"}'),
     ],
     "overlaybd": [
         LSMT,

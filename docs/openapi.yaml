@@ -112,6 +112,44 @@ paths:
         "404": { $ref: "#/components/responses/Error" }
         "409": { $ref: "#/components/responses/Error" }
 
+  /ramet/v1/route:
+    post:
+      operationId: routeCell
+      summary: Say which tier of the cascade a first cell would get, and why. Nothing is run.
+      description: docs/router.md has the rules.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [code]
+              additionalProperties: false
+              properties:
+                language: { type: string, default: python, description: Any other gets tier 3. }
+                code: { type: string, description: At most 1 MiB. }
+      responses:
+        "200":
+          description: The tier.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  tier: { type: integer, enum: [1, 2, 3], description: "WebAssembly, gVisor or a microVM." }
+                  reasons:
+                    type: array
+                    maxItems: 16
+                    description: The highest tier's first, then by line. Empty for tier 1.
+                    items:
+                      type: object
+                      properties:
+                        tier: { type: integer, enum: [2, 3] }
+                        line: { type: integer, minimum: 1 }
+                        reason: { type: string, description: For a person to read., examples: [imports pandas] }
+        "400": { $ref: "#/components/responses/Error" }
+        "401": { $ref: "#/components/responses/Error" }
+
   /ramet/v1/images:
     post:
       operationId: pullImage

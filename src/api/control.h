@@ -43,6 +43,10 @@ int control_delete_template(struct call *call, struct error *err);
 extern const struct field pull_fields[];
 int control_pull(struct call *call, struct error *err);
 
+/* cascade.c */
+extern const struct field route_cell_fields[];
+int control_route_cell(struct call *call, struct error *err);
+
 /* builds.c */
 extern const struct field reserve_fields[], plan_fields[];
 extern const char *const build_status_query[];

@@ -12,7 +12,7 @@ sources += files('connect.c', 'envd.c', 'envd_download.c', 'envd_filesystem.c',
 sources += files('logs.c', 'reports.c')
 sources += files('access.c', 'telemetry.c', 'webhooks.c')
 
-sources += files('images.c')
+sources += files('cascade.c', 'images.c')
 sources += files('remote_store.c')
 
 # Builds and tags.

@@ -71,6 +71,7 @@ const struct route api_routes[] = {
       webhook_test_fields },
 
     { "POST", "/ramet/v1/images", MAY_ACT, control_pull, pull_fields, tenant_query },
+    { "POST", "/ramet/v1/route", MAY_VIEW, control_route_cell, route_cell_fields },
     { "GET", "/ramet/v1/me", MAY_VIEW, control_me },
     { "POST", "/ramet/v1/keys", MAY_ADMINISTER, control_create_key, key_fields,
       .unrepeatable = true },

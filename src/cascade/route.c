@@ -88,7 +88,6 @@ static void object(struct inquiry *inquiry, const struct global *within, uint32_
     if (!rule)
         return;
     inquiry->out->opaque |= (rule->flags & RULE_OPAQUE) != 0;
-    inquiry->out->lingers |= (rule->flags & RULE_LINGERS) != 0;
     inquiry->opens_strings |= (rule->flags & RULE_FILES) != 0;
     routing_raise(inquiry->out, rule->tier, within ? within->line : line, "%s%.40s%s%s%s%.60s%s%s",
                   within ? "reaches " : "", within ? within->name : "", within ? ": " : "", verb,
@@ -225,7 +224,7 @@ static void judge_path(struct inquiry *inquiry, const struct piece *piece, uint3
 static void judge_member(struct inquiry *inquiry, const struct piece *piece,
                          const struct mention *read, const char *meaning)
 {
-    static const struct rule patched = { TIER_GVISOR, RULE_LINGERS, "is part of a module" };
+    static const struct rule patched = { TIER_GVISOR, 0, "is part of a module" };
     AUTO_FREE char *path = xasprintf("%s%s", meaning, read->path);
     judge_path(inquiry, piece, read->line, path, read->literal);
     if (read->stored)
@@ -251,7 +250,7 @@ static void judge_syntax(struct inquiry *inquiry, const struct piece *piece,
                          const struct mention *syntax)
 {
     static const struct rule asynchronous = { TIER_GVISOR };
-    static const struct rule future = { TIER_GVISOR, RULE_LINGERS, "applies to later cells too" };
+    static const struct rule future = { TIER_GVISOR, 0, "applies to later cells too" };
     const char *type = syntax->name;
     if (text_equal(type, "async") || text_equal(type, "await"))
         object(inquiry, piece->of, syntax->line, &asynchronous, "uses", type);

@@ -51,8 +51,6 @@ struct routing {
     /* It may touch any name: globals(), eval, a magic, another language, code that did not parse.
      */
     bool opaque;
-    /* It changes the interpreter itself, as pandas.set_option() and `math.pi = 3` do. */
-    bool lingers;
 };
 
 /*

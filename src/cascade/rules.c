@@ -51,7 +51,7 @@ static const struct group modules[] = {
       "os.sep os.stat os.strerror os.symlink os.unlink os.urandom os.utime os.walk os.write" },
     { { TIER_GVISOR, RULE_OPAQUE, BY_NAME },
       "doctest pandas.eval pickle.dump pickle.dumps timeit typing.get_type_hints unittest" },
-    { { TIER_GVISOR, RULE_LINGERS, ALTERS },
+    { { TIER_GVISOR, 0, ALTERS },
       "calendar.setfirstweekday codecs.register codecs.register_error copyreg csv.field_size_limit "
       "csv.register_dialect locale.setlocale logging.basicConfig logging.disable logging.getLogger "
       "matplotlib.pyplot.rc matplotlib.pyplot.style matplotlib.rc matplotlib.style matplotlib.use "

@@ -5,11 +5,10 @@
 #include "cascade/route.h"
 
 enum rule_flag {
-    RULE_OPAQUE = 1 << 0,  /* as in struct routing */
-    RULE_LINGERS = 1 << 1, /* likewise */
-    RULE_FILES = 1 << 2,   /* a string may be opened, as a path or a URL */
-    RULE_UNKNOWN = 1 << 3, /* a module that the template lacks */
-    RULE_UNLESS_LITERAL = 1 << 4,
+    RULE_OPAQUE = 1 << 0,         /* as in struct routing */
+    RULE_FILES = 1 << 1,          /* a string may be opened, as a path or a URL */
+    RULE_UNKNOWN = 1 << 2,        /* a module that the template lacks */
+    RULE_UNLESS_LITERAL = 1 << 3, /* it does not apply to a `literal` mention */
 };
 
 struct rule {

@@ -20,7 +20,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
                &routing);
 
     REQUIRE(routing.tier == (routing.reason_count ? routing.reasons[0].tier : TIER_WASM));
-    REQUIRE(routing.tier > TIER_WASM || !(routing.opaque || routing.lingers));
+    REQUIRE(routing.tier > TIER_WASM || !routing.opaque);
     uint32_t lines = 1;
     for (size_t i = 0; i < code.len; i++)
         lines += code.data[i] == '\n';

@@ -34,6 +34,7 @@ static const struct flag_name {
     { FLAG_FORCE, "force", 'f' },
     { FLAG_HELP, "help", 'h' },
     { FLAG_JSON, "json" },
+    { FLAG_LANGUAGE, "language", 0, true },
     { FLAG_MEMORY, "memory", 0, true },
     { FLAG_METADATA, "metadata", 'm', true },
     { FLAG_NAME, "name", 0, true },
@@ -107,6 +108,8 @@ static int take_value(struct arguments *out, enum flag flag, const char *value, 
 {
     if (flag == FLAG_DATA)
         out->data = value;
+    else if (flag == FLAG_LANGUAGE)
+        out->language = value;
     else if (flag == FLAG_FILE)
         out->file = value;
     else if (argument_check_utf8(value, err) < 0)

@@ -34,6 +34,7 @@ enum flag {
     FLAG_NO_CACHE = 1 << 25,
     FLAG_READY = 1 << 26,
     FLAG_START = 1 << 27,
+    FLAG_LANGUAGE = UINT64_C(1) << 36,
     FLAG_REASON = UINT64_C(1) << 50,
     FLAG_EXPIRES = UINT64_C(1) << 40,
     FLAG_ROLE = UINT64_C(1) << 41,
@@ -67,6 +68,7 @@ struct arguments {
     const char *template;
     const char *user;
     const char *file;
+    const char *language;
     const char *start;
     const char *ready;
     const char *reason;

@@ -47,5 +47,5 @@ extern const struct command start_command, shell_command, exec_command, cp_comma
     rollback_command, logs_command, env_command, pull_command, recover_command, build_command,
     template_command;
 extern const struct command policy_command, approvals_command, approve_command, deny_command;
-extern const struct command inspect_command;
+extern const struct command route_command, inspect_command;
 extern const struct command node_command;

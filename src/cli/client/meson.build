@@ -5,7 +5,7 @@ libraries += dependency('libarchive')
 
 sources += files('capture.c', 'change.c', 'cp.c', 'env.c', 'exec.c', 'logs.c', 'ls.c', 'start.c')
 sources += files('approvals.c', 'policy.c')
-sources += files('pull.c', 'webhook.c')
+sources += files('pull.c', 'route.c', 'webhook.c')
 sources += files('inspect.c', 'recover.c')
 sources += files('audit.c', 'replay.c')
 

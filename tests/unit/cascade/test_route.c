@@ -72,7 +72,8 @@ static void files_and_other_imports_get_the_second(void **state)
                 "def f(id=id): pass", "[id for id in id(x)]", "class A:\n  id = id",
                 "def f():\n  global id\n  id(1)\n  id = 2", "import math\nprint(math)",
                 "from math import *", "await x", "class A:\n  def __del__(self): pass", "frame",
-                "frame += 1", "del frame", "o.getcwd()", "twin", "late()");
+                "frame += 1", "del frame", "o.getcwd()", "twin", "late()",
+                "import math\nmath.pi = 3", "import calendar as c\nc.setfirstweekday(6)");
 }
 
 static void what_cannot_be_proved_gets_the_third(void **state)
@@ -159,22 +160,19 @@ static void names_follow_pythons_scopes(void **state)
     assert_names("pure(1)", "pure root x;pure root;;");
 }
 
-static void assert_flags(const char *code, bool opaque, bool lingers)
+static bool is_opaque(const char *code)
 {
     AUTO_ROUTING struct routing routing;
     route(code, &routing);
-    if (routing.opaque != opaque || routing.lingers != lingers)
-        fail_msg("%s\nopaque %d, lingers %d", code, routing.opaque, routing.lingers);
+    return routing.opaque;
 }
 
-static void effects_beyond_names_are_flagged(void **state)
+static void code_that_may_touch_any_name_is_opaque(void **state)
 {
-    assert_flags("import pandas as pd\npd.Series(x).a = 1", false, false);
-    assert_flags("frame.query('a > @x')", true, false);
-    assert_flags("globals()", true, false);
-    assert_flags("import math\nmath.pi = 3", false, true);
-    assert_flags("o.environ['A'] = 'b'", false, true);
-    assert_flags("import pandas as pd\npd.set_option('a', 1)", false, true);
+    assert_false(is_opaque("import pandas as pd\npd.Series(x).a = 1"));
+    assert_true(is_opaque("frame.query('a > @x')"));
+    assert_true(is_opaque("globals()"));
+    assert_true(is_opaque("import __main__"));
 }
 
 static void assert_repeated(const char *piece, size_t times, const char *end, const char *reason)
@@ -208,7 +206,7 @@ int main(void)
         cmocka_unit_test(a_module_may_be_the_sessions_own),
         cmocka_unit_test(reasons_have_lines_and_the_highest_come_first),
         cmocka_unit_test(names_follow_pythons_scopes),
-        cmocka_unit_test(effects_beyond_names_are_flagged),
+        cmocka_unit_test(code_that_may_touch_any_name_is_opaque),
         cmocka_unit_test(what_is_too_much_is_not_read),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -29,8 +29,8 @@
 #define CONTROL_SOCKET STATE "/runsc-" NAME ".sock"
 #define PID_FILE KEEPER_BUNDLE "/pid"
 #define PANIC_FILE KEEPER_BUNDLE "/panic"
-#define BUNDLE_FLAG "--bundle=" KEEPER_BUNDLE
-#define FILES_FLAG "--image-path=" KEEPER_BUNDLE "/" KEEPER_FILES
+#define BUNDLE_FLAG ("--bundle=" KEEPER_BUNDLE)
+#define FILES_FLAG ("--image-path=" KEEPER_BUNDLE "/" KEEPER_FILES)
 
 /* A panic names its cause first, and then goes on for pages. */
 #define PANIC_SHOWN 500

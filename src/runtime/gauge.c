@@ -15,13 +15,13 @@
 struct dialect {
     const char *link; /* to the guests' group, as cgroup.c leaves it in the run folder */
     const char *limit;
-    const char *anonymous, *shared, *mapped; /* in memory.stat, with the groups below */
+    const char *anonymous, *shared, *mapped, *files; /* in memory.stat, with the groups below */
 };
 
 static const struct dialect dialects[] = {
-    { "cgroup.unified", "memory.max", "\nanon ", "\nshmem ", "\nfile_mapped " },
+    { "cgroup.unified", "memory.max", "\nanon ", "\nshmem ", "\nfile_mapped ", "\nfile " },
     { "cgroup.memory", "memory.limit_in_bytes", "\ntotal_rss ", "\ntotal_shmem ",
-      "\ntotal_mapped_file " },
+      "\ntotal_mapped_file ", "\ntotal_cache " },
 };
 
 struct gauge {
@@ -61,9 +61,11 @@ static int read_group(const struct gauge *gauge, const char *group, struct machi
     if (read_figures(group, "memory.stat", &text, err) < 0)
         return -1;
     const char *figures = buffer_text(&text);
-    out->own = text_figure(figures, gauge->dialect->anonymous) +
-               text_figure(figures, gauge->dialect->shared);
-    out->mapped = text_figure(figures, gauge->dialect->mapped);
+    uint64_t shared = text_figure(figures, gauge->dialect->shared);
+    uint64_t files = text_figure(figures, gauge->dialect->files);
+    out->own = text_figure(figures, gauge->dialect->anonymous) + shared;
+    /* The kernel counts shared memory, which is all of a gVisor guest's, as a file too. */
+    out->mapped = MIN(text_figure(figures, gauge->dialect->mapped), files - MIN(shared, files));
     return 0;
 }
 

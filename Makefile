@@ -25,7 +25,7 @@ endef
 	bench-scale lint format clean
 .PHONY: etcd test-cluster
 .PHONY: test-faults test-tsan soak
-.PHONY: gvisor interpreter wasm test-cascade
+.PHONY: interpreter wasm test-cascade
 .NOTPARALLEL:
 
 all:
@@ -36,10 +36,7 @@ assets:
 	@scripts/setup assets
 	@scripts/assets/build.sh build/assets
 
-gvisor: assets
-	@scripts/assets/build.sh build/assets runsc
-
-interpreter: assets gvisor
+interpreter: assets
 	@scripts/assets/build.sh build/assets interpreter
 
 wasm: assets venv
@@ -70,7 +67,6 @@ demo: all assets venv
 	@scripts/isolated scripts/demo build/ramet $(PYTHON) examples/rollouts.py
 
 test: assets clients promtool etcd
-	@scripts/assets/build.sh build/assets runsc || echo "gVisor's cases will be SKIPPED."
 	@scripts/setup browser || echo "The console's cases will be SKIPPED."
 	$(call compile,asan,all meson-test-prereq)
 	@scripts/isolated $(PYTHON) -m pytest $(T)

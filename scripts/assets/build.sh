@@ -36,6 +36,7 @@ fi
 
 write_provider "$links" "$recipes" "$CACHE"
 provide qemu kernel image
+"$0" "$links" runsc || say "gVisor is missing, so sandboxes will run only in microVMs"
 if grep -qwE 'vmx|svm' /proc/cpuinfo; then
     # A host that cannot reach the release still works. Any other failure is one to stop for.
     status=0

@@ -195,11 +195,11 @@ static struct finding check_gvisor(const struct config *config)
     int release;
     if (!program || ask_version(program, "runsc", answer, &err) < 0 ||
         (release = gvisor_read_release(program, answer, &err)) < 0)
-        return found(HEALTH_WARN, "run `make gvisor`, or correct runtime.runsc", "%.*s, %s",
+        return found(HEALTH_WARN, "run `make assets`, or correct runtime.runsc", "%.*s, %s",
                      (int)strcspn(err.message, ":"), err.message, loss);
     AUTO_FREE char *root = xasprintf("%s/base.erofs", assets);
     if (access(root, F_OK) < 0)
-        return found(HEALTH_WARN, "run `make gvisor`", "%s is missing, %s", root, loss);
+        return found(HEALTH_WARN, "run `make assets`", "%s is missing, %s", root, loss);
     if (read_number("/proc/sys/user/max_user_namespaces") == 0)
         return found(HEALTH_WARN, "run `sysctl user.max_user_namespaces=65536`",
                      "user namespaces are turned off, %s", loss);

@@ -38,6 +38,7 @@ static int prepare_base(struct node *node, const struct config *config, struct e
         interpreter_open(node->templates, node->snapshots, node->fleet, &recipe, err);
     if (!node->interpreter)
         return -1;
+    node->variants.root_maker = node->interpreter;
     if ((node->publisher && publisher_start(node->publisher, base, err) < 0) ||
         templates_start(node->templates, err) < 0)
         return -1;

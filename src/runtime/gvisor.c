@@ -81,7 +81,7 @@ static char *gvisor_find_program(const struct runtime_config *config, struct err
     char *path = realpath(wanted, NULL);
     if (!path)
         error_fill(err, ERROR_UNSUPPORTED,
-                   "runsc is not at %s: run `make gvisor`, or set runtime.runsc", wanted);
+                   "runsc is not at %s: run `make assets`, or set runtime.runsc", wanted);
     return path;
 }
 
@@ -129,7 +129,7 @@ static json_t *gvisor_find_root(struct runtime *runtime, const char *root, struc
     AUTO_CLOSE int file = strchr(root, '/') ? -1 : open(path, O_RDONLY | O_CLOEXEC);
     uint8_t uuid[UUID_BYTES];
     if (file < 0 || pread_all(file, uuid, sizeof(uuid), ROOT_UUID_OFFSET) < 0) {
-        error_fill(err, ERROR_UNSUPPORTED, "gVisor's root %s is missing: run `make gvisor`", path);
+        error_fill(err, ERROR_UNSUPPORTED, "gVisor's root %s is missing", path);
         return NULL;
     }
     char digits[2 * UUID_BYTES + 1];

@@ -77,12 +77,29 @@ static struct snapshot *bake(void *context, struct snapshot *disk, struct error 
     return kernels_warm(&visit, deadline, err) < 0 ? NULL : workshop_finish(workshop, err);
 }
 
-static struct snapshot *build(struct interpreter *interpreter, struct error *err)
+static int provide_root(struct interpreter *interpreter, struct error *err)
 {
     const struct base_recipe *recipe = &interpreter->recipe;
     AUTO_FREE char *log = xasprintf("%s/assets.log", recipe->data_dir);
     struct asset_order order = { recipe->assets, "interpreter", IMAGE, log, interpreter->halt[0] };
-    if (assets_provide(&order, err) < 0)
+    return assets_provide(&order, err);
+}
+
+int interpreter_provide_root(struct interpreter *interpreter, struct error *err)
+{
+    LOCK(&interpreter->lock);
+    if (clock_now() >= interpreter->retry_at) {
+        if (provide_root(interpreter, &interpreter->failure) == 0)
+            return 0;
+        interpreter->retry_at = deadline_in(RETRY_AFTER);
+    }
+    *err = interpreter->failure;
+    return -1;
+}
+
+static struct snapshot *build(struct interpreter *interpreter, struct error *err)
+{
+    if (provide_root(interpreter, err) < 0)
         return NULL;
 
     AUTO_BUFFER struct buffer drivers = { 0 };
@@ -90,7 +107,8 @@ static struct snapshot *build(struct interpreter *interpreter, struct error *err
         buffer_append(&drivers, file->bytes, file->size);
     struct built_in template = { INTERPRETER_TEMPLATE, IMAGE, buffer_text(&drivers), bake,
                                  interpreter };
-    return built_in_ensure(interpreter->templates, interpreter->snapshots, &template, recipe, err);
+    return built_in_ensure(interpreter->templates, interpreter->snapshots, &template,
+                           &interpreter->recipe, err);
 }
 
 struct snapshot *interpreter_ensure(struct interpreter *interpreter, struct error *err)

@@ -26,5 +26,8 @@ struct shape interpreter_shape(const struct interpreter *interpreter);
  */
 struct snapshot *interpreter_ensure(struct interpreter *interpreter, struct error *err);
 
+/* Has only its root made among the assets, which a variant needs too. It may take as long. */
+int interpreter_provide_root(struct interpreter *interpreter, struct error *err);
+
 /* Before a template is looked up for use: has it built if the reference names it. */
 int interpreter_prepare(struct interpreter *interpreter, const char *reference, struct error *err);

@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "sandbox/kernels.h"
 #include "sandbox/workshop.h"
-#include "template/base.h"
+#include "template/interpreter.h"
 
 #define PATIENCE (300 * SECOND)
 
@@ -71,12 +71,21 @@ static int describe(const struct order *order, struct buffer *out, struct error 
     return 0;
 }
 
+static json_t *find_root(const struct variants *variants, struct runtime *runtime,
+                         const struct variant *variant, struct error *err)
+{
+    json_t *needs = runtime->ops->find_root(runtime, variant->root, err);
+    if (needs || !variant->interprets || interpreter_provide_root(variants->root_maker, err) < 0)
+        return needs;
+    return runtime->ops->find_root(runtime, variant->root, err);
+}
+
 struct snapshot *variants_obtain(const struct variants *variants, const char *runtime_name,
                                  const char *template, struct error *err)
 {
     const struct variant *variant = find_variant(template);
     struct runtime *runtime = runtimes_find(variants->runtimes, runtime_name, err);
-    AUTO_JSON json_t *needs = runtime ? runtime->ops->find_root(runtime, variant->root, err) : NULL;
+    AUTO_JSON json_t *needs = runtime ? find_root(variants, runtime, variant, err) : NULL;
     struct order order = { variants, variant,
                            variant->interprets ? variants->interpreter : variants->base, needs };
     AUTO_BUFFER struct buffer recipe = { 0 };

@@ -6,6 +6,8 @@
 
 #include "template/products.h"
 
+struct interpreter;
+
 /* All of it is borrowed. */
 struct variants {
     struct runtimes *runtimes;
@@ -15,11 +17,11 @@ struct variants {
     const char *agent;
     const struct buffer *ca_bundle;
     struct shape base, interpreter;
+    struct interpreter *root_maker;
 };
 
 bool variants_have(const char *template);
 
-/* Gives a hold on one that it has. A host that lacks the runtime or the root says ERROR_UNSUPPORTED
- * at once. */
+/* Gives a hold on one that it has. A host without the runtime says ERROR_UNSUPPORTED at once. */
 struct snapshot *variants_obtain(const struct variants *variants, const char *runtime,
                                  const char *template, struct error *err);

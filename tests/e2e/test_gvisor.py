@@ -12,17 +12,20 @@ from pathlib import Path
 import pytest
 from e2b import CommandExitException, PtySize, Sandbox
 
+import interpreter
 import leaks
-from harness import AWAKE, wait_until
+from harness import AWAKE, PATIENCE, wait_until
 from under_test import BINARY
 from workloads import machine, run
 
 ASSETS = BINARY.parent / "assets"
 GVISOR = {"ramet.runtime": "gvisor"}
+ROOTS = ("interpreter.erofs", "interpreter.ext4")
+ANSWERS = ("result", "error")
 NO_POOLS = {"pool_size": 0, "pool_spares": 0}
 thorough = pytest.mark.cascade
 pytestmark = pytest.mark.skipif(
-    not (ASSETS / "runsc").exists(), reason="gVisor was NOT tested: run `make gvisor`"
+    not (ASSETS / "runsc").exists(), reason="gVisor was NOT tested: run `make assets`"
 )
 
 # Holds a secret in its memory alone, and tells it to whoever asks on a port.
@@ -217,6 +220,34 @@ def test_the_pool_uses_no_cpu_and_each_member_serves_once(fresh_server):
         with create(server) as sandbox:
             assert machine(server, sandbox)["name"] == name
             assert run(sandbox, "ls /tmp; touch /tmp/used") == ""
+
+
+@thorough
+def test_the_interpreter_keeps_its_variables_through_sleep_and_fork(fresh_server):
+    if not (ASSETS / "interpreter.erofs").exists():
+        pytest.skip("the interpreter was NOT tested: run `make test-cascade`")
+    server = fresh_server(start=False, idle_park_after="1s", idle_store_after="0s", **NO_POOLS)
+
+    # Its root is made on first use, here by a recipe that only links it.
+    assets = server.settings["runtime.assets"] = server.folder / "assets"
+    shutil.copytree(ASSETS, assets, symlinks=True, ignore=lambda _, names: {"provide", *ROOTS})
+    sources = " ".join(str(ASSETS / name) for name in ROOTS)
+    (assets / "provide").write_text(f"#!/bin/sh\nln -s {sources} {assets}\n")
+    (assets / "provide").chmod(0o755)
+    parent = create(server.start(), {}, template=interpreter.TEMPLATE, request_timeout=PATIENCE)
+
+    def value_of(sandbox, code):
+        with interpreter.streaming(server, sandbox, code) as lines:
+            return [line.get("text") or line["name"] for line in lines if line["type"] in ANSWERS]
+
+    assert value_of(parent, "import pandas; x = pandas.Series([1, 2]); x.sum()") == ["3"]
+    assert value_of(parent, "import time; time.sleep(3); 42") == ["42"]
+    assert value_of(parent, "[b'x' * 2**26 for _ in range(64)]") == ["MemoryError"]
+    server.wait_for_residency(parent, "stored")
+    (child,) = parent.fork(count=1)
+    assert value_of(child, "x *= 2; x.sum()") == ["6"]
+    assert value_of(parent, "x.sum()") == ["3"]
+    assert "booting the template" not in server.log()
 
 
 @thorough

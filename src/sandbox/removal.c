@@ -29,6 +29,7 @@ static const char *const left_out[] = {
     "/etc/hosts",
     "/etc/hostname",
     "/etc/resolv.conf",
+    "/etc/machine-id",
     MARK,
 };
 

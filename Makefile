@@ -22,7 +22,7 @@ define compile
 endef
 
 .PHONY: all assets venv clients promtool install demo test lab test-lab test-slow test-sleepy fuzz bench \
-	bench-scale lint format clean
+	bench-placement bench-scale lint format clean
 .PHONY: etcd test-cluster
 .PHONY: test-faults test-tsan soak
 .PHONY: interpreter wasm test-cascade
@@ -123,7 +123,7 @@ test-lab: lab
 	@scripts/lab run $(PYTHON) -m pytest --verbose $(cases)
 
 # It starts its server with the tests' harness.
-bench: assets venv
+bench: assets venv $(if $(T),,bench-placement)
 	@scripts/setup images
 	$(call compile,release,ramet agent/ramet-agent bench/driver bench/holder bench/fill_audit)
 	@scripts/assets/build.sh build/peers runsc || echo 'The rows that need runsc will be SKIPPED.'
@@ -131,12 +131,16 @@ bench: assets venv
 	@scripts/isolated env PYTHONPATH=tests:tests/e2e RAMET_TEST_BINARY=build/release/ramet \
 		$(PYTHON) bench/run.py $(T)
 
+bench-placement:
+	$(call compile,release,bench/placement)
+	@build/release/bench/placement
+
 bench-scale: all assets venv
 	@scripts/isolated env PYTHONPATH=tests:tests/e2e RAMET_TEST_BINARY=build/release/ramet \
 		$(PYTHON) bench/scale.py $(T)
 
 lint: clients
-	$(call compile,lint,all meson-test-prereq bench/driver bench/holder bench/fill_audit)
+	$(call compile,lint,all meson-test-prereq bench/placement bench/driver bench/holder bench/fill_audit)
 	@scripts/setup lint
 	@scripts/lint
 

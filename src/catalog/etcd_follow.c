@@ -13,7 +13,8 @@
 #include "base/thread.h"
 #include "catalog/etcd_wire.h"
 
-#define PAGE_SIZE 256
+#define PAGE_SIZE 512
+#define SMALL_PAGE_SIZE 16 /* so many fit in an answer, however large each is */
 #define RETRY_PAUSE (500 * MILLISECOND)
 #define QUIET_SPELL (5 * SECOND)
 
@@ -27,6 +28,7 @@ struct etcd_follower {
     /* The thread's own. */
     json_t *keys; /* those that the audience has */
     bool must_list;
+    bool has_failed; /* to list */
 
     pthread_mutex_t lock;
     pthread_cond_t advanced;
@@ -68,7 +70,9 @@ static int list(struct etcd_follower *follower, struct error *err)
 {
     AUTO_JSON json_t *missing = json_copy(follower->keys);
     AUTO_ETCD_REPLY struct etcd_reply page = { 0 };
-    struct etcd_range range = { follower->prefix, .limit = PAGE_SIZE };
+    struct etcd_range range = { follower->prefix,
+                                .limit = follower->has_failed ? SMALL_PAGE_SIZE : PAGE_SIZE };
+    follower->has_failed = true;
     do {
         if (etcd_list(follower->etcd, range, &page, err) < 0)
             return -1;
@@ -86,7 +90,7 @@ static int list(struct etcd_follower *follower, struct error *err)
         tell(follower, &(struct etcd_entry){ (char *)key, .modified = range.revision });
     if (follower->audience.listed)
         follower->audience.listed(follower->audience.context);
-    follower->must_list = false;
+    follower->must_list = follower->has_failed = false;
     advance(follower, range.revision);
     return 0;
 }

@@ -351,6 +351,19 @@ static struct finding check_disk(const struct config *config)
                  config->server.data);
 }
 
+static struct finding check_cluster(const struct config *config)
+{
+    struct error err;
+    int is_founded = cluster_inspect(config, &err);
+    if (is_founded < 0)
+        return found(HEALTH_FAIL, "correct the cluster's settings, or start etcd", "%s",
+                     err.message);
+    if (!config->cluster.etcd)
+        return found(HEALTH_OK, "", "a single node");
+    return found(HEALTH_OK, "", "etcd answers; this would %s the cluster \"%s\"",
+                 is_founded ? "join" : "found", config->cluster.name);
+}
+
 const struct check host_checks[] = {
     { "user", check_user },
     { "kernel", check_kernel },
@@ -367,5 +380,6 @@ const struct check host_checks[] = {
     { "gVisor", check_gvisor },
     { "Wasmtime", check_wasmtime },
     { "disk", check_disk },
+    { "cluster", check_cluster },
     { 0 },
 };

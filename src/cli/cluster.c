@@ -37,7 +37,7 @@ static int check_advertised(const struct config *config, struct error *err)
     return 0;
 }
 
-int cluster_check_settings(const struct config *config, struct error *err)
+static int check_settings(const struct config *config, struct error *err)
 {
     const char *name = config->cluster.name;
     bool is_gateway = config->cluster.role == MEMBER_GATEWAY;
@@ -60,10 +60,9 @@ int cluster_check_settings(const struct config *config, struct error *err)
     return is_gateway && !config->cluster.advertise ? 0 : check_advertised(config, err);
 }
 
-int cluster_approach(struct cluster_parts *parts, const struct config *config, const char *data_dir,
-                     struct error *err)
+static int open_etcd(struct cluster_parts *parts, const struct config *config, struct error *err)
 {
-    if (cluster_check_settings(config, err) < 0)
+    if (check_settings(config, err) < 0)
         return -1;
     if (!config->cluster.etcd)
         return 0;
@@ -73,6 +72,24 @@ int cluster_approach(struct cluster_parts *parts, const struct config *config, c
     AUTO_FREE char *prefix = xasprintf("/ramet/%s/", config->cluster.name);
     if (!(parts->etcd = etcd_open(config->cluster.etcd, prefix, parts->tls, err)))
         return error_wrap(err, "cluster.etcd");
+    return 0;
+}
+
+int cluster_inspect(const struct config *config, struct error *err)
+{
+    __attribute__((cleanup(cluster_close))) struct cluster_parts parts = { 0 };
+    if (open_etcd(&parts, config, err) < 0)
+        return -1;
+    return parts.etcd ? charter_inspect(parts.etcd, secret_of(config), err) : 0;
+}
+
+int cluster_approach(struct cluster_parts *parts, const struct config *config, const char *data_dir,
+                     struct error *err)
+{
+    if (open_etcd(parts, config, err) < 0)
+        return -1;
+    if (!parts->etcd)
+        return 0;
     if (!(parts->charter = charter_open(parts->etcd, secret_of(config), data_dir, err)))
         return error_wrap(err, "join the cluster");
     if (strlen(secret_of(config)) < GOOD_SECRET_LENGTH)

@@ -13,10 +13,10 @@ struct cluster_parts {
     struct members *members;
 };
 
-/* Refuses settings that make no cluster, and those that make sense only in one. */
-int cluster_check_settings(const struct config *config, struct error *err);
+/* Checks the settings, and then as charter_inspect() does. Gives 0 for a single node too. */
+int cluster_inspect(const struct config *config, struct error *err);
 
-/* Reaches etcd, and checks the secret and the version. data_dir is NULL for a gateway. */
+/* Checks the settings, the secret and the version. data_dir is NULL for a gateway. */
 int cluster_approach(struct cluster_parts *parts, const struct config *config, const char *data_dir,
                      struct error *err);
 

@@ -48,7 +48,7 @@ int membership_join(struct node *node, const struct config *config, struct error
     char id[ID_SIZE];
     if (charter_agree_on_remote(cluster->charter, node->store, config->store.remote, id, err) < 0)
         return error_wrap(err, "join the cluster");
-    AUTO_JSON json_t *needs = json_pack("[O]", node->runtime->needs);
+    AUTO_JSON json_t *needs = runtimes_offer(node->runtimes);
     if (cluster_join(cluster, config, id, needs, err) < 0)
         return -1;
     node->commons = commons_new(&(struct commons_config){

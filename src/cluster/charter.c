@@ -52,27 +52,23 @@ static json_t *settle(struct charter *charter, const char *key, json_t *proposal
 
 /* The secret and the protocol */
 
-static void prove(const struct charter *charter, const char *salt, char out[SIGNATURE_SIZE])
+static void prove(const char *secret, const char *salt, char out[SIGNATURE_SIZE])
 {
     AUTO_FREE char *text = xasprintf("charter %s", salt);
-    key_sign(charter->secret, text, out);
+    key_sign(secret, text, out);
 }
 
 static json_t *draft_founding(const struct charter *charter)
 {
     char salt[ID_SIZE], proof[SIGNATURE_SIZE];
     random_id(salt);
-    prove(charter, salt, proof);
+    prove(charter->secret, salt, proof);
     return json_pack("{si ss ss ss}", "protocol", CLUSTER_PROTOCOL, "version", RAMET_VERSION,
                      "salt", salt, "proof", proof);
 }
 
-static int agree_on_founding(struct charter *charter, struct error *err)
+static int check_founding(const json_t *founding, const char *secret, struct error *err)
 {
-    AUTO_JSON json_t *draft = draft_founding(charter);
-    AUTO_JSON json_t *founding = settle(charter, FOUNDING, draft, err);
-    if (!founding)
-        return -1;
     json_int_t protocol = json_integer_value(json_object_get(founding, "protocol"));
     if (protocol != CLUSTER_PROTOCOL)
         return error_set(
@@ -81,13 +77,29 @@ static int agree_on_founding(struct charter *charter, struct error *err)
             " speaks protocol %d, and the cluster, founded by Ramet %.30s, speaks %lld",
             CLUSTER_PROTOCOL, json_get_text(founding, "version", "?"), protocol);
     char proof[SIGNATURE_SIZE];
-    prove(charter, json_get_text(founding, "salt", ""), proof);
+    prove(secret, json_get_text(founding, "salt", ""), proof);
     if (!text_equal_secret(json_get_text(founding, "proof", ""), proof))
         return error_set(
             err, ERROR_UNAUTHENTICATED,
             "cluster.secret is not the cluster's secret: correct it, or choose another "
             "cluster.name to found a new cluster");
+    return 0;
+}
+
+static int agree_on_founding(struct charter *charter, struct error *err)
+{
+    AUTO_JSON json_t *draft = draft_founding(charter);
+    AUTO_JSON json_t *founding = settle(charter, FOUNDING, draft, err);
+    if (!founding || check_founding(founding, charter->secret, err) < 0)
+        return -1;
     return json_object_set(charter->kept, FOUNDING, founding);
+}
+
+int charter_inspect(struct etcd *etcd, const char *secret, struct error *err)
+{
+    AUTO_ETCD_REPLY struct etcd_reply reply = { 0 };
+    int found = etcd_get(etcd, FOUNDING, &reply, err);
+    return found <= 0 ? found : check_founding(reply.entries[0].value, secret, err) ?: 1;
 }
 
 /* The operator's key */

@@ -22,6 +22,9 @@ struct charter *charter_open(struct etcd *etcd, const char *secret, const char *
                              struct error *err);
 void charter_close(struct charter *charter);
 
+/* The same check, which writes nothing. Gives 0 if no cluster has been founded yet, else 1. */
+int charter_inspect(struct etcd *etcd, const char *secret, struct error *err);
+
 /*
  * Gives the cluster's operator key, as a new string. If this node insists on another, that becomes
  * the cluster's, but only while no other node is serving.

@@ -39,14 +39,15 @@ bool warmth_has(const struct warmth *warmth, uint64_t key)
     return true;
 }
 
-void recent_starts_add(struct recent_starts *starts, uint64_t key)
+bool recent_starts_add(struct recent_starts *starts, uint64_t key)
 {
     if (warmth_has(&starts->newer, key))
-        return;
+        return false;
     if (starts->count == GENERATION_SIZE)
         *starts = (struct recent_starts){ .older = starts->newer };
     warmth_add(&starts->newer, key);
     starts->count++;
+    return true;
 }
 
 struct warmth recent_starts_warmth(const struct recent_starts *starts)

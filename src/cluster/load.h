@@ -21,7 +21,8 @@ struct recent_starts {
     unsigned count; /* of the newer */
 };
 
-void recent_starts_add(struct recent_starts *starts, uint64_t key);
+/* Says whether it is new. */
+bool recent_starts_add(struct recent_starts *starts, uint64_t key);
 struct warmth recent_starts_warmth(const struct recent_starts *starts);
 
 struct load {

@@ -42,6 +42,7 @@ struct members {
     int64_t sure_until;
     bool has_expired;
     struct recent_starts starts;
+    int64_t may_tell_at;
 };
 
 const char *members_own_id(const struct members *members)
@@ -111,6 +112,7 @@ static void tell(struct members *members)
     members->told = load;
     LOCK(&members->lock);
     members->has_expired |= told == 0;
+    members->may_tell_at = deadline_in(load_interval(table_count(members->table)));
 }
 
 /* Joining. These need `writing` too. */
@@ -407,7 +409,11 @@ int members_forget(struct members *members, const char *id, struct error *err)
 
 bool members_pick(struct members *members, const struct members_wish *wish, struct member *out)
 {
-    return table_pick(members->table, wish, out);
+    bool was_placing = table_is_placing(members->table);
+    bool found = table_pick(members->table, wish, out);
+    if (!was_placing) /* the other choosers must hear of it before a burst is over */
+        agenda_add(members->keeper, "load", keep_telling, 0);
+    return found;
 }
 
 void members_note_refusal(struct members *members, const char *id)
@@ -420,7 +426,8 @@ void members_note_start(struct members *members, const char *template)
     if (!members)
         return;
     LOCK(&members->lock);
-    recent_starts_add(&members->starts, warmth_key(template));
+    if (recent_starts_add(&members->starts, warmth_key(template)))
+        agenda_add(members->keeper, "load", keep_telling, members->may_tell_at);
 }
 
 bool members_home(struct members *members, const char *name, struct member *out)

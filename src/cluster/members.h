@@ -118,7 +118,7 @@ struct etcd_condition members_in_term(const char *id, int64_t term, char key[MEM
 
 struct members_wish {
     const char *template; /* as the create names it, for the nodes that have its blocks; or NULL */
-    const json_t *needs;  /* of the memory that is to be restored; or NULL */
+    const json_t *needs;  /* of the memory to restore, or just its "runtime"; or NULL */
     const struct strings *tried; /* the ids that will not do; or NULL */
 };
 

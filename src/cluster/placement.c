@@ -15,9 +15,11 @@
 #define WARM_CHOICES 2 /* more, among those that have the template */
 #define REST (2 * SECOND)
 
-/* What a new sandbox is taken to need, and one that is stored, since it may wake. */
+/* A new sandbox is taken to need as much as the average, and at least this. */
 #define NEW_MEMORY (64.0 * MiB)
-#define NEW_THREADS 0.1
+#define NEW_THREADS 0.05
+
+/* Each has some weight even while it is stored, since it may wake. */
 #define STORED_MEMORY (8.0 * MiB)
 
 /* As many runnable threads for each CPU count as much as all of the memory. */
@@ -25,7 +27,7 @@
 
 /* A node that has the template's blocks may be fuller by this share, and by so many sandboxes. */
 #define WARM_SHARE 0.03
-#define WARM_SANDBOXES 2
+#define WARM_SANDBOXES 4
 
 struct candidate {
     char id[ID_SIZE];
@@ -36,9 +38,17 @@ struct candidate {
     size_t place; /* in the deck */
 };
 
+/* Of all the reports. */
+struct totals {
+    int64_t memory;
+    int64_t runnable;
+    int64_t running;
+};
+
 struct placement {
     uint64_t dice;
     size_t choosers;
+    struct totals totals;
     struct map by_id;
     struct candidate **deck; /* in no order: each pick shuffles what it draws */
 };
@@ -64,6 +74,15 @@ static void lay(struct placement *placement, struct candidate *candidate, size_t
     candidate->place = place;
 }
 
+static void count_in(struct totals *totals, const struct load *load, int sign)
+{
+    if (load->running == 0) /* what it uses is not its guests' */
+        return;
+    totals->memory += sign * load->memory_used;
+    totals->runnable += sign * (int64_t)load->runnable;
+    totals->running += sign * (int64_t)load->running;
+}
+
 void placement_report(struct placement *placement, const char *node, const struct load *load)
 {
     struct candidate *candidate = map_get(&placement->by_id, node);
@@ -75,6 +94,8 @@ void placement_report(struct placement *placement, const char *node, const struc
         placement->deck = xreallocarray(placement->deck, count + 1, sizeof(struct candidate *));
         lay(placement, candidate, count);
     }
+    count_in(&placement->totals, &candidate->load, -1);
+    count_in(&placement->totals, load, 1);
     candidate->load = *load;
     candidate->picks = 0;
 }
@@ -82,8 +103,10 @@ void placement_report(struct placement *placement, const char *node, const struc
 void placement_withdraw(struct placement *placement, const char *node)
 {
     AUTO_FREE struct candidate *candidate = map_remove(&placement->by_id, node);
-    if (candidate)
-        lay(placement, placement->deck[placement->by_id.count], candidate->place);
+    if (!candidate)
+        return;
+    count_in(&placement->totals, &candidate->load, -1);
+    lay(placement, placement->deck[placement->by_id.count], candidate->place);
 }
 
 void placement_set_choosers(struct placement *placement, size_t count)
@@ -130,7 +153,10 @@ static double fullness(const struct placement *placement, const struct candidate
     double coming = load->starting + (double)candidate->picks * (double)placement->choosers + 1;
     double present =
         share_of(load, (double)load->memory_used + load->sandboxes * STORED_MEMORY, load->runnable);
-    double each = share_of(load, NEW_MEMORY, NEW_THREADS);
+    const struct totals *all = &placement->totals;
+    double running = (double)MAX(all->running, 1);
+    double each = share_of(load, MAX((double)all->memory / running, NEW_MEMORY) + STORED_MEMORY,
+                           MAX((double)all->runnable / running, NEW_THREADS));
     double total = present + coming * each;
     return is_warm ? total * (1 - WARM_SHARE) - WARM_SANDBOXES * each : total;
 }

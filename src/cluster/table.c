@@ -245,13 +245,13 @@ struct search {
     const struct members_wish *wish;
 };
 
-/* As runtime_check_needs() will judge it there. */
+/* It compares what both name. runtime_check_needs() has the last word there. */
 static bool meets(json_t *has, const json_t *needs)
 {
     const char *key;
     json_t *value;
     json_object_foreach (has, key, value) {
-        if (!json_equal(value, json_object_get(needs, key)))
+        if (json_object_get(needs, key) && !json_equal(value, json_object_get(needs, key)))
             return false;
     }
     return true;

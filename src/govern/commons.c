@@ -22,6 +22,7 @@ struct commons {
     pthread_mutex_t lock; /* all below */
     json_t *present;      /* the keys that etcd has */
     json_t *tasks;        /* this node's */
+    json_t *owed;         /* the values that it insists on */
     int64_t failed_at;    /* the last revision that a keeper could not take */
     struct error failure;
     bool has_offered;
@@ -36,6 +37,7 @@ struct commons *commons_new(const struct commons_config *config)
         .chores = agenda_new(commons),
         .present = json_object(),
         .tasks = json_object(),
+        .owed = json_object(),
     };
     return commons;
 }
@@ -182,6 +184,31 @@ int commons_put(struct commons *commons, struct commons_change change, struct er
     return -1;
 }
 
+static void pay(void *pointer, const char *whole)
+{
+    struct commons *commons = pointer;
+    AUTO_JSON json_t *value = NULL;
+    {
+        LOCK(&commons->lock);
+        value = json_incref(json_object_get(commons->owed, whole));
+    }
+    bool failed =
+        value && etcd_put(commons->config.etcd, whole, value, 0, &(struct error){ 0 }) < 0;
+    LOCK(&commons->lock);
+    if (failed)
+        agenda_add(commons->chores, whole, pay, deadline_in(RETRY_PAUSE));
+    else if (json_object_get(commons->owed, whole) == value)
+        json_object_del(commons->owed, whole);
+}
+
+void commons_insist(struct commons *commons, const char *key, json_t *value)
+{
+    AUTO_FREE char *whole = xasprintf(SHARED_FOLDER "%s", key);
+    LOCK(&commons->lock);
+    json_object_set(commons->owed, whole, value);
+    agenda_add(commons->chores, whole, pay, 0);
+}
+
 int commons_remove(struct commons *commons, const char *key, const json_t *expected,
                    struct error *err)
 {
@@ -306,5 +333,6 @@ void commons_free(struct commons *commons)
     buffer_free(&commons->keepers);
     json_decref(commons->present);
     json_decref(commons->tasks);
+    json_decref(commons->owed);
     free(commons);
 }

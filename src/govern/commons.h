@@ -70,6 +70,9 @@ struct commons_change {
  */
 int commons_put(struct commons *commons, struct commons_change change, struct error *err);
 
+/* Writes a value in the background, as soon as etcd takes it. Also from a keeper's callback. */
+void commons_insist(struct commons *commons, const char *key, json_t *value);
+
 /* Waits for no keeper. With expected not NULL, only if the key still has that value. */
 int commons_remove(struct commons *commons, const char *key, const json_t *expected,
                    struct error *err);

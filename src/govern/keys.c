@@ -307,6 +307,13 @@ static int revoke_here(struct keys *keys, const char *id, int64_t when, struct k
     return 0;
 }
 
+static void insist(struct keys *keys, const struct key_record *record)
+{
+    AUTO_FREE char *name = xasprintf(SHARED_KEYS "%s", record->id);
+    AUTO_JSON json_t *value = catalog_export_key(record);
+    commons_insist(keys->commons, name, value);
+}
+
 int keys_revoke(struct keys *keys, const char *id, int spared, struct error *err)
 {
     keys_untether(keys, spared);
@@ -316,9 +323,10 @@ int keys_revoke(struct keys *keys, const char *id, int spared, struct error *err
         LOCK(&keys->write_lock);
         result = revoke_here(keys, id, clock_wall(), &key, err);
     }
-    if (keys->commons && *key.id && share(keys, &key, err) < 0)
-        return error_wrap(err, "the key is stopped on this node alone: revoke it again");
-    return result;
+    if (!keys->commons || !*key.id || share(keys, &key, err) == 0)
+        return result;
+    insist(keys, &key);
+    return error_wrap(err, "the key is stopped on this node alone, until it can tell the others");
 }
 
 static bool has_digest(struct keys *keys, const char *digest)
@@ -340,6 +348,8 @@ static int take(void *context, const char *name, json_t *value, struct error *er
                    ? forget(keys, id, err)
                    : 0;
     catalog_import_key(value, &record);
+    if (is_known && known.revoked_at && !record.revoked_at)
+        insist(keys, &known);
     if (is_known)
         return record.revoked_at && !known.revoked_at
                    ? revoke_here(keys, id, record.revoked_at, &known, err)

@@ -87,6 +87,16 @@ struct runtime *runtimes_default(const struct runtimes *runtimes)
     return runtimes->vmm;
 }
 
+json_t *runtimes_offer(const struct runtimes *runtimes)
+{
+    json_t *offer = json_pack("[O]", runtimes->vmm->needs);
+    for (size_t i = 0; i < ARRAY_LEN(others); i++) {
+        if (runtimes->others[i].usable)
+            json_array_append(offer, runtimes->others[i].runtime->needs);
+    }
+    return offer;
+}
+
 static const struct runtime_ops *find_ops(const char *name)
 {
     for (size_t i = RUNTIME_AUTO + 1; i < ARRAY_LEN(vmms); i++) {

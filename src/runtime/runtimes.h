@@ -21,6 +21,9 @@ int runtimes_probe(struct runtimes *runtimes, struct error *err);
 
 struct runtime *runtimes_default(const struct runtimes *runtimes);
 
+/* After the probe. A new array: the `needs` of each that can run here. */
+json_t *runtimes_offer(const struct runtimes *runtimes);
+
 /* One that this host lacks is ERROR_UNSUPPORTED, with the reason; an unknown one ERROR_INVALID. */
 struct runtime *runtimes_find(const struct runtimes *runtimes, const char *name, struct error *err);
 

@@ -318,6 +318,7 @@ int service_snapshot(struct service *service, const struct caller *caller, const
                                       &record, err) < 0) ||
         service_capture(service, deed.sandbox, record, disk_only, out, err) < 0)
         return deed_check(&deed, -1, err);
+    members_note_start(service->members, name ?: out->id);
     deed_conclude(
         &deed, "ok",
         json_pack("{ss++}", "snapshotID", *out->name ? out->name : out->id, ":", out->tag), NULL);

@@ -4,7 +4,7 @@
  * as the remote will have it, less the snapshot, or says that the tag is deleted. It goes once the
  * remote has long had the change, or when its node is lost.
  *
- * Keys are the remote's. Only mirror.c calls these, which take NULL. Safe from any thread.
+ * Keys are the remote's. Only the mirror calls these, which take NULL. Safe from any thread.
  */
 #pragma once
 

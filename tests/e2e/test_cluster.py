@@ -1,7 +1,9 @@
 """Who is in a cluster, who is refused, and what its nodes have in common."""
 
+import contextlib
 import json
 import shutil
+import signal
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,11 +12,11 @@ import pytest
 from e2b import Template
 
 from cluster import ETCD_HOST, NETWORK, Etcd
-from harness import API_KEY, wait_until
+from harness import API_KEY, free_port, wait_until
 from keys import Key, new_tenant
 
 cluster = pytest.mark.cluster
-DENY = [{"effect": "deny", "action": "exec", "match": "rm *"}]
+DENY = [{"effect": "deny", "action": "command", "match": "rm *"}]
 
 
 def ask(node, method, path, **options):
@@ -95,6 +97,10 @@ def test_a_node_with_another_remote_is_refused_and_can_be_corrected(fresh_cluste
     node.settings |= made.settings
     made.wait_for_state(node.start(), "ready")
 
+    # The mark by which the remote is known outlives a collection.
+    assert node.run("gc", *node.serve_arguments()[1:]).returncode == 0
+    made.add()
+
 
 @cluster
 def test_another_version_another_key_and_a_copied_folder_are_refused(fresh_cluster):
@@ -104,6 +110,7 @@ def test_another_version_another_key_and_a_copied_folder_are_refused(fresh_clust
     founding = made.etcd.read("charter/")["charter/founding"]
     made.etcd.write("charter/founding", founding | {"protocol": 2, "version": "9.0.0"})
     assert "incompatible" in (reason := node.refusal())
+    assert "incompatible" in node.run("doctor", *node.serve_arguments()[1:]).stdout
     assert "Ramet 9.0.0" in reason
     made.etcd.write("charter/founding", founding)
 
@@ -197,7 +204,6 @@ def test_without_etcd_a_node_serves_and_restarts_and_refuses_changes(fresh_clust
 
     made.etcd.start()
     wait_until(lambda: put(two, key.tenant, quotas={"sandboxes": 9}).status == 200, "a change")
-    wait_until(lambda: one.request("DELETE", f"/ramet/v1/keys/{doomed.id}").status == 204, "etcd")
     wait_until(lambda: not works(doomed, two), "the revocation")
 
 
@@ -230,6 +236,34 @@ def test_what_a_node_had_before_the_cluster_or_etcd_has_lost_is_shared(fresh_clu
     check(made.add())
     for node in made.nodes:
         made.wait_for_state(node, "ready")
+
+
+@cluster
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "hangs"])
+def test_nobody_is_lost_when_one_of_three_members_of_etcd_fails(fresh_cluster, fault):
+    peers = {name: f"http://127.0.0.1:{free_port()}" for name in "abc"}
+    initial = ",".join(f"{name}={url}" for name, url in peers.items())
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor() as threads:
+        trio = []
+        for name, url in peers.items():
+            flags = [f"--name={name}", f"--initial-cluster={initial}"]
+            flags += [f"--listen-peer-urls={url}", f"--initial-advertise-peer-urls={url}"]
+            flags += ["--heartbeat-interval=100", "--election-timeout=1000"]
+            trio.append(stack.enter_context(contextlib.closing(Etcd(*flags))))
+        list(threads.map(Etcd.start, trio))
+        urls = ",".join(member.url for member in trio)
+        one, two = fresh_cluster(2, remote="folder", cluster_etcd=urls).nodes
+        trio[0].process.send_signal(fault)
+
+        def change():
+            return put(one, "team", quotas={"sandboxes": 1}).status == 200
+
+        wait_until(change, "a change to be taken")
+        wait_until(lambda: two.request("GET", "/ramet/v1/tenants/team").status == 200, "the news")
+        assert works(Key(two, "team"), one)
+        assert "is lost" not in one.log() + two.log()
+        for node in (one, two):
+            node.stop()
 
 
 @cluster

@@ -196,3 +196,23 @@ def test_a_page_from_a_guest_cannot_reach_the_key(server, sandbox, page):
     )
     assert "the guest's page" in planted
     assert page.goto("/health").json() == {"status": "ok"}
+
+
+@pytest.mark.cluster
+def test_the_operator_sees_the_nodes_and_forgets_a_lost_one(browser, fresh_cluster):
+    cluster = fresh_cluster(3, remote="folder", cluster_lost_after="10s")
+    node, lost = cluster.nodes[0], cluster.nodes[1]
+    node.create_here()
+    with browser.new_context(base_url=node.url, viewport={"width": 1360, "height": 420}) as context:
+        page = context.new_page()
+        sign_in(page, API_KEY)
+        page.keyboard.press("5")
+        rows = page.locator("tbody tr")
+        expect(rows.filter(has_text=node.id)).to_contain_text("ready1 (")
+        row = rows.filter(has_text=lost.id)
+        lost.crash()
+        expect(row).to_contain_text("lost")
+        photograph(page, "nodes")
+        press(page, "button", "Forget")
+        page.get_by_role("dialog").get_by_role("button", name="Forget").click()
+        expect(rows).to_have_count(2)

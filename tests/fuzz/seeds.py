@@ -1,5 +1,6 @@
 """Where each fuzz target starts, and every input that once found a fault."""
 
+import base64
 import contextlib
 import gzip
 import hashlib
@@ -253,6 +254,25 @@ def held_event(kind, data):
     return struct.pack("<BI", kind, len(data)) + data
 
 
+def etcd_pair(name, value=None):
+    texts = {"key": f"/ramet/default/nodes/{'n' * 20}/{name}", "value": json.dumps(value)}
+    encoded = {field: base64.b64encode(text.encode()).decode() for field, text in texts.items()}
+    return encoded | {"create_revision": "7", "mod_revision": "9", "lease": "1"}
+
+
+NODE = [
+    etcd_pair("about", {"url": "http://a", "role": "node", "needs": [{"runtime": "qemu"}]}),
+    etcd_pair("alive", {"state": "ready", "load": {"memoryMB": 9, "running": 1, "placing": True}}),
+]
+ETCD = [
+    json.dumps(message).encode()
+    for message in (
+        {"header": {"revision": "9"}, "responses": [{"response_range": {"kvs": NODE}}]},
+        {"kvs": NODE, "events": [{"kv": etcd_pair("draining", {"draining": True})}]},
+        {"kvs": NODE, "events": [{"type": "DELETE", "kv": pair} for pair in NODE]},
+    )
+]
+
 SEEDS = {
     "connect": [
         call(b"application/json", b'{"path": "/a", "depth": 1, "list": [null, 1.5, "\\u00e9"]}'),
@@ -265,6 +285,7 @@ SEEDS = {
         + b"\xc0\x0c\0\5\0\1\0\0\0\1\0\4\1b\xc0\x0e"
         + b"\xc0\x24\0\1\0\1\0\0\0\1\0\4\xc0\0\2\1",
     ],
+    "etcd": ETCD,
     "http": [
         *REQUESTS,
         b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",

@@ -96,6 +96,7 @@ static int publish(struct mirror *mirror, const char *key, const struct template
                       (struct remote_order){ key, alias, version, described, snapshot->id },
                       err) < 0)
         return -1;
+    notices_fulfil(mirror->notices, key, record->created_at);
     fleet_snapshot_published(mirror->fleet, record->sandbox_id, snapshot);
     return 0;
 }

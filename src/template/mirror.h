@@ -26,6 +26,10 @@ void mirror_announce(struct mirror *mirror, const struct template_record *record
 /* The time of the latest tag of this name that another node is known to have put, or 0. */
 int64_t mirror_version(struct mirror *mirror, const struct template_record *record);
 
+/* As templates_maker(). */
+bool mirror_maker(struct mirror *mirror, const char *tenant, const char *reference,
+                  char node[ID_SIZE]);
+
 /* Makes a tag local, if the remote has it. Gives 1 if it has, and otherwise 0. */
 int mirror_fetch(struct mirror *mirror, const char *tenant, const char *reference,
                  struct error *err);

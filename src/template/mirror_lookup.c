@@ -37,9 +37,8 @@ static bool is_withdrawn(struct mirror *mirror, const char *key, const json_t *e
  */
 static bool is_worth_asking(struct mirror *mirror, const char *key)
 {
-    bool is_promised = notices_promise(mirror->notices, key);
     LOCK(&mirror->lock);
-    return mirror->started && (is_promised || json_object_get(mirror->entries, key) ||
+    return mirror->started && (json_object_get(mirror->entries, key) ||
                                (!json_object_get(mirror->misses, key) && !mirror->out_of_reach));
 }
 
@@ -94,26 +93,69 @@ static json_t *get_current(struct mirror *mirror, const char *key, struct error 
     }
 }
 
+/* The keys that a reference may stand for. */
+struct guess {
+    char *by_name;
+    char *by_id; /* NULL unless it looks like one */
+    bool may_be_image;
+};
+
+static void guess_free(struct guess *guess)
+{
+    free(guess->by_name);
+    free(guess->by_id);
+}
+
+#define AUTO_GUESS __attribute__((cleanup(guess_free)))
+
+static bool guess_keys(const char *tenant, const char *reference, struct guess *out)
+{
+    const char *colon = strchrnul(reference, ':');
+    const char *tag = *colon ? colon + 1 : DEFAULT_TAG;
+    AUTO_FREE char *name = xstrndup(reference, colon - reference);
+    out->by_name = mirror_key_for(tenant, name, tag);
+    out->by_id = strlen(name) == ID_SIZE - 1 ? xasprintf(ID_ENTRIES "%s/@%s", name, tag) : NULL;
+    out->may_be_image = !out->by_id && !text_equal(tag, DEFAULT_TAG);
+    return *name && strlen(out->by_name) < REMOTE_KEY_SIZE && !strchr(reference, '/');
+}
+
+/* The notice of a new snapshot with no name may be on its way, so etcd is asked for an unknown id.
+ */
+static json_t *find_notice(struct mirror *mirror, const struct guess *guess)
+{
+    if (!mirror->notices)
+        return NULL;
+    AUTO_JSON json_t *known = latest_entry(mirror, guess->by_name);
+    json_t *by_id = guess->by_id ? notices_find(mirror->notices, guess->by_id) : NULL;
+    if (guess->by_id && !known && !by_id && !mirror_is_local(mirror, guess->by_name))
+        notices_refresh(mirror->notices, guess->by_name);
+    return by_id ?: notices_find(mirror->notices, guess->by_name);
+}
+
+bool mirror_maker(struct mirror *mirror, const char *tenant, const char *reference,
+                  char node[ID_SIZE])
+{
+    AUTO_GUESS struct guess guess = { 0 };
+    AUTO_JSON json_t *notice =
+        mirror && guess_keys(tenant, reference, &guess) ? find_notice(mirror, &guess) : NULL;
+    text_copy(node, ID_SIZE, json_get_text(notice, "node", ""));
+    return json_object_get(notice, "record") && !json_object_get(notice, "published");
+}
+
 int mirror_fetch(struct mirror *mirror, const char *tenant, const char *reference,
                  struct error *err)
 {
-    const char *colon = strchrnul(reference, ':');
-    int len = (int)(colon - reference);
-    const char *tag = *colon ? colon + 1 : DEFAULT_TAG;
-    AUTO_FREE char *name = xstrndup(reference, len);
-    AUTO_FREE char *by_name = mirror_key_for(tenant, name, tag);
-    AUTO_FREE char *by_id = xasprintf(ID_ENTRIES "%s/@%s", name, tag);
-    if (!mirror || len == 0 || strlen(by_name) >= REMOTE_KEY_SIZE || strchr(reference, '/') ||
-        !is_worth_asking(mirror, by_name))
+    AUTO_GUESS struct guess guess = { 0 };
+    if (!mirror || !guess_keys(tenant, reference, &guess))
         return 0;
-    if (len == ID_SIZE - 1 && !notices_promise(mirror->notices, by_name))
-        notices_refresh(mirror->notices, by_name);
-    AUTO_JSON json_t *entry = get_current(mirror, by_name, err);
-    if (!entry && err->kind == ERROR_NOT_FOUND && len == ID_SIZE - 1)
-        entry = get_current(mirror, by_id, err);
+    AUTO_JSON json_t *notice = find_notice(mirror, &guess);
+    if (!notice && !is_worth_asking(mirror, guess.by_name))
+        return 0;
+    AUTO_JSON json_t *entry = get_current(mirror, guess.by_name, err);
+    if (!entry && err->kind == ERROR_NOT_FOUND && guess.by_id)
+        entry = get_current(mirror, guess.by_id, err);
     if (!entry)
-        return missed(mirror, by_name,
-                      *colon && len != ID_SIZE - 1 && !text_equal(tag, DEFAULT_TAG), err);
+        return missed(mirror, guess.by_name, guess.may_be_image, err);
 
     AUTO_TEMPLATE struct template_record record = { 0 };
     read_record(entry, &record);

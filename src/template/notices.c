@@ -169,6 +169,21 @@ void notices_post(struct notices *notices, struct remote_order order, enum notic
         post(notices, order.key, notice, urgency == NOTICE_POSTED);
 }
 
+void notices_fulfil(struct notices *notices, const char *key, int64_t version)
+{
+    if (!notices)
+        return;
+    int64_t seen = commons_revision(notices->commons);
+    AUTO_JSON json_t *notice = notices_find(notices, key);
+    if (!is_own(notices, notice) || notice_version(notice) != version ||
+        etcd_is_down(commons_etcd(notices->commons)))
+        return;
+    AUTO_JSON json_t *fulfilled = json_copy(notice);
+    json_object_set_new(fulfilled, "published", json_true());
+    struct commons_change change = { key, fulfilled, seen, .is_leased = true, .is_quiet = true };
+    commons_put(notices->commons, change, &(struct error){ 0 }); /* it would only spread starts */
+}
+
 struct notices *notices_open(struct commons *commons, struct publisher *publisher,
                              void (*heard)(void *context, const char *key), void *context,
                              struct error *err)

@@ -30,7 +30,11 @@ enum notice_urgency {
 /* Takes the reference to the record, which is NULL for a deletion. A failure is only logged. */
 void notices_post(struct notices *notices, struct remote_order order, enum notice_urgency urgency);
 
-/* By its key or its alias. A new reference, with "key", "version" and perhaps "record"; or NULL. */
+/* The remote now has this version, which its notice then says too. */
+void notices_fulfil(struct notices *notices, const char *key, int64_t version);
+
+/* By its key or its alias. A new reference, or NULL. It has "key", "version" and "node", and unless
+ * it is of a deletion a "record" and perhaps "published". */
 json_t *notices_find(struct notices *notices, const char *key);
 
 /* Whether a key has the notice of a tag that another node may still be publishing. */

@@ -156,6 +156,12 @@ struct snapshot *templates_find_local(struct templates *templates, const char *t
     return snapshot_hold(tag->snapshot);
 }
 
+bool templates_maker(struct templates *templates, const char *tenant, const char *reference,
+                     char node[ID_SIZE])
+{
+    return mirror_maker(templates->mirror, tenant, reference, node);
+}
+
 bool templates_have(struct templates *templates, const char *tenant, const char *reference)
 {
     if (mirror_has_name(templates->mirror, tenant, reference))

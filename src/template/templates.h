@@ -30,6 +30,10 @@ struct snapshot *templates_find(struct templates *templates, const char *tenant,
                                 const char *reference, struct template_record *out,
                                 struct error *err);
 
+/* In a cluster: whether a tag is still being published, and if so the one node that has it. */
+bool templates_maker(struct templates *templates, const char *tenant, const char *reference,
+                     char node[ID_SIZE]);
+
 /* Whether the template that a reference names exists, with whatever tags. */
 bool templates_have(struct templates *templates, const char *tenant, const char *reference);
 

@@ -24,8 +24,9 @@ def ask(node, method, path, **options):
     return node.request(method, path, headers={"X-Ramet-Node": node.id}, **options)
 
 
-def start(node, template="base", key=API_KEY):
-    return ask(node, "POST", "/sandboxes", json={"templateID": template, "timeout": 3600}, key=key)
+def start(node, template="base", tenant="default"):
+    body = {"templateID": template, "timeout": 3600}
+    return ask(node, "POST", f"/sandboxes?tenant={tenant}", json=body)
 
 
 def works(key, node):
@@ -49,8 +50,8 @@ def test_two_nodes_share_keys_and_quotas_and_refuse_a_stranger(fresh_cluster):
 
     key = Key(one, new_tenant())
     key.limit(quotas={"sandboxes": 1})
-    assert start(two, key=key.secret).status == 201
-    refused = start(one, key=key.secret)
+    assert start(two, tenant=key.tenant).status == 201
+    refused = start(one, tenant=key.tenant)
     assert (refused.status, 'the quota "sandboxes"' in refused.json()["message"]) == (429, True)
     wait_until(lambda: row_of(two, one)["load"]["sandboxes"] == 1, "the load to be told")
     key.revoke()
@@ -200,7 +201,7 @@ def test_without_etcd_a_node_serves_and_restarts_and_refuses_changes(fresh_clust
     revoked = one.request("DELETE", f"/ramet/v1/keys/{doomed.id}")
     assert (revoked.status, "on this node alone" in revoked.json()["message"]) == (503, True)
     assert not works(doomed, one)
-    assert start(two.restart(), key=key.secret).status == 201
+    assert start(two.restart(), tenant=key.tenant).status == 201
 
     made.etcd.start()
     wait_until(lambda: put(two, key.tenant, quotas={"sandboxes": 9}).status == 200, "a change")
@@ -329,17 +330,17 @@ def test_a_change_holds_on_every_node_once_it_is_answered(fresh_cluster):
 def test_racing_creates_pass_no_quota_and_a_lost_node_holds_none(fresh_cluster):
     made = fresh_cluster(3, remote="folder", cluster_lost_after="10s")
     key = Key(made.nodes[0], new_tenant())
-    first = start(made.nodes[2], key=key.secret).json()
+    first = start(made.nodes[2], tenant=key.tenant).json()
     key.limit(quotas={"sandboxes": 3})
     with ThreadPoolExecutor(8) as threads:
-        replies = threads.map(lambda node: start(node, key=key.secret), made.nodes[:2] * 4)
+        replies = threads.map(lambda node: start(node, tenant=key.tenant), made.nodes[:2] * 4)
         assert sorted(reply.status for reply in replies) == [201] * 2 + [429] * 6
 
     assert made.nodes[2].request("DELETE", f"/sandboxes/{first['sandboxID']}").status == 204
-    wait_until(lambda: start(made.nodes[2], key=key.secret).status == 201, "the room")
-    assert start(made.nodes[0], key=key.secret).status == 429
+    wait_until(lambda: start(made.nodes[2], tenant=key.tenant).status == 201, "the room")
+    assert start(made.nodes[0], tenant=key.tenant).status == 429
     made.nodes[2].crash()
-    wait_until(lambda: start(made.nodes[0], key=key.secret).status == 201, "the lost one's room")
+    wait_until(lambda: start(made.nodes[0], tenant=key.tenant).status == 201, "the lost one's room")
 
 
 @cluster
@@ -363,7 +364,7 @@ def test_a_command_asks_etcd_nothing_and_a_create_at_most_once(fresh_cluster):
         result = action()
         return count() - before, result
 
-    assert asked(lambda: start(node, key=free.secret).status) == (0, 201)
+    assert asked(lambda: start(node, tenant=free.tenant).status) == (0, 201)
     requests, sandbox = asked(lambda: node.create_here(api_key=limited.secret))
     assert requests == 1
     assert asked(lambda: sandbox.commands.run("echo hi").stdout) == (0, "hi\n")
@@ -380,6 +381,9 @@ def test_a_name_means_the_same_on_every_node_at_once(fresh_cluster):
     source = one.create_here()
     source.files.write("note", "first")
     unnamed = source.create_snapshot().snapshot_id
+    with two.create(unnamed) as anywhere:
+        assert anywhere.files.read("note") == "first"
+    wait_until(lambda: ask(one, "GET", "/ramet/v1/store").json()["remote"]["pending"] == 0, "S3")
     assert note_of(two, unnamed) == "first"
     source.create_snapshot("shared")
     assert ask(three, "GET", "/templates/aliases/shared").status == 200

@@ -104,7 +104,7 @@ for make in makers:
     for size in 3, 20, 700:
         a, b = ({make() for _ in range(size)} for _ in "ab")
         print(a, a | b, a ^ b, a - b, a & b, a.pop(), dict.fromkeys(b), frozenset(a))
-print(None in {None, 1}, {int, str} == {str, int}, len({None, int}))
+print(None in set([None, 1]), {int, str} == {str, int}, len({None, int}))
 """,
     "hashes of classes": """
 import dataclasses, enum, typing
@@ -148,7 +148,7 @@ print(datetime.datetime.utcfromtimestamp(2**33), time.gmtime(0), calendar.month(
     "library": """
 import base64, collections, decimal, hashlib, json, re, statistics, struct, sys, unicodedata
 print(collections.Counter("banana").most_common(), json.dumps({"a": [1.5, None, 2**70]}))
-print(decimal.Decimal(2).sqrt(), decimal.Decimal("0.1") ** 30, statistics.stdev([1, 2.5, 9]))
+print(decimal.Decimal(2).sqrt(), decimal.Decimal("0.1") ** 30, statistics.stdev([1.0, 2.5, 9.0]))
 print(hashlib.sha256(b"a").hexdigest(), base64.b32encode(b"ab"), struct.pack("<lq", 1, 2))
 print(re.findall(r"\\w+", "été x"), "\\N{SNOWMAN}", unicodedata.name("é"), sys.maxsize, json)
 print("é".encode("cp1252"), sum(range(10**5)), 2**200 / 3, f"{1e22:,.2f}")

@@ -1,6 +1,7 @@
 /* Where this platform would answer otherwise than x86-64 and glibc, the run ends instead. */
 #include <Python.h>
 
+#include <fcntl.h>
 #include <wasi/api.h>
 #include <wchar.h>
 
@@ -112,6 +113,13 @@ static int32_t no_descriptor(void)
 {
     hook_differs("it needs an operating system");
     return __WASI_ERRNO_BADF;
+}
+
+/* The C library's own would say that every descriptor is open. */
+int fcntl(int fd, int command, ...)
+{
+    errno = no_descriptor();
+    return -1;
 }
 
 int32_t WASI(fd_prestat_get)(int32_t fd, void *out)

@@ -6,7 +6,7 @@ source "$(dirname "$0")/step.sh"
 # With the stack first, its overflow traps. Of the 1 GiB, only the pages that are used cost any.
 inside <<'END'
 clang --target=wasm32-wasi -mexec-model=reactor -O2 -fno-builtin -Wall -Werror -DNDEBUG \
-    -mbulk-memory -mmutable-globals -isystem /mnt/cpython/Include /mnt/wasm/python/*.c \
+    -mmutable-globals -isystem /mnt/cpython/Include /mnt/wasm/python/*.c \
     /mnt/cpython/*.a -lwasi-emulated-{signal,getpid,process-clocks} -o python.wasm \
     -Wl,--stack-first,-z,stack-size=$((4 << 20)),--export=__stack_pointer,--wrap=wcsftime \
     -Wl,--initial-memory=$((1 << 30)),--max-memory=$((1 << 30)),--strip-all,--fatal-warnings

@@ -288,7 +288,8 @@ def test_a_worker_is_jailed(tier):
         status = Path(f"/proc/{pid}/status").read_text()
         assert f"Uid:\t{0x70000000 + pid}\t" in status and "CapBnd:\t0000000000000000" in status
         assert sorted(os.listdir(f"/proc/{pid}/root")) == ["dev", "lib", "lib64", "usr"]
-        assert sorted(os.listdir(f"/proc/{pid}/fd")) == ["0", "1", "2"]
+        files = {os.readlink(fd).split(":")[0] for fd in Path(f"/proc/{pid}/fd").iterdir()}
+        assert files == {"socket", "/dev/null", "/usr/lib/python.cwasm"}
         assert os.readlink(f"/proc/{pid}/ns/net") != os.readlink("/proc/self/ns/net")
 
 

@@ -15,7 +15,7 @@
 #include "order.h"
 
 #define MODULE "/usr/lib/python.cwasm"
-#define NATIVE_STACK (4 << 20)
+#define NATIVE_STACK ((size_t)4 << 20)
 
 static wasmtime_context_t *context;
 static wasmtime_instance_t instance;
@@ -41,6 +41,7 @@ static void instantiate(void)
 {
     wasm_config_t *config = wasm_config_new();
     wasmtime_config_max_wasm_stack_set(config, NATIVE_STACK);
+    wasmtime_config_async_stack_size_set(config, 2 * NATIVE_STACK); /* unused, but checked */
     wasm_engine_t *engine = wasm_engine_new_with_config(config);
     context = wasmtime_store_context(wasmtime_store_new(engine, NULL, NULL));
 

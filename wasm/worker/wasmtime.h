@@ -69,6 +69,7 @@ typedef wasm_trap_t *wasmtime_callback_t(void *data, wasmtime_caller_t *caller,
 
 wasm_config_t *wasm_config_new(void);
 void wasmtime_config_max_wasm_stack_set(wasm_config_t *config, size_t size);
+void wasmtime_config_async_stack_size_set(wasm_config_t *config, uint64_t size);
 wasm_engine_t *wasm_engine_new_with_config(wasm_config_t *config);
 wasmtime_store_t *wasmtime_store_new(wasm_engine_t *engine, void *data, void (*finalizer)(void *));
 wasmtime_context_t *wasmtime_store_context(wasmtime_store_t *store);

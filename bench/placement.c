@@ -197,9 +197,9 @@ int main(void)
     static const struct trial trials[] = {
         { "at random", 0 },
         { "at random, 40 nodes join late", 0, 40 },
-        { "1 gateway", 1 },
-        { "8 gateways", 8 },
-        { "8 gateways, 40 nodes join late", 8, 40 },
+        { "1 node chooses", 1 },
+        { "8 nodes choose", 8 },
+        { "8 choose, 40 nodes join late", 8, 40 },
         { "all 200 nodes choose", NODES },
     };
     printf("Simulated: %d sandboxes on %d nodes, in bursts of %d, with loads up to %d s old.\n"

@@ -20,8 +20,8 @@ struct table;
 struct table *table_new(const char *own_id);
 void table_free(struct table *table);
 
-/* An etcd_audience's changed(). */
-void table_apply(void *table, const struct etcd_entry *entry);
+/* An etcd_audience's changed(), whose context is the table. */
+void table_apply(void *context, const struct etcd_entry *entry);
 
 bool table_find(struct table *table, const char *id, struct member *out);
 void table_list(struct table *table, struct buffer *out);
@@ -30,7 +30,7 @@ size_t table_count(struct table *table);
 void table_observe(struct table *table, members_observer_fn *observe, void *context);
 
 /* The observers hear nothing before this, which tells them of every row. An audience's listed(). */
-void table_unveil(void *table);
+void table_unveil(void *context);
 
 /* Drops the observers, and returns when none is being called. */
 void table_veil(struct table *table);

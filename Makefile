@@ -83,6 +83,10 @@ test-cascade: interpreter wasm clients
 test-cluster: assets clients promtool etcd
 	$(call compile,asan,all)
 	@scripts/isolated $(PYTHON) -m pytest -m cluster --timeout 1800 $(T)
+ifndef T
+	@scripts/isolated env RAMET_TEST_GATEWAY=apart $(PYTHON) -m pytest --timeout 1800 tests/e2e
+	@scripts/isolated env RAMET_TEST_GATEWAY=together $(PYTHON) -m pytest --timeout 1800 tests/e2e
+endif
 
 test-faults: assets clients
 	$(call compile,asan,all meson-test-prereq)
@@ -123,7 +127,7 @@ test-lab: lab
 	@scripts/lab run $(PYTHON) -m pytest --verbose $(cases)
 
 # It starts its server with the tests' harness.
-bench: assets venv $(if $(T),,bench-placement)
+bench: assets venv etcd $(if $(T),,bench-placement)
 	@scripts/setup images
 	$(call compile,release,ramet agent/ramet-agent bench/driver bench/holder bench/fill_audit)
 	@scripts/assets/build.sh build/peers runsc || echo 'The rows that need runsc will be SKIPPED.'

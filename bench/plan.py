@@ -6,6 +6,7 @@ import floors
 import governance
 import growth
 import gvisor
+import hop
 from scenarios import (
     DIRTY_SIZE,
     MIB,
@@ -94,6 +95,14 @@ SCENARIOS = [
         25,
         warm=True,
         versus=partial(governance.execute, False),
+    ),
+    Scenario(
+        [Row("exec_gateway", goal=1 / 1.2)],
+        hop.through_gateway,
+        25,
+        warm=True,
+        versus=hop.direct,
+        lacks=hop.lacks,
     ),
     Scenario(
         [Row("audit_query", goal=1 / 2)],

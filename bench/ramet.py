@@ -91,6 +91,8 @@ class Ramet:
     def configure(self, settings: dict[str, str], settle: Callable[[], object]) -> None:
         """Has the server run with these settings, and learns how many VMMs its pools hold."""
         settings = self.defaults | settings
+        if "cluster.etcd" in settings:
+            settings["cluster.advertise"] = self._server.url
         if self._server.process:
             if settings == self._server.settings:
                 return

@@ -510,6 +510,50 @@ paths:
         "404": { $ref: "#/components/responses/Error" }
         "409": { $ref: "#/components/responses/Error" }
 
+  /ramet/v1/nodes/{nodeID}/drain:
+    parameters:
+      - { name: nodeID, in: path, required: true, schema: { type: string } }
+    post:
+      operationId: drainNode
+      summary: Give a node no more sandboxes, and move those that it has to the others.
+      responses:
+        "200":
+          description: Every sandbox has been tried.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [nodeID, moved, remaining, unpublished]
+                properties:
+                  nodeID: { type: string }
+                  moved:
+                    type: array
+                    items:
+                      type: object
+                      properties: { sandboxID: { type: string }, nodeID: { type: string } }
+                  remaining:
+                    type: array
+                    description: Those that no other node could take. They go on where they are.
+                    items:
+                      type: object
+                      properties: { sandboxID: { type: string }, reason: { type: string } }
+                  unpublished: { type: integer, description: The node's entries that are still on their way to the remote store. }
+        "401": { $ref: "#/components/responses/Error" }
+        "403": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+        "409": { $ref: "#/components/responses/Error" }
+        "503": { $ref: "#/components/responses/Error" }
+    delete:
+      operationId: undrainNode
+      summary: Have the node given sandboxes again. A drain in progress stops.
+      responses:
+        "204": { description: It is ready. }
+        "401": { $ref: "#/components/responses/Error" }
+        "403": { $ref: "#/components/responses/Error" }
+        "404": { $ref: "#/components/responses/Error" }
+        "409": { $ref: "#/components/responses/Error" }
+        "503": { $ref: "#/components/responses/Error" }
+
   /ramet/v1/sandboxes/{sandboxID}/recover:
     parameters:
       - $ref: "#/components/parameters/sandboxID"
@@ -599,7 +643,7 @@ paths:
         - { name: tenant, in: query, schema: { type: string } }
         - { name: action, in: query, schema: { type: string } }
         - { name: turn, in: query, schema: { type: string } }
-        - { name: after, in: query, description: Only later records than this., schema: { type: integer } }
+        - { name: after, in: query, description: "Only later records than this sequence, or in a cluster this cursor.", schema: { type: [integer, string] } }
         - { name: order, in: query, schema: { enum: [asc, desc], default: asc } }
         - { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 1000, default: 100 } }
         - { name: nextToken, in: query, schema: { type: string } }
@@ -634,6 +678,7 @@ paths:
                   records: { type: integer, description: How many were checked. }
                   sequence: { type: integer, description: Of the last. }
                   hash: { type: string, description: Of the last. }
+                  nodes: { type: array, items: { type: object }, description: "In a cluster, in place of those two: each node's finding, with its nodeID." }
                   fault:
                     type: [object, "null"]
                     properties:
@@ -918,6 +963,8 @@ components:
       required: [sequence, time, action, outcome]
       properties:
         sequence: { type: integer }
+        nodeID: { type: string, description: "In a cluster, the node whose chain has it." }
+        cursor: { type: string, description: "In a cluster, on a page's newest record: the `after` for what follows." }
         time: { type: string, format: date-time }
         hash: { type: string }
         tenant: { type: string }
@@ -1013,7 +1060,7 @@ components:
           description: >
             The machine of a `cascade` sandbox: 1 for none, 2 for gVisor, 3 for a microVM. Null for
             any other sandbox.
-        node: { type: string, description: The host's name. }
+        node: { type: string, description: "Its node's id, or outside a cluster the host's name." }
         parentID: { type: [string, "null"], description: The sandbox that this one is a fork of. }
         durability:
           enum: [captured, flushed, published, null]

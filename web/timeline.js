@@ -90,7 +90,8 @@ export function timeline(me, sandboxID, start) {
   async function load() {
     if (records.length > 0) {
       const known = records;
-      known.push(...(await list(path + url`&after=${known.at(-1).sequence}`)).items);
+      const { cursor, sequence } = known.at(-1);
+      known.push(...(await list(path + url`&after=${cursor ?? sequence}`)).items);
       const dropped = known.splice(0, known.length - wanted - MOST_FOLLOWED);
       if (dropped.length > 0) earlier.hidden = false;
       return;

@@ -6,6 +6,7 @@
 #include "api/console.h"
 #include "api/destination.h"
 #include "api/envd.h"
+#include "api/forward.h"
 #include "api/idempotency.h"
 #include "api/interpreter.h"
 #include "api/peers.h"
@@ -13,6 +14,7 @@
 #include "api/routes.h"
 #include "api/upload.h"
 #include "base/memory.h"
+#include "cluster/relays.h"
 #include "http/tls.h"
 
 static void report_health(struct api *api, struct http_request *request)
@@ -80,6 +82,23 @@ static void handle_own(struct api *api, struct http_request *request)
     routes_handle(api, request);
 }
 
+/* `to` is NULL unless it is traffic to a sandbox. */
+static void answer(struct api *api, struct http_request *request, const struct destination *to)
+{
+    if (!api->service)
+        report_health(api, request);
+    else if (!to && envd_claims(request))
+        envd_handle(api, request, NULL);
+    else if (!to)
+        handle_own(api, request);
+    else if (to->port == ENVD_PORT)
+        envd_handle(api, request, to->sandbox_id);
+    else if (to->port == INTERPRETER_PORT)
+        interpreter_handle(api, request, to->sandbox_id);
+    else
+        proxy_handle(api, request, to);
+}
+
 static void dispatch(struct api *api, struct http_request *request)
 {
     struct destination destination;
@@ -87,19 +106,14 @@ static void dispatch(struct api *api, struct http_request *request)
     if (turn_away(request))
         return;
     int to_sandbox = destination_find(request, api->domain, &destination, &err);
-    if (to_sandbox < 0)
+    const struct destination *to = to_sandbox > 0 ? &destination : NULL;
+    __attribute__((cleanup(passage_end))) struct passage passage = { 0 };
+    if (to_sandbox < 0 || (api->relays && forward_admit(api, request, to, &passage, &err) < 0))
         api_reply_error(request, &err);
-    else if (!to_sandbox && envd_claims(request))
-        envd_handle(api, request, NULL);
-    else if (!to_sandbox)
-        handle_own(api, request);
-    else if (destination.port == ENVD_PORT)
-        envd_handle(api, request, destination.sandbox_id);
-    else if (destination.port == INTERPRETER_PORT)
-        interpreter_handle(api, request, destination.sandbox_id);
-    else
-        proxy_handle(api, request, &destination);
-    service_dismiss(api->service, http_descriptor(request));
+    else if (!api->relays || !forward_request(api, request, to, &passage))
+        answer(api, request, to);
+    if (api->service)
+        service_dismiss(api->service, http_descriptor(request));
 }
 
 static void handle(void *context, struct http_request *request)
@@ -150,6 +164,7 @@ struct api *api_start(struct service *service, const struct api_options *options
     struct api *api = xmalloc(sizeof(*api));
     *api = (struct api){
         .service = service,
+        .relays = options->relays,
         .sample_percent = options->sample_percent,
         .domain = options->domain ? xstrdup(options->domain) : NULL,
         .idempotency = idempotency_new(IDEMPOTENCY_BUDGET),
@@ -158,6 +173,11 @@ struct api *api_start(struct service *service, const struct api_options *options
         return api;
     api_free(api);
     return NULL;
+}
+
+const char *api_node_id(const struct api *api)
+{
+    return api->relays ? members_own_id(relays_members(api->relays)) : NULL;
 }
 
 const char *api_address(const struct api *api)

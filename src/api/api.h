@@ -17,10 +17,12 @@ struct api_options {
     const char *tls_key;
     unsigned sample_percent; /* of the requests that bring no traceparent, those that are traced */
     struct http_limits limits;
+    struct relays *relays; /* NULL outside a cluster */
 };
 
 struct api {
-    struct service *service;
+    struct service *service; /* NULL in a gateway, which answers only for its health */
+    struct relays *relays;
     struct http_server *server;
     char *domain;    /* or NULL */
     struct tls *tls; /* or NULL */
@@ -31,6 +33,9 @@ struct api {
 /* Serves from now on, and `GET /health` is 200: start it once `base` can be created. */
 struct api *api_start(struct service *service, const struct api_options *options,
                       struct error *err);
+
+/* NULL outside a cluster. */
+const char *api_node_id(const struct api *api);
 
 /* HOST:PORT, as bound. */
 const char *api_address(const struct api *api);

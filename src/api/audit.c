@@ -12,20 +12,28 @@
 const char *const audit_query[] = { "sandboxID", "tenant", "action",    "turn", "after",
                                     "order",     "limit",  "nextToken", NULL };
 
+int control_read_audit_limit(const struct call *call, size_t *out, struct error *err)
+{
+    int64_t limit = PAGE_DEFAULT;
+    if (call_number(call, "limit", PAGE_LIMIT, &limit, err) < 0 || limit == 0)
+        return error_set(err, ERROR_INVALID, "\"limit\" must be from 1 to %d", PAGE_LIMIT);
+    *out = limit;
+    return 0;
+}
+
 static int read_range(const struct call *call, struct audit_query *out, struct error *err)
 {
-    int64_t limit = PAGE_DEFAULT, after = 0, token = 0;
+    int64_t after = 0, token = 0;
     const char *order = call_parameter(call, "order") ?: "asc";
     out->newest_first = text_equal(order, "desc");
     if (!out->newest_first && !text_equal(order, "asc"))
         return error_set(err, ERROR_INVALID, "\"order\" must be asc or desc");
-    if (call_number(call, "limit", PAGE_LIMIT, &limit, err) < 0 || limit == 0)
-        return error_set(err, ERROR_INVALID, "\"limit\" must be from 1 to %d", PAGE_LIMIT);
+    if (control_read_audit_limit(call, &out->limit, err) < 0)
+        return -1;
     if (call_number(call, "nextToken", INT64_MAX, &token, err) < 0)
         return error_set(err, ERROR_INVALID, "\"nextToken\" is not from an X-Next-Token header");
     if (call_number(call, "after", INT64_MAX, &after, err) < 0)
         return -1;
-    out->limit = limit;
     out->after = out->newest_first ? after : MAX(after, token);
     out->before = out->newest_first ? token : 0;
     return 0;

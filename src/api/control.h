@@ -146,6 +146,11 @@ static inline int64_t call_timeout(const struct call *call, int64_t default_seco
     return field_integer(call->body, "timeout", default_seconds) * SECOND;
 }
 
+/* placing.c */
+extern const struct field drain_fields[];
+int control_drain(struct call *call, struct error *err);
+int control_end_drain(struct call *call, struct error *err);
+
 /* remote_store.c */
 int control_store_status(struct call *call, struct error *err);
 extern const struct field recover_fields[];
@@ -157,6 +162,7 @@ int control_forget_node(struct call *call, struct error *err);
 
 /* audit.c */
 extern const char *const audit_query[], *const verify_query[];
+int control_read_audit_limit(const struct call *call, size_t *out, struct error *err);
 int control_list_audit(struct call *call, struct error *err);
 int control_verify_audit(struct call *call, struct error *err);
 int control_end_turn(struct call *call, struct error *err);

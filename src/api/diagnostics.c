@@ -41,7 +41,7 @@ int control_diagnose(struct call *call, struct error *err)
         service_diagnose(call->service, &call->caller, id, &diagnosis, err) < 0)
         return -1;
     AUTO_LOGS struct machine_logs logs = diagnosis.logs;
-    json_t *view = view_inspection(&record, &vigil);
+    json_t *view = view_inspection(call, &record, &vigil);
     json_object_update_new(
         view, json_pack("{so sI so so so so}", "operation", view_operation(&diagnosis.operation),
                         "calls", (json_int_t)diagnosis.calls, "pendingFetches",

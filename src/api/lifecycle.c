@@ -25,7 +25,7 @@ int control_inspect(struct call *call, struct error *err)
     if (service_inspect(call->service, &call->caller, call->parameters[0], &record, &vigil, err) <
         0)
         return -1;
-    return call_reply(call, 200, view_inspection(&record, &vigil));
+    return call_reply(call, 200, view_inspection(call, &record, &vigil));
 }
 
 const struct field connect_fields[] = {

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "api/control.h"
+#include "api/parts.h"
 #include "api/views.h"
 #include "base/memory.h"
 #include "service/reports.h"
@@ -121,7 +122,7 @@ static json_t *listed_row(struct call *call, const struct sandbox_record *record
 static json_t *inspected_row(struct call *call, const struct sandbox_record *record)
 {
     struct vigil vigil = service_vigil(call->service, record);
-    return view_inspection(record, &vigil);
+    return view_inspection(call, record, &vigil);
 }
 
 /* Appends one page to rows, and moves query->after to the next. */
@@ -132,7 +133,8 @@ static int add_page(struct call *call, struct sandbox_query *query, row_fn *row,
     if (service_list(call->service, &call->caller, query, &page, err) < 0)
         return -1;
     for (size_t i = 0; i < page.count; i++)
-        json_array_append_new(rows, row(call, &page.records[i]));
+        json_array_append_new(rows, part_mark_row(call, row(call, &page.records[i]),
+                                                  page.records[i].started_at, page.records[i].id));
     query->after = page.next;
     sandbox_page_free(&page);
     return 0;

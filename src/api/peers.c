@@ -1,6 +1,7 @@
 #include "api/peers.h"
 
 #include "cluster/spread.h"
+#include "service/moves.h"
 #include "service/nodes.h"
 
 static json_t *catch_up(struct service *service, const json_t *body, struct error *err)
@@ -15,6 +16,10 @@ static const struct {
     json_t *(*answer)(struct service *service, const json_t *body, struct error *err);
 } peer_routes[] = {
     { CATCH_UP_PATH, catch_up },
+    { PEER_PATH "offers", service_take_offer },
+    { PEER_PATH "forks", service_foster },
+    { PEER_PATH "whereabouts", service_admit_knowing },
+    { PEER_PATH "signers", service_name_signer },
 };
 
 static json_t *answer(struct service *service, struct http_request *request, struct error *err)

@@ -1,6 +1,7 @@
 /* Policies and approvals. */
 #include "service/policy.h"
 #include "api/control.h"
+#include "api/parts.h"
 #include "base/memory.h"
 #include "service/sandboxes.h"
 
@@ -34,6 +35,7 @@ static int read_state(const struct call *call, enum approval_state *out, struct 
 
 /* One more than fits is asked for, to learn whether there is another page. */
 struct page {
+    const struct call *call;
     json_t *rows;
     size_t limit;
     struct list_cursor last;
@@ -46,7 +48,8 @@ static void add_approval(void *pointer, const struct approval_record *record)
     page->has_more = json_array_size(page->rows) == page->limit;
     if (page->has_more)
         return;
-    json_array_append_new(page->rows, approval_view(record));
+    json_array_append_new(page->rows, part_mark_row(page->call, approval_view(record),
+                                                    record->created_at, record->id));
     page->last.time = record->created_at;
     TEXT_COPY(page->last.id, record->id);
 }
@@ -58,7 +61,7 @@ const char *const approval_list_query[] = {
 int control_list_approvals(struct call *call, struct error *err)
 {
     AUTO_JSON json_t *rows = json_array();
-    struct page page = { rows };
+    struct page page = { call, rows };
     struct list_cursor after = { 0 };
     struct approval_query query = { call_parameter(call, "tenant"),
                                     call_parameter(call, "sandboxID"), .after_id = after.id };

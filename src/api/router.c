@@ -4,7 +4,9 @@
 #include "api/access.h"
 #include "api/control.h"
 #include "api/idempotency.h"
+#include "api/parts.h"
 #include "base/memory.h"
+#include "sandbox/admission.h"
 
 struct segment {
     const char *start;
@@ -45,6 +47,17 @@ static const struct route *find_route(const struct http_request *request, struct
     return NULL;
 }
 
+char *routes_parameter(const struct http_request *request, const char *name)
+{
+    AUTO_BUFFER struct buffer allowed = { 0 };
+    const struct route *route = find_route(request, &allowed);
+    struct segment segments[ROUTE_PARAMETER_LIMIT] = { 0 };
+    if (!route || !text_after(strchrnul(route->path, '{'), name))
+        return NULL;
+    path_matches(route->path, request->path, segments);
+    return url_decode(segments[0].start, segments[0].len, &(struct error){ 0 });
+}
+
 static void reply_no_route(struct http_request *request, const struct buffer *allowed)
 {
     AUTO_FREE char *message =
@@ -74,8 +87,7 @@ static int read_body(struct call *call, const struct route *route, struct error 
     return call->body ? fields_check(call->body, route->fields, err) : -1;
 }
 
-static int handle_once(struct call *call, const struct route *route, const char *key,
-                       struct error *err)
+static int handle_once(struct call *call, route_fn *handle, const char *key, struct error *err)
 {
     AUTO_FREE char *path =
         xasprintf("%s?tenant=%s", call->request->path, call->caller.tenant ?: "");
@@ -94,7 +106,7 @@ static int handle_once(struct call *call, const struct route *route, const char 
         http_reply(call->request, status, JSON_TYPE, first_reply.data, first_reply.len);
         return 0;
     }
-    int result = route->handle(call, err);
+    int result = handle(call, err);
     if (call->attempt)
         idempotency_forget(call->api->idempotency, call->attempt);
     return result;
@@ -103,13 +115,17 @@ static int handle_once(struct call *call, const struct route *route, const char 
 static int run(struct call *call, const struct route *route, struct error *err)
 {
     http_vouch(call->request);
+    call->route = route;
     if (read_parameters(call, route, err) < 0 ||
         api_read_query(call->request, route->query, &call->query, err) < 0 ||
         read_body(call, route, err) < 0)
         return -1;
     call->caller.tenant = call_parameter(call, "tenant");
+    route_fn *handle = parts_choose_handler(call, err);
+    if (!handle)
+        return -1;
     const char *key = route->keyed ? http_header(call->request, "Idempotency-Key") : NULL;
-    return key ? handle_once(call, route, key, err) : route->handle(call, err);
+    return key ? handle_once(call, handle, key, err) : handle(call, err);
 }
 
 static void call_free(struct call *call)
@@ -152,6 +168,8 @@ void routes_handle(struct api *api, struct http_request *request)
     } else if (run(&call, route, &err) < 0) {
         if (route->unrepeatable && api_status(err.kind) >= 500)
             http_add_header(request, "Should-Retry", "false");
+        if (call.is_part && admission_refused(&err))
+            http_add_header(request, FULL_HEADER, "true");
         api_reply_error(request, &err);
     }
     access_principal(&call.who);

@@ -100,6 +100,8 @@ const struct route api_routes[] = {
       .unrepeatable = true },
     { "GET", "/ramet/v1/nodes", MAY_OPERATE, control_list_nodes },
     { "DELETE", "/ramet/v1/nodes/{nodeID}", MAY_OPERATE, control_forget_node },
+    { "POST", "/ramet/v1/nodes/{nodeID}/drain", MAY_OPERATE, control_drain, drain_fields },
+    { "DELETE", "/ramet/v1/nodes/{nodeID}/drain", MAY_OPERATE, control_end_drain },
     { "GET", "/ramet/v1/store", MAY_OPERATE, control_store_status },
     { 0 },
 };

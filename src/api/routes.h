@@ -11,12 +11,14 @@ struct call {
     struct api *api;
     struct service *service;
     struct http_request *request;
+    const struct route *route;
     struct caller caller;
     struct principal who;
     char *parameters[ROUTE_PARAMETER_LIMIT]; /* the path's {segments}, decoded, in order */
     struct url_query query;
     json_t *body;            /* an object, if the route has fields */
     struct attempt *attempt; /* if it came with an Idempotency-Key */
+    bool is_part;            /* another node has sent it, and adds up the answers; see parts.h */
 };
 
 struct route {
@@ -37,6 +39,9 @@ extern const struct route api_routes[];
 
 /* Answers any request that is not traffic to a sandbox. */
 void routes_handle(struct api *api, struct http_request *request);
+
+/* A new string: the first segment of a request's route, if it has that {name}. Else NULL. */
+char *routes_parameter(const struct http_request *request, const char *name);
 
 /* Takes the reference to body, which is NULL for none. Returns 0, for a handler to pass on. */
 int call_reply(struct call *call, int status, json_t *body);

@@ -6,9 +6,11 @@ char *upload_url(const struct api *api, const struct http_request *request,
                  const struct upload_permit *permit)
 {
     bool secure = api->tls || text_equal(http_header(request, "X-Forwarded-Proto") ?: "", "https");
-    return xasprintf("%s://%s" UPLOAD_PATH "%s?expires=%jd&keyID=%s&signature=%s",
+    const char *node = api_node_id(api); /* where the build will look for it */
+    return xasprintf("%s://%s" UPLOAD_PATH "%s?%s%s%sexpires=%jd&keyID=%s&signature=%s",
                      secure ? "https" : "http", http_header(request, "Host") ?: api_address(api),
-                     permit->name, (intmax_t)permit->expires, permit->key_id, permit->signature);
+                     permit->name, node ? "node=" : "", node ?: "", node ? "&" : "",
+                     (intmax_t)permit->expires, permit->key_id, permit->signature);
 }
 
 /* Nothing is read before the signature has been accepted. */
@@ -20,7 +22,7 @@ static ssize_t read_body(void *request, const uint8_t **data, struct error *err)
 
 static int receive(struct api *api, struct http_request *request, struct error *err)
 {
-    static const char *const names[] = { "expires", "keyID", "signature", NULL };
+    static const char *const names[] = { "node", "expires", "keyID", "signature", NULL };
     AUTO_QUERY struct url_query query = { 0 };
     if (api_read_query(request, names, &query, err) < 0)
         return -1;

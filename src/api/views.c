@@ -97,7 +97,8 @@ static json_t *view_vigil(const struct vigil *vigil)
     return view;
 }
 
-json_t *view_inspection(const struct sandbox_record *record, const struct vigil *vigil)
+json_t *view_inspection(const struct call *call, const struct sandbox_record *record,
+                        const struct vigil *vigil)
 {
     bool ended = record->residency == RESIDENCY_ENDED;
     enum durability durability = sandbox_record_durability(record);
@@ -112,7 +113,7 @@ json_t *view_inspection(const struct sandbox_record *record, const struct vigil 
     json_object_set_new(view, "keptAwakeBy", view_vigil(vigil));
     set_text(view, "runtime", record->runtime);
     json_object_set_new(view, "tier", record->tier ? json_integer(record->tier) : json_null());
-    set_text(view, "node", host.nodename);
+    set_text(view, "node", api_node_id(call->api) ?: host.nodename);
     set_text(view, "parentID", record->parent_id);
     set_text(view, "durability",
              ended || durability == DURABILITY_NONE ? NULL : durability_name(durability));

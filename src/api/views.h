@@ -16,6 +16,7 @@ json_t *view_detail(const struct call *call, const struct sandbox_record *record
 
 /* A row, and what E2B does not tell: whose it is, where and how the sandbox lives, or how it ended.
  */
-json_t *view_inspection(const struct sandbox_record *record, const struct vigil *vigil);
+json_t *view_inspection(const struct call *call, const struct sandbox_record *record,
+                        const struct vigil *vigil);
 
 json_t *view_snapshot(const struct template_record *record);

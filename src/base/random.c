@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -16,13 +17,20 @@ void random_bytes(void *out, size_t len)
     }
 }
 
+#define ID_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789"
+
 void random_id(char out[ID_SIZE])
 {
     uint32_t picks[ID_SIZE - 1];
     random_bytes(picks, sizeof(picks));
     for (size_t i = 0; i < ID_SIZE - 1; i++)
-        out[i] = "abcdefghijklmnopqrstuvwxyz0123456789"[picks[i] % (i ? 36 : 26)];
+        out[i] = ID_LETTERS[picks[i] % (i ? 36 : 26)];
     out[ID_SIZE - 1] = '\0';
+}
+
+bool random_is_id(const char *text)
+{
+    return strspn(text, ID_LETTERS) == ID_SIZE - 1 && !text[ID_SIZE - 1];
 }
 
 void random_hex(char *out, size_t size)

@@ -28,6 +28,7 @@ int catalog_put_sandbox(struct catalog *catalog, const struct sandbox_record *re
                         struct error *err);
 int catalog_get_sandbox(struct catalog *catalog, const char *id, struct sandbox_record *out,
                         struct error *err);
+int catalog_delete_sandbox(struct catalog *catalog, const char *id, struct error *err);
 int catalog_each_live_sandbox(struct catalog *catalog, catalog_sandbox_fn *visit, void *context,
                               struct error *err);
 

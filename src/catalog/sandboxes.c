@@ -58,6 +58,12 @@ int catalog_get_sandbox(struct catalog *catalog, const char *id, struct sandbox_
     return query_get(catalog, &query, "sandbox", id, out, err);
 }
 
+int catalog_delete_sandbox(struct catalog *catalog, const char *id, struct error *err)
+{
+    static const struct query query = { "DELETE FROM sandboxes WHERE id = ?" };
+    return query_run(catalog, &query, ARGUMENTS({ .text = id }), err);
+}
+
 int catalog_each_live_sandbox(struct catalog *catalog, catalog_sandbox_fn *visit, void *context,
                               struct error *err)
 {

@@ -89,6 +89,7 @@ const struct setting config_settings[] = {
     { KEY(pause.keep_for), &setting_retention, "forever" },
     { KEY(snapshot.keep_automatic_for), &setting_retention, "7d" },
     { KEY(store.min_free), &setting_mebibytes, "1GiB", .min = "0", .max = "64TiB" },
+    { KEY(store.publish_after), &setting_retention, "10m" },
     { KEY(store.sync), &setting_flag, "false" },
     { KEY(store.block), &setting_block, "auto" },
     { KEY(store.cache_size), &setting_mebibytes, "20GiB", .min = "16MiB", .max = "64TiB" },

@@ -106,6 +106,7 @@ struct config {
     } snapshot;
     struct {
         uint64_t min_free;
+        int64_t publish_after;
         bool sync;
         enum store_block block;
         uint64_t cache_size;

@@ -79,6 +79,26 @@ int membership_share(struct node *node, struct error *err)
     return commons_start(node->commons, err);
 }
 
+void membership_mind_sandboxes(struct node *node, const struct config *config)
+{
+    struct cluster_parts *cluster = &node->cluster;
+    if (!cluster->members)
+        return;
+    node->relays = relays_new(cluster->members, cluster->peers);
+    node->steward = steward_open(&(struct steward_config){
+        .etcd = cluster->etcd,
+        .members = cluster->members,
+        .peers = cluster->peers,
+        .relays = node->relays,
+        .fleet = node->fleet,
+        .templates = node->templates,
+        .each_template = templates_each,
+        .delete_template = templates_delete,
+        .publish_after = config->store.publish_after,
+        .lost_after = config->cluster.lost_after,
+    });
+}
+
 static void measure(void *fleet, struct load *out)
 {
     struct fleet_vitals vitals = figures_vitals(fleet);

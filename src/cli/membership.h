@@ -12,6 +12,9 @@ int membership_join(struct node *node, const struct config *config, struct error
 /* Once all the parts are open. Returns when they have what the cluster has. */
 int membership_share(struct node *node, struct error *err);
 
+/* Before the fleet starts. */
+void membership_mind_sandboxes(struct node *node, const struct config *config);
+
 /* Once it listens. */
 void membership_announce(struct node *node);
 

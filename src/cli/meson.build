@@ -3,7 +3,7 @@ sources += files('config.c', 'down.c', 'flags.c', 'guests.c', 'key.c', 'node.c',
 sources += files('address.c', 'check.c', 'checks.c', 'doctor.c', 'print.c')
 sources += files('convert.c', 'routes.c')
 sources += files('gc.c', 'remote_settings.c')
-sources += files('cluster.c', 'membership.c')
+sources += files('cluster.c', 'gateway.c', 'listener.c', 'membership.c')
 libraries += dependency('inih')
 
 subdir('client')

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <signal.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,6 +12,7 @@
 #include "base/memory.h"
 #include "cascade/cascade.h"
 #include "cli/guests.h"
+#include "cli/listener.h"
 #include "cli/membership.h"
 #include "cli/remote_settings.h"
 #include "govern/approvals.h"
@@ -109,16 +109,6 @@ static int check_catalog_is_there(const struct node *node, struct error *err)
                      "%s has snapshots, but its catalog.db is missing or empty: put that back, or "
                      "remove the folder `store` to start with nothing",
                      node->data_dir);
-}
-
-/* Each running sandbox costs about ten descriptors. */
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
 }
 
 /* Only to serve: `ramet down` is not given the settings, and must leave the rules as they are. */
@@ -342,6 +332,7 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
     if (open_telemetry(node, config, err) < 0 || membership_share(node, err) < 0 ||
         recorder_start(node->recorder, node->fleet, node->templates, err) < 0)
         return -1;
+    membership_mind_sandboxes(node, config);
     return open_images(node, config, err) < 0 ? -1 : open_builds(node, config, err);
 }
 
@@ -350,11 +341,13 @@ static void close_parts(struct node *node)
     membership_halt(node);
     audit_stop(node->audit);
     retention_stop(take_pointer(&node->retention));
+    steward_stop(node->steward);
     builds_close(take_pointer(&node->builds));
     cascade_close(take_pointer(&node->cascade));
     interpreter_close(take_pointer(&node->interpreter));
     images_close(take_pointer(&node->images));
     fleet_close(take_pointer(&node->fleet));
+    steward_close(take_pointer(&node->steward));
     approvals_close(take_pointer(&node->approvals));
     policies_close(take_pointer(&node->policies));
     network_close(take_pointer(&node->network));
@@ -374,6 +367,7 @@ static void close_parts(struct node *node)
     quotas_free(take_pointer(&node->quotas));
     commons_free(take_pointer(&node->commons));
     cluster_close(&node->cluster);
+    relays_free(take_pointer(&node->relays));
     catalog_close(take_pointer(&node->catalog));
     runtimes_close(take_pointer(&node->runtimes));
 }

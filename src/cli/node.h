@@ -3,6 +3,7 @@
 
 #include "cli/cluster.h"
 #include "cli/config.h"
+#include "cluster/steward.h"
 #include "service/recorder.h"
 #include "template/builds/builds.h"
 #include "template/images.h"
@@ -23,7 +24,9 @@ struct node {
     struct buffer ca_bundle;
 
     struct cluster_parts cluster;
-    struct commons *commons; /* NULL unless it serves in a cluster */
+    struct commons *commons; /* NULL unless it serves in a cluster, like these two */
+    struct relays *relays;
+    struct steward *steward;
 
     struct network *network; /* NULL unless it is opened to serve */
     struct catalog *catalog;

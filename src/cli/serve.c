@@ -7,6 +7,8 @@
 #include "cli/address.h"
 #include "cli/command.h"
 #include "cli/flags.h"
+#include "cli/gateway.h"
+#include "cli/listener.h"
 #include "cli/membership.h"
 #include "cli/node.h"
 #include "http/fetch.h"
@@ -88,15 +90,6 @@ static int try_listener(const struct config *config, struct error *err)
     return listener < 0 ? -1 : 0;
 }
 
-static void run_until_told(struct api *api, const sigset_t *signals)
-{
-    struct error err;
-    for (int signal; sigwait(signals, &signal) == 0 && signal == SIGHUP;) {
-        if (api_reload(api, &err) < 0)
-            log_error("%s", err.message);
-    }
-}
-
 static int serve(struct node *node, const struct config *config, const sigset_t *signals,
                  struct error *err)
 {
@@ -107,17 +100,12 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
     if (diagnose_forwarding(err) < 0)
         log_warn("%s", err->message);
     if (open_cascade(node, config, err) < 0 || fleet_start(node->fleet, err) < 0 ||
-        prepare_base(node, config, err) < 0)
+        prepare_base(node, config, err) < 0 ||
+        (node->steward && steward_start(node->steward, err) < 0))
         return -1;
 
-    struct api_options options = {
-        .listen = config->server.listen,
-        .domain = config->server.domain,
-        .sample_percent = node->otlp ? config->otlp.sample_percent : 0,
-        .tls_cert = config->server.tls_cert,
-        .tls_key = config->server.tls_key,
-        .limits = config->server.limits,
-    };
+    struct api_options options = listener_options(config, node->relays);
+    options.sample_percent = node->otlp ? config->otlp.sample_percent : 0;
     struct service *service = service_new(&(struct service){
         .fleet = node->fleet,
         .templates = node->templates,
@@ -142,14 +130,14 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         .members = node->cluster.members,
         .peers = node->cluster.peers,
         .commons = node->commons,
+        .steward = node->steward,
     });
     struct api *api = warden_start(service, err) < 0 ? NULL : api_start(service, &options, err);
     if (api) {
         if (address_publish(node->data_dir, config, api_address(api), err) < 0)
             log_warn("client commands will need E2B_API_URL: %s", err->message);
         membership_announce(node);
-        log_info("serving on %s://%s", options.tls_cert ? "https" : "http", api_address(api));
-        run_until_told(api, signals);
+        listener_run(api, signals);
         address_withdraw(node->data_dir);
         log_info("stopping; the sandboxes run on, until `ramet down` stores them");
         otlp_drain(node->otlp);
@@ -160,6 +148,7 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         images_halt(node->images);
         fetch_halt();
         fleet_halt(node->fleet);
+        steward_stop(node->steward);
         api_stop(api);
     }
     warden_stop(service);
@@ -179,7 +168,9 @@ static int run(int argc, char **argv, struct error *err)
     struct config config;
     config_init(&config);
     int result = flags_read(&config, argc, argv, err);
-    if (result == 0) {
+    if (result == 0 && config.cluster.role == MEMBER_GATEWAY) {
+        result = gateway_serve(&config, &signals, err);
+    } else if (result == 0) {
         struct node node;
         result = node_open(&node, &config, NODE_TO_SERVE, err);
         if (result == 0)

@@ -114,6 +114,29 @@ static int explain(const struct http_client *client, struct error *err)
     return error_set(err, ERROR_INTERNAL, "the reply from %s: %s", client->url, err->message);
 }
 
+static int dial(const struct http_client *client, int64_t deadline, struct socket_transport *out,
+                struct error *err)
+{
+    socket_transport_init(out, socket_dial(client->host, client->port, deadline, err));
+    if (out->fd < 0 ||
+        (client->secure && tls_session_dial(client->tls, out, client->host, deadline, err) < 0))
+        return error_wrap(err, "reach the server at %s", client->url);
+    return 0;
+}
+
+int http_dial(const char *url, struct tls_client *tls, int64_t deadline,
+              struct socket_transport *out, struct error *err)
+{
+    socket_transport_init(out, -1);
+    struct http_client *client = http_client_new(url, -1, err);
+    if (!client)
+        return -1;
+    client->tls = tls;
+    int result = dial(client, deadline, out, err);
+    http_client_free(client);
+    return result;
+}
+
 static int ensure_connection(struct http_client *client, struct error *err)
 {
     /* An idle connection that has something to say is one that the server has closed. */
@@ -122,12 +145,8 @@ static int ensure_connection(struct http_client *client, struct error *err)
     if (reusable)
         return 0;
     disconnect(client);
-    int64_t deadline = deadline_in(client->connect_timeout);
-    socket_transport_init(&client->socket, socket_dial(client->host, client->port, deadline, err));
-    if (client->socket.fd < 0 ||
-        (client->secure &&
-         tls_session_dial(client->tls, &client->socket, client->host, deadline, err) < 0))
-        return error_wrap(err, "reach the server at %s", client->url);
+    if (dial(client, deadline_in(client->connect_timeout), &client->socket, err) < 0)
+        return -1;
     if (client->watches_peer)
         socket_watch_peer(client->socket.fd);
     client->socket.interrupt_fd = client->interrupt_fd;

@@ -43,3 +43,9 @@ int http_client_await(struct http_client *client, int64_t deadline, struct http_
 /* As http_read(), for the reply's body. */
 ssize_t http_client_read(struct http_client *client, const uint8_t **data, int64_t deadline,
                          struct error *err);
+
+struct socket_transport;
+
+/* Only connects to the server of such a URL. The socket is the caller's to close either way. */
+int http_dial(const char *url, struct tls_client *tls, int64_t deadline,
+              struct socket_transport *out, struct error *err);

@@ -18,6 +18,8 @@
 #include "http/transaction.h"
 
 #define INTERIM_RESPONSE_LIMIT 8
+/* A request may wait for a person's approval. */
+#define HOP_IDLE_TIMEOUT (SECOND * 24 * 3600)
 
 typedef ssize_t piece_reader(struct http_reader *reader, const uint8_t **data, int64_t deadline,
                              struct error *err);
@@ -26,6 +28,9 @@ struct relay {
     struct transaction *client;
     struct transport *upstream;
     struct http_reader *response;
+    const struct http_hop *hop; /* or NULL */
+    atomic_bool is_sent;        /* the whole request */
+    bool is_reusable;
     bool wants_upgrade;
     bool tunnel; /* the upgrade has happened */
     _Atomic int64_t last_traffic;
@@ -87,7 +92,9 @@ static void append_request_head(const struct relay *relay, const struct http_hea
     buffer_printf(out, "%s %s%s%s HTTP/1.1\r\n", request->method, request->path,
                   *request->query ? "?" : "", request->query);
     copy_headers(out, &relay->client->head, edits, relay->wants_upgrade);
-    if (!relay->wants_upgrade)
+    if (relay->hop)
+        http_append_header(out, relay->hop->credential.name, relay->hop->credential.value);
+    else if (!relay->wants_upgrade)
         http_append_header(out, "Connection", "close");
     if (request->content_length == HTTP_CHUNKED)
         http_append_header(out, "Transfer-Encoding", "chunked");
@@ -102,7 +109,8 @@ static ssize_t read_patiently(struct relay *relay, piece_reader *read, struct ht
 {
     for (;;) {
         int64_t since = relay->last_traffic;
-        ssize_t len = read(reader, data, since + HTTP_IDLE_TIMEOUT, err);
+        ssize_t len =
+            read(reader, data, since + (relay->hop ? HOP_IDLE_TIMEOUT : HTTP_IDLE_TIMEOUT), err);
         if (len >= 0)
             relay->last_traffic = clock_now();
         if (len >= 0 || err->kind != ERROR_TIMEOUT || relay->last_traffic == since)
@@ -119,6 +127,7 @@ static int send_up(struct relay *relay, struct buffer *out, const uint8_t *data,
     if (chunked && http_reader_is_complete(relay->client->reader))
         buffer_append_text(out, HTTP_LAST_CHUNK);
     int result = relay->upstream->ops->send(relay->upstream, out->data, out->len, err);
+    relay->is_sent = result == 0 && http_reader_is_complete(relay->client->reader);
     buffer_clear(out);
     return result;
 }
@@ -198,11 +207,19 @@ static int receive_head(struct relay *relay, struct http_head *head, struct erro
     return error_set(err, ERROR_INVALID, "too many interim responses");
 }
 
+static void copy_response_headers(struct relay *relay, const struct http_head *head, bool upgrade)
+{
+    const struct http_header hidden[] = { { relay->hop ? relay->hop->proof : NULL },
+                                          { STANDING_HEADER },
+                                          { 0 } };
+    copy_headers(&relay->client->added_headers, head, hidden, upgrade);
+}
+
 /* The head goes with what has come of the body, and does not wait for more. */
 static void carry_response(struct relay *relay, const struct http_head *head)
 {
     struct http_request *request = &relay->client->request;
-    copy_headers(&relay->client->added_headers, head, NULL, false);
+    copy_response_headers(relay, head, false);
     http_begin(request, head->status, NULL, head->content_length);
 
     struct error err;
@@ -219,13 +236,14 @@ static void carry_response(struct relay *relay, const struct http_head *head)
         if (len < 0)
             return;
     }
+    relay->is_reusable = head->keep_alive && relay->is_sent;
     http_end(request, data, len);
 }
 
 static void carry_tunnel(struct relay *relay, const struct http_head *head)
 {
     struct transaction *client = relay->client;
-    copy_headers(&client->added_headers, head, NULL, true);
+    copy_response_headers(relay, head, true);
     client->closing = relay->tunnel = true;
     http_reply(&client->request, 101, NULL, NULL, 0);
 
@@ -240,6 +258,19 @@ static void carry_tunnel(struct relay *relay, const struct http_head *head)
         continue;
 }
 
+static int check_hop(struct relay *relay, const struct http_head *head, struct error *err)
+{
+    if (relay->hop->check(relay->hop->context, head, err) < 0)
+        return -1;
+    const char *standing =
+        http_headers_find(head->headers, head->header_count, STANDING_HEADER) ?: "";
+    if (text_equal(standing, STANDING_OF_VOUCHED))
+        http_vouch(&relay->client->request);
+    else if (text_equal(standing, STANDING_OF_SPARED))
+        http_spare(&relay->client->request);
+    return 0;
+}
+
 static int carry(struct relay *relay, const struct http_header *edits, struct error *err)
 {
     struct http_head head;
@@ -250,6 +281,8 @@ static int carry(struct relay *relay, const struct http_header *edits, struct er
             err->kind = ERROR_DISCONNECTED; /* the client is not at fault */
         return error_wrap(err, "no usable HTTP response");
     }
+    if (relay->hop && check_hop(relay, &head, err) < 0)
+        return -1;
     if (head.status == 101)
         carry_tunnel(relay, &head);
     else
@@ -257,19 +290,32 @@ static int carry(struct relay *relay, const struct http_header *edits, struct er
     return 0;
 }
 
-int http_relay(struct http_request *request, struct transport *upstream,
-               const struct http_header *edits, struct error *err)
+static int relay_by(struct http_request *request, struct transport *upstream,
+                    const struct http_header *edits, const struct http_hop *hop, struct error *err)
 {
     struct transaction *client = transaction_of(request);
     struct relay relay = {
         .client = client,
         .upstream = upstream,
         .response = http_reader_new(upstream),
+        .hop = hop,
         .wants_upgrade = client->head.upgrade && request->content_length == 0,
         .last_traffic = clock_now(),
     };
     int result = carry(&relay, edits, err);
     stop_uplink(&relay);
     http_reader_free(relay.response);
-    return result;
+    return result < 0 ? -1 : hop && relay.is_reusable;
+}
+
+int http_relay(struct http_request *request, struct transport *upstream,
+               const struct http_header *edits, struct error *err)
+{
+    return relay_by(request, upstream, edits, NULL, err);
+}
+
+int http_relay_onward(struct http_request *request, struct transport *upstream,
+                      const struct http_hop *hop, struct error *err)
+{
+    return relay_by(request, upstream, hop->edits, hop, err);
 }

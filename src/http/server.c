@@ -92,6 +92,7 @@ static void move(struct connection *connection, enum standing standing)
 void http_vouch(struct http_request *request)
 {
     struct connection *connection = transaction_of(request)->connection;
+    transaction_of(request)->standing = STANDING_OF_VOUCHED;
     LOCK(&connection->server->lock);
     connection->client->trusted_until = deadline_in(CROWD_TRUST_TIME);
     move(connection, STANDING_VOUCHED);
@@ -100,8 +101,15 @@ void http_vouch(struct http_request *request)
 void http_spare(struct http_request *request)
 {
     struct connection *connection = transaction_of(request)->connection;
+    transaction_of(request)->standing = STANDING_OF_SPARED;
     LOCK(&connection->server->lock);
     move(connection, STANDING_SPARED);
+}
+
+void http_tell_standing(struct http_request *request)
+{
+    transaction_of(request)->standing = NULL;
+    transaction_of(request)->tells_standing = true;
 }
 
 bool http_is_barred(const struct http_request *request)

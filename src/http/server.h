@@ -38,6 +38,9 @@ struct http_request {
 /* The first value under a name in any letter case, or NULL. */
 const char *http_header(const struct http_request *request, const char *name);
 
+/* Takes all of that name out of the request, so that it is not relayed either. */
+void http_remove_header(struct http_request *request, const char *name);
+
 /* Whether Content-Type, without its parameters, is this one. */
 bool http_has_type(const struct http_request *request, const char *type);
 
@@ -90,6 +93,12 @@ void http_vouch(struct http_request *request);
 
 /* Until this request ends, its connection is not cut so, and a 401 does not count against it. */
 void http_spare(struct http_request *request);
+
+/*
+ * For a request that a trusted server has relayed: the reply says which of those two was called, so
+ * that http_relay_onward() can do the same for the client's own connection.
+ */
+void http_tell_standing(struct http_request *request);
 
 /* Whether the client's address is not trusted, and has had too many replies of 401 lately. */
 bool http_is_barred(const struct http_request *request);

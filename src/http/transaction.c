@@ -76,6 +76,17 @@ const char *http_header(const struct http_request *request, const char *name)
     return http_headers_find(request->headers, request->header_count, name);
 }
 
+void http_remove_header(struct http_request *request, const char *name)
+{
+    struct http_head *head = &transaction_of(request)->head;
+    size_t kept = 0;
+    for (size_t i = 0; i < head->header_count; i++) {
+        if (strcasecmp(head->headers[i].name, name) != 0)
+            head->headers[kept++] = head->headers[i];
+    }
+    request->header_count = head->header_count = kept;
+}
+
 bool http_has_type(const struct http_request *request, const char *type)
 {
     const char *sent = http_header(request, "Content-Type");
@@ -205,6 +216,8 @@ void http_begin(struct http_request *request, int status, const char *type, int6
         buffer_printf(out, "Content-Length: %" PRId64 "\r\n", length);
     if (transaction->closing && status >= 200)
         http_append_header(out, "Connection", "close");
+    if (transaction->tells_standing) /* before any of that name from a guest's server */
+        http_append_header(out, STANDING_HEADER, transaction->standing ?: "none");
     buffer_append(out, transaction->added_headers.data, transaction->added_headers.len);
     buffer_append_text(out, "\r\n");
 }

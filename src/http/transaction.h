@@ -31,7 +31,14 @@ struct transaction {
     bool chunked;
     int64_t remaining; /* of the length that was promised, or HTTP_CHUNKED */
     bool closing;
+
+    const char *standing; /* one of the two below, or NULL */
+    bool tells_standing;
 };
+
+#define STANDING_HEADER "X-Ramet-Standing"
+#define STANDING_OF_VOUCHED "vouched"
+#define STANDING_OF_SPARED "spared"
 
 static inline struct transaction *transaction_of(const struct http_request *request)
 {

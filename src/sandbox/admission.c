@@ -4,6 +4,8 @@
  */
 #include "sandbox/admission.h"
 
+#include <errno.h>
+
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/span.h"
@@ -118,10 +120,12 @@ static int await_call(struct admission *admission, struct ticket *ticket, struct
             return error_set(err, ERROR_CONFLICT, "the server is stopping");
         if (ticket->doomed && *ticket->doomed)
             return error_set(err, ERROR_NOT_FOUND, "it was killed while it waited for room");
-        if (is_create && (now >= last || (lack && now >= ticket->deadline)))
-            return error_set(err, ERROR_EXHAUSTED,
-                             "this node has had no room for node.queue_wait: %s",
-                             lack ?: "too many sandboxes are starting");
+        if (is_create && (now >= last || (lack && now >= ticket->deadline))) {
+            error_fill(err, ERROR_EXHAUSTED, "this node has had no room for node.queue_wait: %s",
+                       lack ?: "too many sandboxes are starting");
+            err->errnum = ENOBUFS;
+            return -1;
+        }
         if (now >= last)
             admit(admission, ticket);
         else
@@ -145,6 +149,17 @@ int admission_enter(struct admission *admission, struct ticket *ticket, struct e
     if (!admission->stopped)
         serve_queue(admission);
     return -1;
+}
+
+bool admission_refused(const struct error *err)
+{
+    return err->kind == ERROR_EXHAUSTED && err->errnum == ENOBUFS;
+}
+
+bool admission_has_room(struct admission *admission, const struct ticket *ticket)
+{
+    LOCK(&admission->lock);
+    return !obstacle(admission, ticket);
 }
 
 void admission_leave(struct ticket *ticket)

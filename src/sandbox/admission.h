@@ -8,11 +8,15 @@
 #include <stdbool.h>
 #include <sys/queue.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/thread.h"
 
 /* What a guest is taken to need at first: its VMM, and the pages of its first requests. */
 #define START_COST ((int64_t)(48 * MiB))
+
+/* For one that could go to another node: time enough to make room by storing those that sleep. */
+#define IMPATIENT_WAIT (500 * MILLISECOND)
 
 struct admission;
 
@@ -42,6 +46,12 @@ void admission_free(struct admission *admission);
 
 /* Waits for its turn. A create that finds no room by its deadline is ERROR_EXHAUSTED. */
 int admission_enter(struct admission *admission, struct ticket *ticket, struct error *err);
+
+/* Whether an error is that one, and not a quota's, which another node would give too. */
+bool admission_refused(const struct error *err);
+
+/* Whether only the queue could hold a ticket up. It takes nothing. */
+bool admission_has_room(struct admission *admission, const struct ticket *ticket);
 
 /* The start is over. A ticket that was not admitted is fine. */
 void admission_leave(struct ticket *ticket);

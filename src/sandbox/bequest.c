@@ -9,8 +9,8 @@ void bequest_set_heir(struct fleet *fleet, heir_fn *keep, void *context)
     fleet->heir_context = context;
 }
 
-static int hand_over(struct fleet *fleet, struct template_record *record, struct snapshot *snapshot,
-                     struct error *err)
+int bequest_keep(struct fleet *fleet, struct template_record *record, struct snapshot *snapshot,
+                 struct error *err)
 {
     if (fleet->heir)
         return fleet->heir(fleet->heir_context, record, snapshot, err);
@@ -37,7 +37,7 @@ void bequest_end(struct sandbox *sandbox, const char *cause)
         if (sandbox->flushed && kept != sandbox->flushed &&
             fleet_flush(sandbox->fleet, kept, true, &err) < 0)
             log_warn("flush the last capture of sandbox %s: %s", record.sandbox_id, err.message);
-        if (hand_over(sandbox->fleet, &record, kept, &err) == 0)
+        if (bequest_keep(sandbox->fleet, &record, kept, &err) == 0)
             buffer_printf(&detail, "; its last whole capture is kept as snapshot %s", record.id);
         else
             log_warn("keep the last capture of sandbox %s: %s", record.sandbox_id, err.message);

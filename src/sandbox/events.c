@@ -61,7 +61,14 @@ void events_tell_move(struct sandbox *sandbox, enum residency from)
         return;
     if (to == RESIDENCY_ENDED && !audience->open)
         keep_casualty(sandbox);
-    tell(audience, &(struct sandbox_event){ arrivals[to], &sandbox->record, .from = from });
+    enum happening kind = sandbox->custody.left ? HAPPENED_LEAVE : arrivals[to];
+    tell(audience, &(struct sandbox_event){ kind, &sandbox->record, .from = from });
+}
+
+void events_tell_distant_end(struct fleet *fleet, const struct sandbox_record *record)
+{
+    tell(&fleet->audience,
+         &(struct sandbox_event){ HAPPENED_END, record, .from = RESIDENCY_ENDED });
 }
 
 void events_enroll(struct sandbox *sandbox, enum happening kind)

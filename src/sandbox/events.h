@@ -19,8 +19,10 @@ enum happening {
     HAPPENED_PROCESS_LOSS,
 
     /* These are told, and are in no history. */
-    HAPPENED_FOUND, /* it is taken over as it is, from an earlier server or from the remote */
-    HAPPENED_WAKE,  /* its residency has become running */
+    HAPPENED_FOUND,  /* it is taken over as it is, from an earlier server or from the remote */
+    HAPPENED_ARRIVE, /* likewise, from another node of the cluster */
+    HAPPENED_LEAVE,  /* it is no longer this node's, and its record here says that it has ended */
+    HAPPENED_WAKE,   /* its residency has become running */
     HAPPENED_PARK,
     HAPPENED_STORE,
 

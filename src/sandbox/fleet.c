@@ -17,12 +17,14 @@ struct sandbox *sandbox_new(struct fleet *fleet, const struct sandbox_record *re
     struct sandbox *sandbox = xcalloc(1, sizeof(*sandbox));
     sandbox->fleet = fleet;
     sandbox->holds = 1;
+    sandbox->custody.used_at = clock_now();
     satchel_renew(sandbox);
     if (record) {
         sandbox_record_copy(&sandbox->record, record);
         return sandbox;
     }
     random_id(sandbox->record.id);
+    custody_stamp(fleet, sandbox->record.id);
     random_hex(sandbox->record.token, sizeof(sandbox->record.token));
     TEXT_COPY(sandbox->record.runtime, runtimes_default(fleet->config.runtimes)->ops->name);
     sandbox->record.residency = RESIDENCY_STORED;

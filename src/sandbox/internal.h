@@ -29,6 +29,7 @@
 #include "sandbox/networking.h"
 #include "sandbox/pressure.h"
 #include "sandbox/promotion.h"
+#include "sandbox/publish.h"
 #include "sandbox/roster.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/vm.h"
@@ -62,6 +63,7 @@ struct fleet {
     void *finder_context;
     int satchels; /* their folder */
     char boot_id[BOOT_ID_SIZE];
+    struct custodian custodian; /* zeroed outside a cluster */
     atomic_bool halted;
 
     atomic_uint store_generation; /* changes when the store dies */
@@ -111,6 +113,19 @@ struct satchel {
     uint64_t end;
 };
 
+/* What custody.c knows of it. */
+struct custody {
+    enum __attribute__((packed)) {
+        CUSTODY_HELD,
+        CUSTODY_DUE,      /* held, and its publisher has been told that it is at rest */
+        CUSTODY_RELEASED, /* or it may be: another node could take it */
+    } state;
+    bool moving;
+    bool left; /* its end is none for its clients: it is another node's */
+    unsigned requests;
+    int64_t used_at;
+};
+
 struct sandbox {
     struct fleet *fleet;
     atomic_uint holds;
@@ -135,6 +150,7 @@ struct sandbox {
     struct tenancy tenancy;
     struct idleness idle;
     struct satchel satchel;
+    struct custody custody;
 
     struct sandbox_record record;
     struct vm *vm;            /* NULL while it is stored */
@@ -204,6 +220,9 @@ void events_tell(struct sandbox *sandbox, enum happening kind, int64_t value);
 /* With the turn, once the record has its new residency. */
 void events_tell_move(struct sandbox *sandbox, enum residency from);
 
+/* Of a sandbox that another node had. */
+void events_tell_distant_end(struct fleet *fleet, const struct sandbox_record *record);
+
 /* Adds a sandbox that only the caller knows to the fleet, and tells of it. */
 void events_enroll(struct sandbox *sandbox, enum happening kind);
 void events_close(struct audience *audience);
@@ -223,13 +242,25 @@ bool idle_is_at_rest(struct guest *guest, int64_t deadline);
 int idle_start(struct fleet *fleet, struct error *err);
 void idle_stop(struct fleet *fleet);
 
-/* publish.c */
+/* custody.c. Outside a cluster these do nothing. */
 
-/* Once the sandboxes are loaded. */
-void publish_open(struct fleet *fleet);
+/* With the lock: when one that is stored is to be published, or NEVER. */
+int64_t custody_due(const struct sandbox *sandbox);
 
-/* Has the remote follow a record that is being saved. */
-void publish_plan(struct fleet *fleet, const struct sandbox_record *record);
+/* Makes a new id say that this node has made it. */
+void custody_stamp(const struct fleet *fleet, char id[ID_SIZE]);
+
+/* Without the turn, for work that wakes no guest. */
+int custody_note_use(struct sandbox *sandbox, struct error *err);
+
+/* With the turn: has it published if that is due. */
+void custody_tend(struct sandbox *sandbox);
+
+/* With the turn, for its publisher: whether it is paused, or has been stored for long enough. */
+bool custody_weigh_rest(struct sandbox *sandbox);
+
+/* Without the turn, once it is published at rest. Gives 0 if it has changed since, else 1. */
+int custody_release(struct sandbox *sandbox, struct error *err);
 
 /* recover.c */
 

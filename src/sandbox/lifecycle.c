@@ -30,6 +30,8 @@ static int save(struct sandbox *sandbox, const struct sandbox_record *record, st
         return error_set(err, ERROR_NOT_FOUND, "sandbox \"%s\" was killed", record->id);
     fleet_catalog_changed(sandbox->fleet);
     publish_plan(sandbox->fleet, record);
+    if (sandbox->custody.left)
+        return catalog_delete_sandbox(sandbox->fleet->config.catalog, record->id, err);
     if (catalog_put_sandbox(sandbox->fleet->config.catalog, record, err) < 0)
         return -1;
     satchel_tidy(sandbox, record);
@@ -398,6 +400,8 @@ int lifecycle_move(struct sandbox *sandbox, enum residency target, struct error 
     for (enum residency now; result == 0 && (now = sandbox->record.residency) != target;) {
         if (now == RESIDENCY_ENDED || sandbox->doomed)
             return error_set(err, ERROR_NOT_FOUND, "sandbox \"%s\" has ended", sandbox->record.id);
+        if (target < now && custody_claim(sandbox, err) < 0)
+            return -1;
         result = steps[now][target](sandbox, err);
     }
     if (result < 0)
@@ -564,7 +568,8 @@ void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *
     enum residency from = record->residency;
     if (from == RESIDENCY_ENDED)
         return;
-    interrupt_commands(sandbox);
+    if (!sandbox->custody.left || from == RESIDENCY_RUNNING)
+        interrupt_commands(sandbox);
 
     turn_step(sandbox, "release");
     diagnosis_keep_logs(sandbox);
@@ -610,6 +615,10 @@ void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *
     /* On a full disk there may be room only now. */
     if (!saved && lifecycle_save(sandbox, &err) < 0)
         log_warn("the end of sandbox %s is not recorded: %s", record->id, err.message);
-    if (sandbox->enrolled)
-        fleet_remove(sandbox->fleet, sandbox);
+    if (!sandbox->enrolled)
+        return;
+    fleet_remove(sandbox->fleet, sandbox);
+    const struct custodian *custodian = &sandbox->fleet->custodian;
+    if (custodian->removed)
+        custodian->removed(custodian->context, record->id);
 }

@@ -9,7 +9,7 @@ sources += files('events.c', 'workshop.c')
 sources += files('commands.c', 'errand.c', 'files.c', 'guest.c', 'output_reader.c', 'outputs.c',
   'ports.c', 'spool.c', 'usage.c')
 libraries += dependency('zlib')
-sources += files('bequest.c', 'publish.c', 'publisher.c')
+sources += files('bequest.c', 'custody.c', 'publish.c', 'publisher.c')
 sources += files('charges.c', 'meter.c', 'roster.c')
 sources += files('checkup.c', 'diagnosis.c', 'turn.c', 'verdict.c')
 

@@ -2,16 +2,23 @@
  * A sandbox in the remote: its capture, its record, and the folder of its commands' output. It is
  * published when it pauses, and when a snapshot of it has been. The entry stays while it runs on,
  * as the last state that would survive this node, and goes when it ends.
+ *
+ * In a cluster one that has long been stored is published too, each node has a key of its own for a
+ * sandbox, and what is published at rest is then released.
  */
+#include "sandbox/publish.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "catalog/keys.h"
 #include "sandbox/internal.h"
 
 #define SANDBOX_ENTRIES "sandboxes/"
+#define LOANS_CARRIED 256
 
 /* The attachment is a run of these, each followed by its bytes. A file's holes are left out. */
 struct piece {
@@ -21,9 +28,14 @@ struct piece {
     uint64_t len;
 };
 
-static char *key_of(const char *id)
+char *publish_key(const char *id, const char *node)
 {
-    return xasprintf(SANDBOX_ENTRIES "%s", id);
+    return xasprintf(SANDBOX_ENTRIES "%s%s%s", id, *node ? "@" : "", node);
+}
+
+static char *key_of(const struct fleet *fleet, const char *id)
+{
+    return publish_key(id, fleet->custodian.node);
 }
 
 static int pack_file(int dir, const char *name, struct buffer *out, struct error *err)
@@ -45,7 +57,7 @@ static int pack_file(int dir, const char *name, struct buffer *out, struct error
     return 0;
 }
 
-static int pack_output(const struct sandbox *sandbox, struct buffer *out, struct error *err)
+int dossier_add_output(struct dossier *dossier, const struct sandbox *sandbox, struct error *err)
 {
     AUTO_FREE char *path = sandbox_folder(sandbox);
     AUTO_CLOSE int dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -54,7 +66,7 @@ static int pack_output(const struct sandbox *sandbox, struct buffer *out, struct
     AUTO_STRINGS struct strings names = { 0 };
     int result = list_folder(dir, ".", &names, err);
     for (size_t i = 0; result == 0 && i < names.count; i++)
-        result = pack_file(dir, names.items[i], out, err);
+        result = pack_file(dir, names.items[i], &dossier->output, err);
     return result;
 }
 
@@ -78,17 +90,83 @@ static int unpack_output(const struct sandbox *sandbox, struct buffer *pieces, s
     return 0;
 }
 
+/* The keys that have been given a token for it, whose signed URLs must work wherever it is. */
+static json_t *list_loans(const struct sandbox *sandbox)
+{
+    struct loan_record loans[LOANS_CARRIED], first = { 0 };
+    TEXT_COPY(first.sandbox_id, sandbox->record.id);
+    int count = catalog_read_loans(sandbox->fleet->config.catalog, first, loans, LOANS_CARRIED,
+                                   &(struct error){ 0 });
+    json_t *keys = json_array();
+    for (int i = 0; i < count && text_equal(loans[i].sandbox_id, first.sandbox_id); i++)
+        json_array_append_new(keys, json_string(loans[i].key_id));
+    return keys;
+}
+
+static int restore_loans(const struct sandbox *sandbox, const json_t *keys, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(keys); i++) {
+        struct loan_record loan;
+        TEXT_COPY(loan.sandbox_id, sandbox->record.id);
+        TEXT_COPY(loan.key_id, json_string_value(json_array_get(keys, i)) ?: "");
+        if (catalog_put_loan(sandbox->fleet->config.catalog, &loan, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 /* The record as another node would take it up. */
-static json_t *describe(const struct sandbox *sandbox)
+static json_t *describe(const struct sandbox *sandbox, const struct snapshot *snapshot,
+                        bool at_rest)
 {
     struct sandbox_record record = sandbox->record;
-    record.output_stale |= !record.paused; /* its folder has moved on since the capture */
-    record.paused = true;
-    record.paused_at = 0;
+    record.output_stale |= !at_rest; /* its folder has moved on since the capture */
+    record.paused |= !at_rest;
+    if (!*sandbox->fleet->custodian.node)
+        record.paused_at = 0;
     record.residency = RESIDENCY_STORED;
     record.machine = NULL;
+    TEXT_COPY(record.snapshot, snapshot->id);
     *record.flushed = *record.published = '\0';
     return catalog_export_sandbox(&record);
+}
+
+void dossier_fill(struct dossier *dossier, const struct sandbox *sandbox, struct snapshot *snapshot,
+                  bool at_rest)
+{
+    dossier->snapshot = snapshot_hold(snapshot);
+    dossier->record = describe(sandbox, snapshot, at_rest);
+    publisher_version_of(dossier->record, dossier->version);
+    json_object_update_new(dossier->record, json_pack("{so sI}", "loans", list_loans(sandbox),
+                                                      "published_at", (json_int_t)clock_wall()));
+}
+
+int dossier_send(struct fleet *fleet, const char *key, const struct dossier *dossier,
+                 struct error *err)
+{
+    struct remote_order order = {
+        key, NULL, dossier->version, dossier->record, dossier->snapshot->id, &dossier->output
+    };
+    return publisher_put(fleet->config.publisher, order, err);
+}
+
+void dossier_free(struct dossier *dossier)
+{
+    snapshot_release(dossier->snapshot);
+    json_decref(dossier->record);
+    buffer_free(&dossier->output);
+}
+
+bool publish_is_current(const struct sandbox *sandbox)
+{
+    if (!sandbox->latest || sandbox->record.residency == RESIDENCY_RUNNING ||
+        satchel_pack_due(sandbox) != NEVER)
+        return false;
+    AUTO_FREE char *key = key_of(sandbox->fleet, sandbox->record.id);
+    AUTO_JSON json_t *record = describe(sandbox, sandbox->latest, true);
+    char version[VERSION_SIZE];
+    publisher_version_of(record, version);
+    return publisher_has(sandbox->fleet->config.publisher, key, version);
 }
 
 static int mark_published(struct sandbox *sandbox, const struct snapshot *snapshot,
@@ -108,32 +186,40 @@ static int mark_published(struct sandbox *sandbox, const struct snapshot *snapsh
 
 static int publish(struct sandbox *sandbox, const char *key, struct error *err)
 {
-    struct publisher *publisher = sandbox->fleet->config.publisher;
     AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
     if (!turn)
         return -1;
-    const struct sandbox_record *now = &sandbox->record;
-    if (!sandbox->latest || (!now->paused && !text_equal(now->snapshot, sandbox->shared)))
+    bool at_rest = custody_weigh_rest(sandbox);
+    if (at_rest && satchel_pack(sandbox, err) < 0)
+        return -1;
+    if (!sandbox->latest || (!at_rest && !text_equal(sandbox->record.snapshot, sandbox->shared)))
         return 0;
+    bool is_current = publish_is_current(sandbox);
+    if (!at_rest && is_current)
+        return 0;
+    if (!is_current && custody_claim(sandbox, err) < 0)
+        return -1;
 
-    AUTO_SNAPSHOT struct snapshot *snapshot = snapshot_hold(sandbox->latest);
-    AUTO_JSON json_t *record = describe(sandbox);
-    char version[VERSION_SIZE];
-    publisher_version_of(record, version);
-    AUTO_BUFFER struct buffer output = { 0 };
-    if (now->paused && !publisher_has(publisher, key, version) &&
-        pack_output(sandbox, &output, err) < 0)
+    AUTO_DOSSIER struct dossier dossier = { 0 };
+    dossier_fill(&dossier, sandbox, sandbox->latest, at_rest);
+    if (at_rest && !is_current && dossier_add_output(&dossier, sandbox, err) < 0)
         return -1;
     turn_end(&turn);
-
-    struct remote_order order = { key, NULL, version, record, snapshot->id, &output };
-    return publisher_put(publisher, order, err) < 0 ? -1 : mark_published(sandbox, snapshot, err);
+    if (dossier_send(sandbox->fleet, key, &dossier, err) < 0)
+        return -1;
+    /* Only once it is released would it survive this node. */
+    int released = at_rest ? custody_release(sandbox, err) : 1;
+    return released > 0 ? mark_published(sandbox, dossier.snapshot, err) : released;
 }
 
 static int update(void *context, const char *key, struct error *err)
 {
     struct fleet *fleet = context;
-    AUTO_SANDBOX struct sandbox *sandbox = fleet_find(fleet, text_after(key, SANDBOX_ENTRIES));
+    const char *name = text_after(key, SANDBOX_ENTRIES);
+    AUTO_FREE char *id = xstrndup(name, strcspn(name, "@"));
+    AUTO_FREE char *own =
+        key_of(fleet, id); /* another is from before it joined or left a cluster */
+    AUTO_SANDBOX struct sandbox *sandbox = text_equal(key, own) ? fleet_find(fleet, id) : NULL;
     if (sandbox && publish(sandbox, key, err) == 0)
         return 0;
     if (sandbox && err->kind != ERROR_NOT_FOUND)
@@ -151,9 +237,15 @@ void publish_plan(struct fleet *fleet, const struct sandbox_record *record)
     struct publisher *publisher = fleet->config.publisher;
     if (!publisher)
         return;
-    AUTO_FREE char *key = key_of(record->id);
+    AUTO_FREE char *key = key_of(fleet, record->id);
     if (record->residency == RESIDENCY_ENDED ? publisher_knows(publisher, key) : record->paused)
         publisher_touch(publisher, key);
+}
+
+void publish_soon(struct fleet *fleet, const char *id)
+{
+    AUTO_FREE char *key = key_of(fleet, id);
+    publisher_touch(fleet->config.publisher, key);
 }
 
 static void plan_one(void *fleet, struct sandbox *sandbox)
@@ -188,44 +280,70 @@ void fleet_snapshot_published(struct fleet *fleet, const char *id, const struct 
     if (!turn || sandbox->latest != snapshot)
         return;
     TEXT_COPY(sandbox->shared, snapshot->id);
-    AUTO_FREE char *key = key_of(id);
-    publisher_touch(fleet->config.publisher, key);
+    publish_soon(fleet, id);
 }
 
-static int take_up(struct fleet *fleet, const char *id, const char *key, struct error *err)
+/* Gives a hold on a sandbox that is not enrolled, and fills the dossier that publishes it here. */
+static struct sandbox *unwrap(struct fleet *fleet, const char *id, const char *key, json_t *entry,
+                              struct dossier *dossier, struct error *err)
+{
+    const json_t *described = json_object_get(entry, "record");
+    AUTO_RECORD struct sandbox_record record = { 0 };
+    catalog_import_sandbox(described, &record);
+    if (!text_equal(record.id, id) || record.residency != RESIDENCY_STORED) {
+        error_set(err, ERROR_INTERNAL, "the record of sandbox \"%s\" is damaged", id);
+        return NULL;
+    }
+    AUTO_SANDBOX struct sandbox *sandbox = sandbox_new(fleet, &record);
+    sandbox->latest = publisher_adopt(fleet->config.publisher, key, entry, &dossier->output, err);
+    if (!sandbox->latest)
+        return NULL;
+    TEXT_COPY(sandbox->record.snapshot, sandbox->latest->id);
+    TEXT_COPY(sandbox->record.published, sandbox->latest->id);
+    sandbox->record.paused_at = record.paused_at ?: clock_wall();
+    sandbox->moved_at = clock_now();
+    dossier_fill(dossier, sandbox, sandbox->latest, true);
+    json_object_set(dossier->record, "loans", json_object_get(described, "loans"));
+    return take_pointer(&sandbox);
+}
+
+static int record_arrival(struct sandbox *sandbox, struct dossier *dossier, struct error *err)
+{
+    if (unpack_output(sandbox, &dossier->output, err) < 0 ||
+        catalog_put_sandbox(sandbox->fleet->config.catalog, &sandbox->record, err) < 0)
+        return -1;
+    return restore_loans(sandbox, json_object_get(dossier->record, "loans"), err);
+}
+
+static json_t *get_entry(struct fleet *fleet, const char *id, const char *key, struct error *err)
+{
+    json_t *entry = store_remote_get(fleet->config.store, key, err);
+    if (!entry && (err->kind == ERROR_NOT_FOUND || err->kind == ERROR_INVALID))
+        error_set(err, ERROR_NOT_FOUND, "the remote has no sandbox \"%s\"", id);
+    return entry;
+}
+
+static int recover(struct fleet *fleet, const char *id, const char *key, struct error *err)
 {
     struct publisher *publisher = fleet->config.publisher;
     AUTO_SANDBOX struct sandbox *present = fleet_find(fleet, id);
     if (present || publisher_knows(publisher, key))
         return error_set(err, ERROR_CONFLICT, "sandbox \"%s\" is this node's already", id);
-    AUTO_JSON json_t *entry = store_remote_get(fleet->config.store, key, err);
-    if (!entry && (err->kind == ERROR_NOT_FOUND || err->kind == ERROR_INVALID))
-        return error_set(err, ERROR_NOT_FOUND, "the remote has no sandbox \"%s\"", id);
-    if (!entry)
+    AUTO_DOSSIER struct dossier dossier = { 0 };
+    AUTO_JSON json_t *entry = get_entry(fleet, id, key, err);
+    AUTO_SANDBOX struct sandbox *sandbox =
+        entry ? unwrap(fleet, id, key, entry, &dossier, err) : NULL;
+    if (!sandbox)
         return -1;
-    AUTO_RECORD struct sandbox_record record = { 0 };
-    catalog_import_sandbox(json_object_get(entry, "record"), &record);
-    if (!text_equal(record.id, id) || record.residency != RESIDENCY_STORED || !record.paused)
-        return error_set(err, ERROR_INTERNAL, "the record of sandbox \"%s\" is damaged", id);
-
-    AUTO_BUFFER struct buffer output = { 0 };
-    AUTO_SANDBOX struct sandbox *sandbox = sandbox_new(fleet, &record);
-    if (!(sandbox->latest = publisher_adopt(publisher, key, entry, &output, err)))
-        return -1;
-    TEXT_COPY(sandbox->record.snapshot, sandbox->latest->id);
-    sandbox->record.paused_at = clock_wall();
     /* Now, and as this node's: the one that it came from must not be able to withdraw it. */
-    AUTO_JSON json_t *ours = describe(sandbox);
-    char version[VERSION_SIZE];
-    publisher_version_of(ours, version);
-    struct remote_order order = { key, NULL, version, ours, sandbox->latest->id, &output };
-    TEXT_COPY(sandbox->record.published, sandbox->latest->id);
+    struct remote_order order = {
+        key, NULL, dossier.version, dossier.record, dossier.snapshot->id, &dossier.output
+    };
     if (store_remote_publish(fleet->config.store, &order, err) < 0 ||
-        unpack_output(sandbox, &output, err) < 0 ||
-        catalog_put_sandbox(fleet->config.catalog, &sandbox->record, err) < 0)
+        record_arrival(sandbox, &dossier, err) < 0)
         return -1;
     events_enroll(sandbox, HAPPENED_FOUND);
-    return publisher_note(publisher, key, version, err);
+    return publisher_note(publisher, key, dossier.version, err);
 }
 
 int fleet_recover(struct fleet *fleet, const char *id, struct error *err)
@@ -233,11 +351,66 @@ int fleet_recover(struct fleet *fleet, const char *id, struct error *err)
     struct publisher *publisher = fleet->config.publisher;
     if (!publisher)
         return error_set(err, ERROR_CONFLICT, "recovering a sandbox needs store.remote");
-    AUTO_FREE char *key = key_of(id);
+    if (*fleet->custodian.node)
+        return error_set(err, ERROR_CONFLICT, "a cluster recovers its sandboxes by itself");
+    AUTO_FREE char *key = key_of(fleet, id);
     if (publisher_claim(publisher, key, err) < 0)
         return -1;
-    int result = take_up(fleet, id, key, err);
+    int result = recover(fleet, id, key, err);
     publisher_release(publisher, key);
+    return result;
+}
+
+static int check_welcome(struct sandbox *sandbox, const struct arrival *arrival, struct error *err)
+{
+    const struct sandbox_record *record = &sandbox->record;
+    bool runs =
+        record->tier != TIER_WASM && (arrival->to_run || (record->displaced && !record->paused));
+    if (custody_check_fit(sandbox, err) < 0 || fleet_check_space(sandbox->fleet, err) < 0)
+        return -1;
+    return runs ? custody_check_room(sandbox->fleet, err) : 0;
+}
+
+/* The entry and the record come before the title, which must never name what is not there. */
+static int take_up(struct fleet *fleet, const struct arrival *arrival, const char *own,
+                   struct error *err)
+{
+    AUTO_SANDBOX struct sandbox *present = fleet_find(fleet, arrival->id);
+    if (present)
+        return error_set(err, ERROR_EXISTS, "sandbox \"%s\" is here already", arrival->id);
+    AUTO_FREE char *key = publish_key(arrival->id, arrival->from);
+    AUTO_DOSSIER struct dossier dossier = { 0 };
+    AUTO_JSON json_t *entry = get_entry(fleet, arrival->id, key, err);
+    AUTO_SANDBOX struct sandbox *sandbox =
+        entry ? unwrap(fleet, arrival->id, key, entry, &dossier, err) : NULL;
+    if (!sandbox || (arrival->optional && check_welcome(sandbox, arrival, err) < 0))
+        return -1;
+
+    sandbox->custody.state = CUSTODY_RELEASED;
+    struct catalog *catalog = fleet->config.catalog;
+    bool ready = dossier_send(fleet, own, &dossier, err) == 0 &&
+                 record_arrival(sandbox, &dossier, err) == 0 && catalog_sync(catalog, err) == 0;
+    int result = ready ? arrival->confirm(arrival->context, err) : -1;
+    if (result < 0 && !(ready && err->kind == ERROR_UNAVAILABLE)) {
+        catalog_delete_sandbox(catalog, arrival->id, &(struct error){ 0 });
+        sandbox_discard(take_pointer(&sandbox));
+        publisher_touch(fleet->config.publisher, own);
+        return -1;
+    }
+    events_enroll(sandbox, HAPPENED_ARRIVE);
+    if (result == 0 && !text_equal(key, own)) /* a node that is dead would never withdraw it */
+        store_remote_withdraw(fleet->config.store, key, json_get_text(entry, "version", ""),
+                              &(struct error){ 0 });
+    return result;
+}
+
+int custody_take_up(struct fleet *fleet, const struct arrival *arrival, struct error *err)
+{
+    AUTO_FREE char *own = key_of(fleet, arrival->id);
+    if (publisher_claim(fleet->config.publisher, own, err) < 0)
+        return -1;
+    int result = take_up(fleet, arrival, own, err);
+    publisher_release(fleet->config.publisher, own);
     return result;
 }
 

@@ -144,8 +144,8 @@ static struct sandbox *create(struct fleet *fleet, struct snapshot *snapshot,
                               const struct sandbox_origin *origin, struct error *err)
 {
     TIME_OPERATION("create", NULL);
-    AUTO_TICKET struct ticket ticket = { RANK_CREATE, START_COST,
-                                         origin->asked_at + fleet->config.queue_wait };
+    int64_t wait = MIN(fleet->config.queue_wait, origin->is_impatient ? IMPATIENT_WAIT : NEVER);
+    AUTO_TICKET struct ticket ticket = { RANK_CREATE, START_COST, origin->asked_at + wait };
     if (networking_check(fleet, origin->options, err) < 0 || fleet_check_space(fleet, err) < 0 ||
         admission_enter(fleet->admission, &ticket, err) < 0)
         return NULL;
@@ -218,6 +218,8 @@ static int wake(struct sandbox *sandbox, bool reboot, struct error *err)
     struct sandbox_record *record = &sandbox->record;
     if (record->residency == RESIDENCY_RUNNING && !reboot)
         return 0;
+    if (custody_claim(sandbox, err) < 0)
+        return -1;
     if (record->tier == TIER_WASM)
         return wake_without_machine(sandbox, err);
     if (record->tier == TIER_MICROVM && charges_take_microvm(sandbox, err) < 0)
@@ -322,7 +324,7 @@ int sandbox_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
     if (sandbox->record.paused)
         return error_set(err, ERROR_CONFLICT, "sandbox \"%s\" is already paused",
                          sandbox->record.id);
-    if (lifecycle_pause(sandbox, disk_only, err) < 0)
+    if (custody_claim(sandbox, err) < 0 || lifecycle_pause(sandbox, disk_only, err) < 0)
         return -1;
     turn_end(&turn);
     return flush_if_asked(sandbox, err);
@@ -332,7 +334,7 @@ static int unpause(struct sandbox *sandbox, int64_t timeout, bool reboot, bool b
                    struct error *err)
 {
     TIME_OPERATION("resume", sandbox->record.id);
-    if (charges_take_to_run(sandbox, err) < 0)
+    if (charges_take_to_run(sandbox, err) < 0 || custody_claim(sandbox, err) < 0)
         return -1;
     grant(sandbox, timeout);
     if (wake(sandbox, reboot, err) < 0)
@@ -357,6 +359,8 @@ int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct
         return -1;
     if (clock_starts_at(sandbox) + timeout <= sandbox->record.end_at)
         return 0;
+    if (custody_claim(sandbox, err) < 0)
+        return -1;
     grant(sandbox, timeout);
     return lifecycle_save(sandbox, err);
 }
@@ -369,6 +373,8 @@ int sandbox_set_timeout(struct sandbox *sandbox, int64_t timeout, struct error *
     if (sandbox->record.paused)
         return error_set(err, ERROR_CONFLICT, "sandbox \"%s\" is paused, and has no deadline",
                          sandbox->record.id);
+    if (custody_claim(sandbox, err) < 0)
+        return -1;
     grant(sandbox, timeout);
     history_note(sandbox, HAPPENED_TIMEOUT, timeout / SECOND);
     return lifecycle_save(sandbox, err);
@@ -377,7 +383,7 @@ int sandbox_set_timeout(struct sandbox *sandbox, int64_t timeout, struct error *
 int sandbox_hold_deadline(struct sandbox *sandbox, int64_t until, struct error *err)
 {
     AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
-    if (!turn)
+    if (!turn || custody_claim(sandbox, err) < 0)
         return -1;
     {
         LOCK(&sandbox->lock);
@@ -393,7 +399,8 @@ int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, bool di
 {
     TIME_OPERATION("rollback", sandbox->record.id);
     AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "rollback", err);
-    if (!turn || lifecycle_assign(sandbox, snapshot, disk_only, err) < 0)
+    if (!turn || custody_claim(sandbox, err) < 0 ||
+        lifecycle_assign(sandbox, snapshot, disk_only, err) < 0)
         return -1;
     FAILPOINT("rollback.assigned");
     history_note(sandbox, HAPPENED_ROLLBACK, 0);
@@ -453,8 +460,9 @@ static void kill_by_force(struct sandbox *sandbox)
 int sandbox_kill(struct sandbox *sandbox, bool force, struct error *err)
 {
     TIME_OPERATION("kill", sandbox->record.id);
+    /* Another node could bring back one that is killed while it is released. */
     if (!force)
-        return kill_in_turn(sandbox, err);
+        return custody_reclaim(sandbox, err) < 0 ? -1 : kill_in_turn(sandbox, err);
     kill_by_force(sandbox);
     return 0;
 }

@@ -49,6 +49,7 @@ struct sandbox_origin {
     const char *tenant;
     const char *key_id; /* that gets its first token; see govern/tokens.h */
     struct shape shape; /* only with no snapshot */
+    bool is_impatient;  /* it waits for room only for a moment */
 };
 
 /*

@@ -193,6 +193,8 @@ int satchel_write(struct sandbox *sandbox, uint64_t edition, enum satchel_mode m
     if (sandbox->record.paused || edition != satchel->edition)
         return error_set(err, ERROR_SANDBOX_GONE, "The sandbox was %s meanwhile",
                          sandbox->record.paused ? "paused" : "rolled back");
+    if (custody_claim(sandbox, err) < 0)
+        return -1;
     /* The next server looks for the file of the capture that the catalog names. */
     if (sandbox->saved != sandbox->latest && lifecycle_save(sandbox, err) < 0)
         return -1;

@@ -134,6 +134,7 @@ static void tend(void *fleet, const char *id)
         log_warn("store sandbox %s: %s", id, err.message);
     else if (pack)
         pack_satchel(sandbox);
+    custody_tend(sandbox);
 
     struct guest *idle = NULL;
     {
@@ -310,6 +311,7 @@ void upkeep_plan(struct sandbox *sandbox)
     bool urgent = sandbox->doomed || has_died(sandbox) || has_idle_guest(sandbox);
     int64_t due = urgent ? 0 : MIN(deadline_due(sandbox), eviction_due(sandbox));
     due = MIN(due, satchel_pack_due(sandbox));
+    due = MIN(due, custody_due(sandbox));
     if (due != NEVER)
         agenda_add(fleet->chores, sandbox->record.id, tend, due);
     if (is_worth_flushing(sandbox))

@@ -58,7 +58,9 @@ static int gone(struct error *err)
 int sandbox_admit(struct sandbox *sandbox, struct error *err)
 {
     if (sandbox_is_running(sandbox))
-        return 0;
+        return custody_note_use(sandbox, err) == 0 ? 0
+               : err->kind == ERROR_NOT_FOUND      ? gone(err)
+                                                   : -1;
     AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "wake", err);
     if (!turn || sandbox_receive(sandbox, err) < 0)
         return err->kind == ERROR_NOT_FOUND ? gone(err) : -1;

@@ -18,7 +18,7 @@ sources += files('births.c', 'deed.c', 'launch.c', 'recorder.c', 'trail.c', 'tur
 sources += files('replay.c', 'replay_steps.c')
 
 # The cluster.
-sources += files('nodes.c')
+sources += files('broods.c', 'moves.c', 'nodes.c')
 
 # The code interpreter.
 sources += files('cells.c', 'transcript.c')

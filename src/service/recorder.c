@@ -181,6 +181,12 @@ static void observe(void *recorder, const struct sandbox_event *event)
         record_change(recorder, sandbox, "sandbox.end",
                       json_pack("{ss+}", "text", "ended: ", reason),
                       json_pack("{ss}", "endReason", reason));
+    } else if (event->kind == HAPPENED_LEAVE) {
+        record_change(recorder, sandbox, "sandbox.leave",
+                      json_pack("{ss}", "text", "leave this node"), NULL);
+    } else if (event->kind == HAPPENED_ARRIVE) {
+        record_change(recorder, sandbox, "sandbox.arrive",
+                      json_pack("{ss}", "text", "arrive from another node"), NULL);
     } else if (event->kind == HAPPENED_PAUSE && event->value) {
         record_change(
             recorder, sandbox, "sandbox.pause",

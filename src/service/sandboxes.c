@@ -1,25 +1,21 @@
 #include "service/sandboxes.h"
 
-#include <sys/sysinfo.h>
-
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/span.h"
-#include "base/thread.h"
 #include "cascade/cascade.h"
-#include "cluster/members.h"
+#include "cluster/steward.h"
+#include "sandbox/admission.h"
 #include "sandbox/idle.h"
 #include "service/births.h"
+#include "service/broods.h"
 #include "service/origin.h"
 #include "service/turns.h"
-
-/* A restore is mostly CPU, with short waits for the store between. */
-#define RESTORES_PER_CPU 2
 
 /* Adds to the input of its record what the template's name stood for. */
 static struct sandbox *create(const struct deed *deed, const char *template,
                               const struct sandbox_options *options, int64_t timeout,
-                              bool disk_only, json_t *input, struct error *err)
+                              bool disk_only, bool is_impatient, json_t *input, struct error *err)
 {
     struct service *service = deed->service;
     AUTO_TEMPLATE struct template_record from = { 0 };
@@ -53,6 +49,7 @@ static struct sandbox *create(const struct deed *deed, const char *template,
         .built = !*from.sandbox_id,
         .disk_only = disk_only,
         .shape = shape,
+        .is_impatient = is_impatient,
     };
     struct sandbox *sandbox = sandbox_create(service->fleet, snapshot, &origin, err);
     if (!sandbox)
@@ -84,6 +81,8 @@ int service_create(struct service *service, const struct caller *caller, const c
         cascade_check_metadata(options->metadata, err) < 0 ||
         turns_check_metadata(service, options->metadata, err) < 0)
         return -1;
+    if (steward_is_draining(service->steward))
+        return error_set(err, ERROR_CONFLICT, "this node is draining, and takes no sandboxes");
     AUTO_FREE char *subject = gate_template(service, &deed.who, template, options->metadata);
     AUTO_JSON json_t *input =
         json_pack("{ss+ ss sI sb}", "text", "create from ", subject, "templateID", template,
@@ -96,7 +95,9 @@ int service_create(struct service *service, const struct caller *caller, const c
         return -1;
 
     AUTO_SANDBOX struct sandbox *sandbox =
-        create(&deed, template, options, timeout, disk_only, input, err);
+        create(&deed, template, options, timeout, disk_only, caller->is_impatient, input, err);
+    if (!sandbox && caller->is_impatient && admission_refused(err))
+        return -1; /* it has not failed yet */
     if (!sandbox)
         return birth_record_failure(&deed, input, err);
     if (birth_record(&deed, sandbox, input, options->env, err) < 0)
@@ -202,29 +203,6 @@ int service_kill(struct service *service, const struct caller *caller, const cha
     return deed_check(&deed, sandbox_kill(deed.sandbox, force, err), err);
 }
 
-struct brood {
-    struct fleet *fleet;
-    struct snapshot *snapshot;
-    struct sandbox_origin origin;
-    struct fork_result *results;
-    const struct deed *deed;
-    json_t *input; /* of each child's record */
-};
-
-static void start_fork(void *context, size_t index)
-{
-    struct brood *brood = context;
-    struct fork_result *result = &brood->results[index];
-    AUTO_SANDBOX struct sandbox *child =
-        sandbox_create(brood->fleet, brood->snapshot, &brood->origin, &result->error);
-    result->started =
-        child && birth_record(brood->deed, child, brood->input, NULL, &result->error) == 0;
-    if (!child)
-        birth_record_failure(brood->deed, brood->input, &result->error);
-    if (result->started)
-        sandbox_describe(child, &result->record);
-}
-
 /* A sandbox that keeps its turns keeps what its forks start from too, if it can, for replay. */
 static json_t *describe_child(const struct deed *deed, const struct sandbox_record *parent,
                               struct snapshot *snapshot)
@@ -267,16 +245,7 @@ int service_fork(struct service *service, const struct caller *caller, const cha
         return deed_check(&deed, -1, err);
     AUTO_JSON json_t *input = describe_child(&deed, &parent, snapshot);
 
-    struct brood brood = {
-        .fleet = service->fleet,
-        .snapshot = snapshot,
-        .origin = { parent.template_id, parent.alias, parent.id, &parent.options, timeout,
-                    clock_now(), .tenant = parent.tenant, .key_id = deed.who.key_id },
-        .results = results,
-        .deed = &deed,
-        .input = input,
-    };
-    thread_for_each(count, (size_t)RESTORES_PER_CPU * get_nprocs(), start_fork, &brood);
+    brood_start(&(struct brood){ &deed, &parent, snapshot, input, timeout, results, count });
     return 0;
 }
 

@@ -36,6 +36,7 @@ struct service {
     struct members *members;
     struct peers *peers;
     struct commons *commons;
+    struct steward *steward;
 };
 
 struct service *service_new(const struct service *parts);
@@ -53,6 +54,7 @@ struct caller {
     int client_fd;       /* the connection that the request came on; -1 for none */
     struct asked_mark mark;
     const char *tenant; /* that it asks about, where its route takes one; else NULL */
+    bool is_impatient;  /* another node may have room for its create at once */
 };
 
 /* Who asks, and about which sandbox, in traffic to a sandbox. */

@@ -16,7 +16,7 @@ static struct metric outcomes = { "ramet_approvals_total",
 
 void warden_observe(void *approvals, const struct sandbox_event *event)
 {
-    if (event->kind == HAPPENED_END)
+    if (event->kind == HAPPENED_END || event->kind == HAPPENED_LEAVE)
         approvals_abandon(approvals, event->record->id);
 }
 

@@ -13,6 +13,7 @@ import secrets
 import shutil
 import subprocess
 import tempfile
+import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -58,11 +59,12 @@ class Switch(contextlib.ExitStack):
 class Etcd:
     """One member, which keeps its data and its port when it is stopped and started."""
 
-    def __init__(self, *arguments, scheme="http"):
+    def __init__(self, *arguments, scheme="http", host=ETCD_HOST):
         self.folder = Path(tempfile.mkdtemp(prefix="ramet-etcd.", dir="/var/tmp"))
-        self.url = f"{scheme}://{ETCD_HOST}:{free_port()}"
+        self.url = f"{scheme}://{host}:{free_port()}"
         self.own_url = f"http://127.0.0.1:{free_port()}"  # For the tests, and never TLS.
         self.arguments = arguments
+        self._own_calls = 0
         self.process = None
 
     def start(self):
@@ -96,6 +98,7 @@ class Etcd:
         shutil.rmtree(self.folder)
 
     def call(self, path, **body):
+        self._own_calls += path.startswith("kv/")
         request = urllib.request.Request(f"{self.own_url}/v3/{path}", json.dumps(body).encode())
         with urllib.request.urlopen(request, timeout=PATIENCE) as reply:
             return json.load(reply)
@@ -132,6 +135,24 @@ class Etcd:
         start = self._key(folder)
         end = start[:-1] + bytes([start[-1] + 1])
         return self.call("kv/range", key=encode(start), range_end=encode(end)).get("kvs", [])
+
+    def touches(self):
+        """Those that nodes have made since it started, apart from the reports of their load."""
+
+        def reports():
+            found = self.call(
+                "kv/range", key=encode(self._key("nodes/")), range_end=encode(self._key("nodes0"))
+            )
+            return sum(int(entry["version"]) for entry in found.get("kvs", []))
+
+        while True:
+            before, requests = reports(), self.requests() - self._own_calls
+            time.sleep(0.2)  # A report is counted as it arrives, and shows only once it is synced.
+            if reports() == before:
+                return requests - before
+
+    def leases(self):
+        return self.call("lease/leases").get("leases", [])
 
     @staticmethod
     def _key(name):

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import front
 import interpreter
 import oci
 from cluster import Cluster, Switch
@@ -23,6 +24,12 @@ NO_POOLS = {"pool.size": 0, "pool.spares": 0}
 
 def dotted(settings):
     return {k if "." in k else k.replace("_", ".", 1): v for k, v in settings.items()}
+
+
+def pytest_collection_modifyitems(config, items):
+    if front.MODE:
+        config.hook.pytest_deselected(items=[item for item in items if not front.takes(item)])
+        items[:] = filter(front.takes, items)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -99,7 +106,12 @@ def interpreter_server(baked):
 @pytest.fixture(scope="session")
 def server(booted):
     """The server that tests share. One that ends or configures a server takes `fresh_server`."""
-    with contextlib.closing(Server(copy_of=booted)) as shared:
+    made = (
+        front.gateway_and_nodes(booted)
+        if front.MODE
+        else contextlib.closing(Server(copy_of=booted))
+    )
+    with made as shared:
         os.environ.update(sdk_environment(shared.address))
         yield shared.start()
 

@@ -46,8 +46,8 @@ class Tenant:
 
     def audit(self, sandbox):
         records, path = [], f"/ramet/v1/audit?sandboxID={sandbox.sandbox_id}&after="
-        while page := self.request(
-            "viewer", "GET", f"{path}{records[-1]['sequence'] if records else 0}"
-        ).json():
+        after = 0
+        while page := self.request("viewer", "GET", f"{path}{after}").json():
             records += page
+            after = page[-1].pop("cursor", page[-1]["sequence"])
         return records

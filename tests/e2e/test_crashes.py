@@ -19,6 +19,7 @@ import pytest
 
 import failpoints
 import leaks
+import test_cluster_failures
 from harness import PATIENCE, Server, wait_until
 from witness import LONG, SEED, Witness, expect
 from workloads import store_pid, vmms
@@ -534,6 +535,7 @@ def test_a_kill_loses_nothing_and_leaks_nothing(rig, rigs, faults, operation, po
 
 def test_every_failure_point_is_tried():
     tried = {point for operation in OPERATIONS for point in points_of(operation)}
+    tried |= {point for point, _ in test_cluster_failures.STEPS}
     assert set(failpoints.POINTS) - tried == set()
     patterns = {pattern for operation in OPERATIONS for pattern in operation.steps.split()}
     assert [p for p in patterns if not any(fnmatch(point, p) for point in tried)] == []

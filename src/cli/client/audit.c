@@ -22,7 +22,8 @@ struct printer {
     bool has_begun;
     bool has_seen_end;
     json_t *array;
-    uint64_t last;
+    char *after; /* a number, or in a cluster a cursor */
+    bool has_records;
 };
 
 /* Rows are printed as they come, so the widths are fixed. */
@@ -93,6 +94,14 @@ static void print_row(struct printer *printer, const json_t *record)
 static void print_record(void *context, json_t *record)
 {
     struct printer *printer = context;
+    const char *cursor = json_get_text(record, "cursor", NULL);
+    if (cursor || !json_object_get(record, "nodeID")) {
+        free(printer->after);
+        printer->after = cursor ? xstrdup(cursor)
+                                : xasprintf("%ju", (uintmax_t)audit_number(record, "sequence"));
+    }
+    json_object_del(record, "cursor");
+    printer->has_records = true;
     if (printer->style == STYLE_TABLE) {
         print_row(printer, record);
     } else if (printer->style == STYLE_ARRAY) {
@@ -101,8 +110,12 @@ static void print_record(void *context, json_t *record)
         json_dumpf(record, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
         putchar('\n');
     }
-    printer->last = audit_number(record, "sequence");
     printer->has_seen_end |= text_equal(json_get_text(record, "action", ""), "sandbox.end");
+}
+
+static void printer_free(struct printer *printer)
+{
+    free(printer->after);
 }
 
 static int show(struct remote *remote, const struct arguments *arguments, const char *id,
@@ -113,18 +126,22 @@ static int show(struct remote *remote, const struct arguments *arguments, const 
     if (id && remote_choose(remote, id, err) < 0)
         return -1;
     AUTO_JSON json_t *array = json_array();
-    struct printer printer = { style, id, arguments->given & FLAG_OUTPUT, .array = array,
-                               .last = arguments->after };
+    __attribute__((cleanup(printer_free))) struct printer printer = {
+        style, id, arguments->given & FLAG_OUTPUT, .array = array,
+        .after = xasprintf("%ju", (uintmax_t)arguments->after)
+    };
     for (;; clock_sleep(FOLLOW_INTERVAL)) {
         AUTO_BUFFER struct buffer target = { 0 };
-        buffer_printf(&target, "/ramet/v1/audit?limit=1000&after=%ju", (uintmax_t)printer.last);
+        buffer_append_text(&target, "/ramet/v1/audit?limit=1000");
+        url_add_parameter(&target, "after", printer.after);
         url_add_parameter(&target, "sandboxID", remote->id);
         url_add_parameter(&target, "tenant", arguments->tenant ?: "");
         url_add_parameter(&target, "turn", arguments->turn ?: "");
         url_add_parameter(&target, "action", arguments->action ?: "");
         if (remote_each(remote, buffer_text(&target), print_record, &printer, err) < 0)
             return -1;
-        if (id && !printer.last && !arguments->turn && !arguments->action)
+        if (id && !printer.has_records && !arguments->after && !arguments->turn &&
+            !arguments->action)
             return error_set(err, ERROR_NOT_FOUND, "the audit trail has nothing of sandbox \"%s\"",
                              id);
         if (!(arguments->given & FLAG_FOLLOW) || (id && printer.has_seen_end) ||
@@ -150,6 +167,19 @@ static json_t *fetch_finding(struct remote *remote, const struct arguments *argu
     return remote_call(remote, "GET", target, NULL, err);
 }
 
+static void print_finding(const json_t *finding)
+{
+    const char *node = json_get_text(finding, "nodeID", "");
+    const char *fault = json_get_text(json_object_get(finding, "fault"), "message", NULL);
+    if (fault)
+        print_line(stdout, "%s%s%s", node, *node ? ": " : "", fault);
+    else
+        print_line(stdout, "%s%s%ju records checked, with no fault; the last is %ju:%s", node,
+                   *node ? ": " : "", (uintmax_t)audit_number(finding, "records"),
+                   (uintmax_t)audit_number(finding, "sequence"),
+                   json_get_text(finding, "hash", ""));
+}
+
 static int verify(struct remote *remote, const struct arguments *arguments, struct error *err)
 {
     if (arguments->operands.count > 1 ||
@@ -160,17 +190,14 @@ static int verify(struct remote *remote, const struct arguments *arguments, stru
     AUTO_JSON json_t *finding = fetch_finding(remote, arguments, err);
     if (!finding)
         return -1;
-    const char *fault = json_get_text(json_object_get(finding, "fault"), "message", NULL);
+    const json_t *nodes = json_object_get(finding, "nodes");
     if (arguments->given & FLAG_JSON)
         print_json(finding);
-    else if (fault)
-        print_line(stdout, "%s", fault);
-    else
-        print_line(stdout, "%ju records checked, with no fault; the last is %ju:%s",
-                   (uintmax_t)audit_number(finding, "records"),
-                   (uintmax_t)audit_number(finding, "sequence"),
-                   json_get_text(finding, "hash", ""));
-    return fault ? EXIT_FAILURE : EXIT_SUCCESS;
+    else if (!nodes)
+        print_finding(finding);
+    for (size_t i = 0; !(arguments->given & FLAG_JSON) && i < json_array_size(nodes); i++)
+        print_finding(json_array_get(nodes, i));
+    return json_is_object(json_object_get(finding, "fault")) ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 static bool has_verb(const struct arguments *arguments, const char *verb)

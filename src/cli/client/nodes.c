@@ -4,6 +4,7 @@
 #include "http/url.h"
 
 #define NODES "/ramet/v1/nodes"
+#define DRAIN_PATIENCE (SECOND * 24 * 3600)
 
 static int list(struct remote *remote, const struct arguments *arguments, struct error *err)
 {
@@ -31,13 +32,49 @@ static int list(struct remote *remote, const struct arguments *arguments, struct
     return EXIT_SUCCESS;
 }
 
-static int forget(struct remote *remote, const char *id, struct error *err)
+static json_t *call_on(struct remote *remote, const char *method, const char *id,
+                       const char *suffix, struct error *err)
 {
     AUTO_BUFFER struct buffer target = { 0 };
     buffer_append_text(&target, NODES "/");
     url_encode(&target, id);
-    AUTO_JSON json_t *reply = remote_call(remote, "DELETE", buffer_text(&target), NULL, err);
+    buffer_append_text(&target, suffix);
+    return remote_call(remote, method, buffer_text(&target), NULL, err);
+}
+
+static int remove_from(struct remote *remote, const char *id, const char *suffix, struct error *err)
+{
+    AUTO_JSON json_t *reply = call_on(remote, "DELETE", id, suffix, err);
     return reply ? EXIT_SUCCESS : -1;
+}
+
+static void print_sandboxes(const json_t *rows, const char *verb, const char *member)
+{
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        print_line(stdout, "%s %s %s", json_get_text(row, "sandboxID", ""), verb,
+                   json_get_text(row, member, ""));
+    }
+}
+
+static int drain(struct remote *remote, const struct arguments *arguments, const char *id,
+                 struct error *err)
+{
+    remote->patience = DRAIN_PATIENCE;
+    AUTO_JSON json_t *report = call_on(remote, "POST", id, "/drain", err);
+    if (!report)
+        return -1;
+    const json_t *remaining = json_object_get(report, "remaining");
+    json_int_t unpublished = json_integer_value(json_object_get(report, "unpublished"));
+    if (arguments->given & FLAG_JSON) {
+        print_json(report);
+    } else {
+        print_sandboxes(json_object_get(report, "moved"), "moved to", "nodeID");
+        print_sandboxes(remaining, "remains:", "reason");
+    }
+    if (json_array_size(remaining) == 0 && unpublished > 0)
+        print_line(stderr, "It has yet to publish %lld entries: drain it again.", unpublished);
+    return json_array_size(remaining) > 0 || unpublished > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 static int act(struct remote *remote, const struct arguments *arguments, struct error *err)
@@ -46,17 +83,25 @@ static int act(struct remote *remote, const struct arguments *arguments, struct 
     if (text_equal(verb, "ls") && !id)
         return list(remote, arguments, err);
     if (text_equal(verb, "forget") && id)
-        return forget(remote, id, err);
-    return error_set(err, ERROR_INVALID, "`ramet node` takes ls, or forget and a node's id");
+        return remove_from(remote, id, "", err);
+    if (text_equal(verb, "drain") && id)
+        return drain(remote, arguments, id, err);
+    if (text_equal(verb, "undrain") && id)
+        return remove_from(remote, id, "/drain", err);
+    return error_set(err, ERROR_INVALID,
+                     "`ramet node` takes ls, or drain, undrain or forget and a node's id");
 }
 
 const struct command node_command = {
     .name = "node",
     .summary = "list or manage the nodes of a cluster",
-    .help = "Usage: ramet node ls [OPTION]...\n"
-            "       ramet node forget [OPTION]... NODE-ID\n\n"
-            "ls shows each node's state and load. forget takes one that is lost off that list.\n\n"
-            "  -q, --quiet              list only ids\n" JSON_HELP DATA_HELP
-            "\nExample: ramet node ls\n",
+    .help =
+        "Usage: ramet node ls [OPTION]...\n"
+        "       ramet node drain|undrain|forget [OPTION]... NODE-ID\n\n"
+        "ls shows each node's state and load. forget takes one that is lost off that list.\n"
+        "drain moves a node's sandboxes to the others, and exits with 1 if any remain. The node\n"
+        "gets no new ones until undrain.\n\n"
+        "  -q, --quiet              list only ids\n" JSON_HELP DATA_HELP
+        "\nExample: ramet node ls\n",
     .client = &(const struct client_action){ { FLAG_QUIET | FLAG_JSON, 1, 2 }, act },
 };

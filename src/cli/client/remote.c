@@ -66,9 +66,10 @@ static enum error_kind kind_of(int status)
     }
 }
 
-static int await_success(struct http_client *http, struct http_head *head, struct error *err)
+static int await_success(struct http_client *http, int64_t patience, struct http_head *head,
+                         struct error *err)
 {
-    if (http_client_await(http, deadline_in(REMOTE_PATIENCE), head, err) < 0)
+    if (http_client_await(http, deadline_in(patience ?: REMOTE_PATIENCE), head, err) < 0)
         return -1;
     if (head->status / 100 == 2)
         return 0;
@@ -113,7 +114,7 @@ static int send_request(struct remote *remote, const char *method, const char *t
     if (!http || http_client_begin(http, method, target, &headers, (int64_t)text.len, err) < 0 ||
         http_client_write(http, text.data, text.len, err) < 0)
         return -1;
-    if (await_success(http, head, err) == 0)
+    if (await_success(http, remote->patience, head, err) == 0)
         return 0;
     return head->status == 401 ? error_wrap(err, "%s", remote->endpoint->api_url) : -1;
 }
@@ -205,7 +206,8 @@ int remote_put_file(struct remote *remote, const char *target, int fd, struct er
     }
     struct http_head head;
     AUTO_BUFFER struct buffer reply = { 0 };
-    return await_success(http, &head, err) < 0 ? -1 : read_body(http, &reply, err);
+    return await_success(http, remote->patience, &head, err) < 0 ? -1
+                                                                 : read_body(http, &reply, err);
 }
 
 int remote_each(struct remote *remote, const char *target, void (*take)(void *context, json_t *row),
@@ -344,7 +346,7 @@ int remote_begin(struct remote *remote, const char *method, const char *target, 
 int remote_await(struct remote *remote, struct error *err)
 {
     struct http_head head;
-    return await_success(remote->traffic, &head, err);
+    return await_success(remote->traffic, remote->patience, &head, err);
 }
 
 json_t *remote_rpc(struct remote *remote, const char *method, json_t *body, struct error *err)

@@ -18,6 +18,7 @@ struct remote {
     int interrupt_fd; /* as http_client_new()'s */
     struct http_client *control;
     struct http_client *traffic;
+    int64_t patience; /* for a reply to begin; 0 for REMOTE_PATIENCE */
 
     /* The sandbox that is chosen, and once it is entered, who acts in it. */
     char id[REMOTE_ID_SIZE];

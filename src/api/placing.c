@@ -1,0 +1,156 @@
+/* The routes that choose a node: for a new sandbox, for one that resumes, and for a build. */
+#include "api/control.h"
+#include "api/parts.h"
+#include "base/memory.h"
+#include "sandbox/admission.h"
+#include "service/moves.h"
+
+/* So many are asked without waiting. Then the best one is given node.queue_wait to find room. */
+#define IMPATIENT_TRIES 8
+
+enum attempt_result {
+    ATTEMPT_FAILED = -1,
+    ATTEMPT_ANSWERED,
+    ATTEMPT_FULL,
+    ATTEMPT_UNFIT, /* waiting would not help: it lacks the disk or the CPU, or does not answer */
+};
+
+static bool is_self(const struct call *call, const struct member *node)
+{
+    return text_equal(node->id, members_own_id(relays_members(call->api->relays)));
+}
+
+static int ask_and_reply(struct call *call, const struct member *node, struct error *err)
+{
+    AUTO_PART struct part part = { *node };
+    if (part_ask(call, &part, (struct part_request){ 0 }, err) < 0)
+        return -1;
+    return part_reply(call, &part);
+}
+
+/* What another node may not lack: disk, a runtime, or a CPU that suits the template's memory. */
+static const enum error_kind own_lacks[] = { ERROR_NO_SPACE, ERROR_UNSUPPORTED, ERROR_CONFLICT };
+
+static const enum error_kind *lack_for(int status)
+{
+    for (size_t i = 0; i < ARRAY_LEN(own_lacks); i++) {
+        if (api_status(own_lacks[i]) == status)
+            return &own_lacks[i];
+    }
+    return NULL;
+}
+
+static enum attempt_result try_here(struct call *call, bool impatient, struct error *err)
+{
+    call->caller.is_impatient = impatient;
+    if (call->route->handle(call, err) == 0)
+        return ATTEMPT_ANSWERED;
+    if (admission_refused(err))
+        return ATTEMPT_FULL;
+    return lack_for(api_status(err->kind)) ? ATTEMPT_UNFIT : ATTEMPT_FAILED;
+}
+
+static enum attempt_result try_node(struct call *call, const struct member *node, bool impatient,
+                                    struct error *err)
+{
+    if (is_self(call, node))
+        return try_here(call, impatient, err);
+    AUTO_PART struct part part = { *node };
+    /* One that has had the request may have made the sandbox, so no other must. */
+    if (part_ask(call, &part, (struct part_request){ .impatient = impatient }, err) < 0)
+        return part.answer.was_asked ? ATTEMPT_FAILED : ATTEMPT_UNFIT;
+    const enum error_kind *lack = lack_for(part.answer.status);
+    bool is_full = http_answer_header(&part.answer, FULL_HEADER);
+    if (!is_full && !lack)
+        return part_reply(call, &part);
+    error_fill(err, lack ? *lack : ERROR_EXHAUSTED, "%s",
+               json_get_text(part.body, "message", "the node refuses"));
+    return is_full ? ATTEMPT_FULL : ATTEMPT_UNFIT;
+}
+
+int place_create(struct call *call, struct error *err)
+{
+    struct members *members = relays_members(call->api->relays);
+    const char *template = json_get_text(call->body, "templateID", "");
+    struct member node;
+    /* An approval is on one node, where a repeat of the request must find it. */
+    if (service_create_needs_approval(call->service, &call->caller, template,
+                                      field_object(call->body, "metadata")) &&
+        members_home(members, call->who.key_id, &node))
+        return is_self(call, &node) ? call->route->handle(call, err)
+                                    : ask_and_reply(call, &node, err);
+
+    AUTO_STRINGS struct strings tried = { 0 }, unfit = { 0 };
+    struct members_wish wish = { template, .tried = &tried };
+    error_fill(err, ERROR_EXHAUSTED, "the cluster has no node that takes sandboxes");
+    while (tried.count < IMPATIENT_TRIES && members_pick(members, &wish, &node)) {
+        enum attempt_result result = try_node(call, &node, true, err);
+        if (result <= ATTEMPT_ANSWERED)
+            return result;
+        members_note_refusal(members, node.id);
+        strings_add(&tried, node.id);
+        if (result == ATTEMPT_UNFIT)
+            strings_add(&unfit, node.id);
+    }
+    /* It is not ready in the table while it starts, or while it is cut off from etcd. */
+    if (tried.count == 0 && members_find(members, members_own_id(members), &node) &&
+        !member_answers(&node))
+        return call->route->handle(call, err);
+    wish.tried = &unfit;
+    if (!members_pick(members, &wish, &node))
+        return -1;
+    enum attempt_result result = try_node(call, &node, false, err);
+    if (result == ATTEMPT_FULL)
+        error_prefix(err, "the cluster is full");
+    return result == ATTEMPT_ANSWERED ? 0 : -1;
+}
+
+int place_resume(struct call *call, struct error *err)
+{
+    struct member node;
+    if (service_move_to_resume(call->service, &call->caller, call->parameters[0],
+                               !field_flag(call->body, "memory", true), &node))
+        return ask_and_reply(call, &node, err);
+    return call->route->handle(call, err);
+}
+
+/* The build's later requests name only the template's id, and are forwarded by that. */
+int place_build(struct call *call, struct error *err)
+{
+    const char *name = json_get_text(call->body, "name", "");
+    char id[ID_SIZE];
+    service_template_id_for(call->service, &call->who,
+                            *name ? name : json_get_text(call->body, "alias", ""), id);
+    struct member node;
+    if (!members_home(relays_members(call->api->relays), id, &node) || is_self(call, &node))
+        return call->route->handle(call, err);
+    return ask_and_reply(call, &node, err);
+}
+
+/* Draining */
+
+const struct field drain_fields[] = { { 0 } };
+
+int control_drain(struct call *call, struct error *err)
+{
+    struct member node;
+    if (service_set_draining(call->service, &call->caller, call->parameters[0], true, &node, err) <
+        0)
+        return -1;
+    if (!is_self(call, &node) && !member_answers(&node))
+        return error_set(err, ERROR_CONFLICT, "node %s is %s, so it cannot hand over its sandboxes",
+                         node.id, member_state_name(node.state));
+    if (!is_self(call, &node) && !call->is_part)
+        return ask_and_reply(call, &node, err);
+    json_t *report = service_drain(call->service, &call->caller, err);
+    return report ? call_reply(call, 200, report) : -1;
+}
+
+int control_end_drain(struct call *call, struct error *err)
+{
+    struct member node;
+    if (service_set_draining(call->service, &call->caller, call->parameters[0], false, &node, err) <
+        0)
+        return -1;
+    return call_reply(call, 204, NULL);
+}

@@ -13,21 +13,26 @@ KEPT = 1000  # cells
 
 
 class History:
-    def __init__(self, inputs: list[str], outputs: dict[int, Any]) -> None:
-        self.inputs, self.outputs = inputs, outputs
+    def __init__(self, listing: list[str] | None, outputs: dict[int, Any]) -> None:
+        """The listing is `In`, which WebAssembly does without."""
+        self.listing, self.outputs = listing, outputs
+        self.inputs: dict[int, str] = {}
         self.recent: tuple[int, ...] = (0, 0, 0)
         self.expired = self.underscore = 0
 
     def set_input(self, cell: int, text: str) -> None:
-        self.inputs += [""] * (cell + 1 - len(self.inputs))
-        self.inputs[cell] = vars(builtins)[f"_i{cell}"] = text
+        self.inputs[cell] = text
+        if self.listing is not None:
+            self.listing += [""] * (cell + 1 - len(self.listing))
+            self.listing[cell] = vars(builtins)[f"_i{cell}"] = text
 
     def set_output(self, cell: int, value: Any) -> None:
         self.outputs[cell] = vars(builtins)[f"_{cell}"] = value
 
     def drop_input(self, cell: int) -> None:
-        if cell < len(self.inputs):
-            self.inputs[cell] = ""
+        self.inputs.pop(cell, None)
+        if self.listing and cell < len(self.listing):
+            self.listing[cell] = ""
         vars(builtins).pop(f"_i{cell}", None)
 
     def drop_output(self, cell: int) -> None:
@@ -41,7 +46,7 @@ class History:
             self.expired = old
         self.set_input(cell, text.rstrip("\n"))
         for back, name in enumerate(("_i", "_ii", "_iii"), 1):
-            vars(builtins)[name] = self.inputs[max(cell - back, 0)]
+            vars(builtins)[name] = self.inputs.get(cell - back, "")
         self.name_recent()
         # A warning is given once for each place. That memory would differ from tier to tier.
         warnings._filters_mutated()  # type: ignore[attr-defined]
@@ -68,7 +73,7 @@ def install(shell: Any) -> History:
     """Takes over from IPython, whose rules need the last three values at hand for every cell."""
     manager = shell.history_manager
     history = History(manager.input_hist_parsed, manager.output_hist)
-    manager.input_hist_raw = history.inputs
+    manager.input_hist_raw = history.listing
     manager.store_inputs = lambda cell, text, raw=None: history.begin(cell, text)
     shell.displayhook.update_user_ns = lambda value: history.keep(shell.execution_count, value)
     shell.displayhook.check_for_underscore = lambda: None

@@ -145,7 +145,8 @@ class _Printer(_Layout):
         self.within: set[int] = set()
 
     def value(self, value: Any) -> None:
-        if type(value) in _ONE_LINE:
+        # Its own levels count only beside others, as those of a key that is a tuple.
+        if type(value) in _ONE_LINE and not any(self.by_depth[len(self.open) :]):
             self.text(repr(value))
             return
         kind = _rule_for(value)
@@ -160,6 +161,8 @@ class _Printer(_Layout):
             raise NeedsIPython
         elif kind is type or kind in (types.FunctionType, types.BuiltinFunctionType):
             self.text(_name_of(value))
+        elif kind is float:
+            self.text(repr(value))
         else:
             self._lines(repr(value).splitlines())
         self.end()
@@ -251,7 +254,7 @@ def pretty(value: Any) -> str:
     for kind in type(value).__mro__:
         if kind.__module__ == "__main__" and any(map(_is_display_hook, vars(kind))):
             raise NeedsIPython
-    if any(map(_is_display_hook, getattr(value, "__dict__", ()))):
+    if not isinstance(value, type) and any(map(_is_display_hook, getattr(value, "__dict__", ()))):
         raise NeedsIPython
     printer = _Printer()
     printer.value(value)

@@ -52,7 +52,7 @@ def _main_module() -> types.ModuleType:
 class _Run:
     def __init__(self) -> None:
         self.namespace = vars(_main_module())
-        self.history = History([""], {})
+        self.history = History(None, {})
         self.settings = state_settings.Settings(state_settings.EVERYWHERE)
         self.ledger = Ledger(self.namespace, self.history, self.settings)
         self.streams = [

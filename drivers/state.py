@@ -14,7 +14,7 @@ from . import state_settings
 from .state_functions import FUTURE_FLAGS, file_name
 from .state_holders import ANY_NAME, globals_of, stray_code
 from .state_ledger import Findings, Ledger, is_spellable
-from .state_watch import InterpreterWatch, ModuleWatch, altered_libraries
+from .state_watch import PURE_MODULES, InterpreterWatch, ModuleWatch, altered_libraries
 
 # Before any cell, and in a template before its snapshot.
 _MODULES = ModuleWatch()
@@ -124,6 +124,8 @@ class Carrier:
             return "code that cannot travel may use any name"
         if not all(map(is_spellable, [*self.shell.user_ns])):
             return "a global has a name that code cannot spell"
+        for name in sorted(self.altered.intersection(PURE_MODULES)):
+            return f"a cell changed {name}"
         try:
             return self.watch.anchor()
         except Exception as error:

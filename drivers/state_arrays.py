@@ -189,10 +189,11 @@ def _describe_table(value: Any) -> Node | None:
         parts = vars(value)
         # A slice knows its source, and a column its frame: writing to either has effects there.
         source = parts["_is_copy"]() if parts["_is_copy"] else None
-        label, frame = parts.get("_cacher") or (None, lambda: None)
-        is_cached = frame() is not None and frame()._item_cache.get(label) is value
+        label, reference = parts.get("_cacher") or (None, None)
+        frame = reference() if reference else None
+        is_cached = frame is not None and frame._item_cache.get(label) is value
         contents = [parts.get("_name"), value.flags.allows_duplicate_labels, source]
-        contents += [label, frame(), is_cached]
+        contents += [label, frame, is_cached]
         for name, part in parts.items():
             if name not in _TABLE_PARTS and name not in value._accessors | {"plot"}:
                 contents += [name, part]

@@ -4,10 +4,12 @@ A class is made as a shell with stand-ins for its attributes, so that no `__init
 `__set_name__` or metaclass runs again, and an instance is made past its `__new__` and `__init__`.
 """
 
-import _abc
 import abc
-import collections
+import collections.abc
 import enum
+import functools
+import importlib
+import numbers
 import types
 import typing
 from itertools import chain
@@ -16,7 +18,19 @@ from typing import Any
 from . import state_nodes as tags
 from .state_data import check_keys, pairs
 from .state_library import by_name
-from .state_nodes import FILLERS, KEY_FILLERS, MAKERS, Node, Objects, Stays, register, unknown
+from .state_nodes import (
+    DESCRIBERS,
+    FILLERS,
+    KEY_FILLERS,
+    MAKERS,
+    Node,
+    Objects,
+    Stays,
+    register,
+    unknown,
+)
+
+_abc: Any = importlib.import_module("_abc")
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
@@ -60,7 +74,7 @@ _EXACT_COPIES: dict[type, Any] = {
     tuple: lambda value: tuple(tuple.__iter__(value)),
 }
 _DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
-_REFUSED = ("__del__", "__name__", "__qualname__", "__class__", "__dict__", "__weakref__")
+_REFUSED = ("__del__", "__name__", "__qualname__", "__class__", "__dict__")
 
 
 def is_own(kind: type) -> bool:
@@ -78,6 +92,14 @@ def _is_automatic(kind: type, name: str, value: Any) -> bool:
     return type(value) in _DESCRIPTORS and value.__objclass__ is kind and value.__name__ == name
 
 
+@functools.lru_cache(maxsize=1)
+def _registered(token: object) -> set[int]:
+    """The addresses of the virtual subclasses of Sequence, Number and the like."""
+    bases = [*vars(collections.abc).values(), *vars(numbers).values()]
+    registries = [_abc._get_dump(base)[0] for base in bases if isinstance(base, abc.ABCMeta)]
+    return {id(reference()) for registry in registries for reference in registry}
+
+
 def _check_ancestry(kind: type) -> None:
     metaclass: type = type(kind)
     for each in (*kind.__mro__, *metaclass.__mro__):
@@ -92,6 +114,8 @@ def _check_ancestry(kind: type) -> None:
             )
         if not is_sound:
             raise Stays(f"the class {kind.__qualname__}, which rests on {each.__qualname__}")
+    if id(kind) in _registered(abc.get_cache_token()):
+        raise Stays(f"the class {kind.__qualname__}, which is registered with an abstract one")
     if isinstance(kind, abc.ABCMeta) and _abc._get_dump(kind)[0]:
         raise Stays(f"the class {kind.__qualname__}, with which others are registered")
 
@@ -118,9 +142,17 @@ def describe_class(kind: type) -> Node:
     return tags.CLASS, makers, contents, b""
 
 
+@register(DESCRIBERS, types.GetSetDescriptorType)
+def _describe_descriptor(descriptor: Any) -> Node:
+    """dataclass(slots=True) makes a second class, which is left with this part of the first."""
+    if descriptor.__name__ != "__weakref__":
+        raise unknown(descriptor)
+    return tags.MEMBER, (descriptor.__objclass__,), (), b"__weakref__"
+
+
 def elder_siblings(kind: type) -> list[type]:
     """To be made first, which keeps the order of `__subclasses__()`."""
-    families = [type.__subclasses__(base) for base in kind.__bases__ if is_own(base)]
+    families: list[list[type]] = [type.__subclasses__(base) for base in kind.__bases__ if is_own(base)]
     return [elder for family in families for elder in family[: family.index(kind)][-1:]]
 
 
@@ -233,7 +265,7 @@ def _fill_instance(value: Any, contents: Objects, data: bytes) -> None:
         longest = next(rest)
         core.__init__(value, rest, longest)
     elif core is collections.defaultdict:
-        core.default_factory.__set__(value, next(rest))
+        vars(core)["default_factory"].__set__(value, next(rest))
     elif core is BaseException:
         vars(BaseException)["args"].__set__(value, next(rest))
 

@@ -8,6 +8,8 @@ import random
 import re
 import struct
 import types
+import warnings
+from collections import OrderedDict
 from collections.abc import Collection
 from fractions import Fraction
 from itertools import chain
@@ -36,8 +38,11 @@ _COMPLEX = struct.Struct("<dd")
 _DICE = struct.Struct("<625I")
 
 _SIMPLE_KEYS = frozenset({str, int, bool, bytes, type(None)})
-_VIEWS: tuple[Any, ...] = (dict.keys, dict.values, dict.items, types.MappingProxyType)
-_VIEW_TYPES = [type(view({})) for view in _VIEWS]
+_VIEWS: tuple[Any, ...] = (
+    *(dict.keys, dict.values, dict.items, types.MappingProxyType),
+    *(OrderedDict.keys, OrderedDict.values, OrderedDict.items),
+)
+_VIEW_TYPES = [type(view(OrderedDict())) for view in _VIEWS]
 _SEARCHES = (re.Pattern.search, re.Pattern.match, re.Pattern.fullmatch)
 
 
@@ -83,6 +88,11 @@ def _match(match: re.Match[Any]) -> tuple[Objects, bytes]:
         if again and (again.regs, again.lastindex) == (match.regs, match.lastindex):
             return terms, bytes([number])
     raise Stays("a match that a search would not find first")
+
+
+def _make_pattern(makers: Objects, data: bytes) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # they were given once
+        return re.compile(*makers)
 
 
 def read_dice(dice: random.Random) -> tuple[Objects, bytes]:
@@ -153,7 +163,7 @@ _plain(
     lambda zone: (zone.__getinitargs__(), b""),
     lambda makers, _: datetime.timezone(*makers),
 )
-_plain(tags.PATTERN, re.Pattern, lambda p: ((p.pattern, p.flags), b""), lambda m, _: re.compile(*m))
+_plain(tags.PATTERN, re.Pattern, lambda p: ((p.pattern, p.flags), b""), _make_pattern)
 _plain(tags.MATCH, re.Match, _match, lambda makers, data: _SEARCHES[data[0]](*makers))
 _plain(tags.RANDOM, random.Random, _own_dice, lambda m, data: write_dice(random.Random(0), m, data))
 for _type in _VIEW_TYPES:
@@ -165,7 +175,7 @@ def check_keys(keys: Collection[Any], are_placed_by_hash: bool = False) -> None:
     if _SIMPLE_KEYS.issuperset(map(type, keys)):
         return
     for key in keys:
-        kind = type(key)
+        kind: Any = type(key)
         for method in (kind.__hash__, kind.__eq__):
             if type(method) is types.FunctionType and method.__code__.co_filename[:5] == "<cell":
                 raise Stays(f"a key of type {kind.__qualname__}, which hashes or compares itself")

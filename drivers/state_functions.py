@@ -14,6 +14,7 @@ import operator
 import struct
 import sys
 import types
+import typing
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -141,7 +142,7 @@ def _describe_code(code: types.CodeType) -> Node:
 
 @register(MAKERS, tags.CODE)
 def _make_code(makers: Objects, data: bytes) -> types.CodeType:
-    cell, line, future, index = _ORIGIN.unpack_from(data)
+    cell, line, future, index = map(int, _ORIGIN.unpack_from(data))
     text = data[_ORIGIN.size :].decode()
     if cell != _GENERATED:
         show_lines(cell, line, text)
@@ -181,15 +182,22 @@ def _make_inner_code(makers: Objects, data: bytes) -> Any:
     return [*nested(find((), data[_INDEX.size :]).__code__)][_INDEX.unpack_from(data)[0]]
 
 
+def _function_by_name(function: types.FunctionType, module: Any) -> Node | None:
+    written = function.__code__.co_qualname
+    return (
+        by_name(function, function.__module__, function.__qualname__)
+        or by_name(function, module, written)
+        or by_name(function, module, written.replace("__new__", "__new_member__"))  # an enum's
+    )
+
+
 @register(DESCRIBERS, types.FunctionType)
 def _describe_function(function: types.FunctionType) -> Node:
     scope: Any = function.__globals__
     module = scope.get("__name__")
     if scope is vars(sys.modules["__main__"]):
         scope = None
-    elif node := by_name(function, function.__module__, function.__qualname__) or by_name(
-        function, module, function.__code__.co_qualname
-    ):
+    elif node := _function_by_name(function, module):
         return node
     elif module in sys.modules and scope is vars(sys.modules[module]):
         if module not in _CLOSURE_MAKERS:
@@ -276,6 +284,8 @@ def _fill_namespace(value: types.SimpleNamespace, *items: Any) -> None:
     vars(value).update(zip(items, items[len(items) // 2 :], strict=False))
 
 
+_FORWARD_PARTS = ("arg", "is_argument", "module", "is_class")
+
 # The position in this list is stored.
 _WRAPPERS = (
     _Wrapper(types.MethodType, lambda method: (method.__func__, method.__self__)),
@@ -297,6 +307,11 @@ _WRAPPERS = (
         types.UnionType, lambda union: union.__args__, lambda *of: functools.reduce(_either, of)
     ),
     _Wrapper(types.SimpleNamespace, lambda it: (), None, _namespace_items, _fill_namespace),
+    _Wrapper(
+        typing.ForwardRef,
+        lambda it: [getattr(it, f"__forward_{part}__") for part in _FORWARD_PARTS],
+        lambda *parts: typing.ForwardRef(*parts[:3], is_class=parts[3]),
+    ),
 )
 _POSITIONS = {wrapper.kind: position for position, wrapper in enumerate(_WRAPPERS)}
 

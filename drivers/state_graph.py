@@ -244,9 +244,8 @@ def read(body: bytes) -> tuple[list[Any], set[int]]:
         objects.append(MAKERS[tag]([objects[number] for number in references[:makers]], data))
         if tag in FILLERS or tag in KEY_FILLERS:
             unfilled.append((tag, objects[-1], references[makers:], data))
-    filling = [(*head, [*map(objects.__getitem__, held)], data) for *head, held, data in unfilled]
     for table in (FILLERS, KEY_FILLERS):
-        for tag, value, parts, data in filling:
+        for tag, value, held, data in unfilled:
             if tag in table:
-                table[tag](value, parts, data)
+                table[tag](value, [*map(objects.__getitem__, held)], data)
     return objects, seen

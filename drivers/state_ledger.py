@@ -15,6 +15,7 @@ from .state_crate import Binding, Header
 from .state_graph import Group
 from .state_holders import Census
 from .state_settings import Settings
+from .state_watch import module_containers
 
 _ABSENT = object()
 _OVERHEAD = 16  # of a record, and of a name in it
@@ -56,8 +57,9 @@ class Ledger:
         self.namespace, self.history, self.settings = namespace, history, settings
         self.given = dict(namespace)  # what IPython put there
         self.forbidden = {
+            **{key: what for key, (what, _) in module_containers().items()},
             id(namespace): "the globals themselves",
-            id(history.inputs): "In itself",
+            id(history.listing): "In itself",
             id(history.outputs): "Out itself",
         }
         self.kept: dict[str, Kept] = {}
@@ -80,9 +82,8 @@ class Ledger:
         }
         now.pop("__annotations__", None)
         now.pop("__warningregistry__", None)
-        first = max(len(history.inputs) - KEPT, 0)
         for drawer, items in (
-            ("in", [item for item in enumerate(history.inputs[first:], first) if item[1]]),
+            ("in", history.inputs.items()),
             ("out", [item for item in history.outputs.items() if type(item[0]) is int]),
             ("type", [item for item in self._annotations().items() if is_spellable(item[0])]),
             ("set", self.settings.changed.items()),

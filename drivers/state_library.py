@@ -16,6 +16,7 @@ from .state_nodes import DESCRIBERS, MAKERS, Node, Objects, Stays, register
 _SHARED_FOLDERS = (
     json.__file__.removesuffix("json/__init__.py"),
     "/usr/lib/python3/dist-packages/",
+    "/lib/python3/dist-packages/",  # for a Python that was started as /bin/python3
 )
 _PRELOADED = frozenset(sys.modules)
 _is_path = re.compile(r"\w+(\.\w+)*", re.ASCII).fullmatch

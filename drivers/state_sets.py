@@ -42,7 +42,8 @@ class _NativeTables:
         return head.finger, bytes([marks.get(key, USED) for key in keys])
 
     def write(self, target: Any, finger: int, marks: bytes, items: Any) -> None:
-        words, rest = [], iter(items)
+        words: list[Any] = []
+        rest = iter(items)
         for mark in marks:
             if mark == USED:
                 item = next(rest)

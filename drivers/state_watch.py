@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import functools
 import importlib
 import linecache
 import locale
@@ -59,7 +60,7 @@ PURE_MODULES = [
 ]
 
 # What modules and classes give themselves on first use.
-_LATE = frozenset({"__warningregistry__", "__slotnames__", "__annotations__"})
+_LATE = frozenset({"__warningregistry__", "__slotnames__", "__annotations__", "tzname"})
 
 # What they keep elsewhere than under a name.
 _INNER_STATE: dict[str, Callable[[Any], Any]] = {
@@ -90,6 +91,17 @@ class ModuleWatch:
             if name in self.inner and self.inner[name] != _INNER_STATE[name](sys.modules[name]):
                 return name
         return None
+
+
+@functools.cache
+def module_containers() -> dict[int, tuple[str, Any]]:
+    """Lists and the like that belong to a module, by address. A copy would not be the module's."""
+    return {
+        id(value): (f"{name}.{key} itself", value)
+        for name in ("sys", *PURE_MODULES)
+        for key, value in vars(importlib.import_module(name)).items()
+        if type(value) in (list, dict, set)
+    }
 
 
 def _differs(now: Any, before: dict[str, Any]) -> bool:

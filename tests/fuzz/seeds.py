@@ -273,6 +273,52 @@ ETCD = [
     )
 ]
 
+
+def node(tag, makers=(), contents=(), data=b""):
+    references = struct.pack(f"<{len(makers) + len(contents)}I", *makers, *contents)
+    return struct.pack("<BIII", tag, len(makers), len(contents), len(data)) + references + data
+
+
+def record(kind, *texts, tail=b""):
+    payload = b"".join(bytes([len(text)]) + text for text in texts) + tail
+    return struct.pack("<BI", kind, len(payload)) + payload
+
+
+def group(names, *nodes):
+    bindings = b"".join(bytes([len(name)]) + name + bytes(12) for name in names)
+    return record(1, tail=struct.pack("<I", len(names)) + bindings + b"".join(nodes))
+
+
+PLAIN = [
+    node(1, data=b"\0"),
+    node(2, data=bytes(8)),
+    node(4, data=struct.pack("<II", 1, 2) + "é!".encode()),
+    node(14, contents=[0, 3, 4]),
+    node(15, contents=[2, 3]),
+    node(16, contents=[1], data=bytes(8) + b"\1\2" + bytes(6)),
+    node(21, [0], data=struct.pack("<HBBBBBIB", 2024, 2, 29, 1, 2, 3, 4, 0)),
+]
+DEFINITIONS = [
+    node(35, data=struct.pack("<IIII", 1, 1, 0, 1) + b"def f(): return b\n"),
+    node(33, data=b"math sqrt"),
+    node(32, data=b"xml xml.dom"),
+    node(40, [1], [1], data=b"\0"),
+]
+ARRAYS = [
+    node(64, data=b"d"),
+    node(65, [0], data=struct.pack("<BBqqq", 1, 1, 0, 1, 8) + bytes(8)),
+    node(66, [0, 1], data=struct.pack("<BBq", 0, 1, 0)),
+]
+STATES = [
+    b"\1" + group([b"a", b"%out 1"], *PLAIN),
+    b"\3" + group([b"a"], *DEFINITIONS) + record(2, b"a") + record(4, b"b"),
+    parts(
+        b"\2" + group([b"a", b"b"], *ARRAYS) + record(3, b"c", b"why") + record(5, b"a", b"why"),
+        b"\1" + group([b"b"], *PLAIN) + record(4, b"c"),
+        b"\2" + record(2, b"b") + record(6, b"why"),
+    ),
+]
+
 SEEDS = {
     "connect": [
         call(b"application/json", b'{"path": "/a", "depth": 1, "list": [null, 1.5, "\\u00e9"]}'),
@@ -319,6 +365,7 @@ SEEDS = {
     ],
     "screen": REQUESTS,
     "sni": [client_hello("a.test"), client_hello("A.very-long-name.example.test") + b"\x17\3\3"],
+    "state": STATES,
     "stored": STORED,
     "tar": TARS,
     "text": TEXTS,

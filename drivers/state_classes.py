@@ -152,7 +152,7 @@ def _describe_descriptor(descriptor: Any) -> Node:
 
 def elder_siblings(kind: type) -> list[type]:
     """To be made first, which keeps the order of `__subclasses__()`."""
-    families: list[list[type]] = [type.__subclasses__(base) for base in kind.__bases__ if is_own(base)]
+    families: Any = map(type.__subclasses__, filter(is_own, kind.__bases__))
     return [elder for family in families for elder in family[: family.index(kind)][-1:]]
 
 

@@ -28,7 +28,7 @@ def describe_figure(figure: Any) -> Chart:
 
 
 def describe_axes(axes: Any) -> Chart:
-    chart = {"type": "unknown", "title": axes.get_title() or None, "elements": []}
+    chart: Chart = {"type": "unknown", "title": axes.get_title() or None, "elements": []}
     if axes.name != "rectilinear":
         return chart
     return chart | (pie(axes) or bars(axes) or boxes(axes) or points(axes) or {})
@@ -40,7 +40,7 @@ def name_of(artist: Any, fallback: str) -> str:
 
 
 def captions(x: Any, y: Any) -> Chart:
-    fields = {}
+    fields: Chart = {}
     for letter, axis in (("x", x), ("y", y)):
         label = axis.get_label_text()
         unit = UNIT.search(label)

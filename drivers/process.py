@@ -78,7 +78,7 @@ class Process:
         (stdout, out), (stderr, err) = os.pipe(), os.pipe()
         self.link = Link(ours)
         self.pipes = {stdout: "stdout", stderr: "stderr"}
-        self.env = env
+        self.env: dict[str, str] = {}  # as it was last sent
         self.is_fresh = True
         try:
             self.pid = os.fork()
@@ -88,6 +88,7 @@ class Process:
             raise
         if self.pid == 0:
             self._become_kernel({1: out, 2: err, CONTROL: theirs.detach()}, hubs)
+            os.environ.update(env)
             if cold:
                 os.execv(sys.executable, [sys.executable, "-m", "_ramet", language])
             raise Forked(language)
@@ -111,7 +112,6 @@ class Process:
                 os.dup2(fd, target)
                 os.close(fd)
             os.set_inheritable(target, True)
-        os.environ.update(self.env)
 
     def await_ready(self) -> None:
         """Blocks until its kernel is waiting for a cell."""

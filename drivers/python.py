@@ -38,6 +38,7 @@ PRELOADED = (
     "matplotlib.backends.backend_agg",
     "IPython.core.pylabtools",
     f"{__package__}.charts",
+    f"{__package__}.state",
 )
 
 # Their results differ in the last bit, and an emulated CPU lacks them.

@@ -23,6 +23,12 @@ FIELDS = {
 DEPTH_LIMIT = 100
 
 
+def is_a(value: Any, module: str, *classes: str) -> bool:
+    """Imports nothing: a library that is not loaded has made no value. It may be a user's own."""
+    found = (getattr(sys.modules.get(module), name, None) for name in classes)
+    return any(isinstance(each, type) and isinstance(value, each) for each in found)
+
+
 def plain(value: Any, lenient: bool = False, depth: int = 0) -> Any:
     """The value in JSON's own types. What has no such form is a TypeError, or if lenient, text."""
     if value is None or isinstance(value, str | int):
@@ -35,12 +41,13 @@ def plain(value: Any, lenient: bool = False, depth: int = 0) -> Any:
         return [plain(item, lenient, depth + 1) for item in value]
     if isinstance(value, dict):
         return {_key(key, lenient): plain(item, lenient, depth + 1) for key, item in value.items()}
-    dates, numpy, pandas = (sys.modules.get(name) for name in ("datetime", "numpy", "pandas"))
-    if pandas and (value is pandas.NaT or value is pandas.NA):
+    if is_a(value, "pandas._libs.tslibs", "NaTType") or is_a(
+        value, "pandas._libs.missing", "NAType"
+    ):
         return None
-    if dates and isinstance(value, dates.date | dates.time):
+    if is_a(value, "datetime", "date", "time"):
         return value.isoformat()
-    if numpy and isinstance(value, numpy.ndarray | numpy.generic):
+    if is_a(value, "numpy", "ndarray", "generic"):
         exact = value.astype(str) if value.dtype.kind == "M" else value
         return plain(exact.tolist(), lenient, depth + 1)
     if lenient:

@@ -16,11 +16,10 @@ from . import results
 
 
 def structured_formats(value: Any) -> dict[str, Any]:
-    """What E2B adds to Jupyter's formats. A library that is not loaded has made no value."""
-    pandas, figure = sys.modules.get("pandas"), sys.modules.get("matplotlib.figure")
-    if pandas and isinstance(value, pandas.DataFrame):
+    """What E2B adds to Jupyter's formats."""
+    if results.is_a(value, "pandas", "DataFrame"):
         return {"e2b/data": {str(name): column.tolist() for name, column in value.items()}}
-    if figure and isinstance(value, figure.Figure):
+    if results.is_a(value, "matplotlib.figure", "Figure"):
         from .charts import describe_figure
 
         return {"e2b/chart": describe_figure(value)}

@@ -4,5 +4,6 @@ import globals from "globals";
 export default [
   js.configs.recommended,
   { files: ["tests/**"], languageOptions: { globals: globals.nodeBuiltin } },
+  { files: ["drivers/**"], languageOptions: { sourceType: "commonjs", globals: globals.node } },
   { files: ["web/**"], languageOptions: { globals: globals.browser } },
 ];

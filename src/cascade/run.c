@@ -179,6 +179,10 @@ static int take_answer(struct run *run, const struct kernel_cargo *cargo, struct
     struct context *context = claimed_context(run, err);
     if (!context)
         return err->kind == ERROR_CONFLICT ? 0 : -1;
+    if (!cargo->answered && run->started)
+        buffer_append_text(
+            &run->notice,
+            "Ramet: the session has kept its variables as they were before this cell\n");
     if (!cargo->answered)
         return abandon_kernel(run, context, "the kernel ended", err);
     if (state_merge(context->state, cargo->reply.data, cargo->reply.len, refusal) < 0)

@@ -36,9 +36,10 @@ static struct sandbox *start_stand_in(struct sandbox *sandbox, struct snapshot *
 static int furnish(struct sandbox *sandbox, struct sandbox *stand_in, enum tier tier,
                    struct error *err)
 {
+    TIME_OPERATION("move_files", sandbox->record.id);
     turn_step(sandbox, "move files");
     if (sandbox->record.tier == TIER_GVISOR)
-        return removal_carry(sandbox->guest, stand_in->guest, err);
+        return removal_carry(sandbox->guest, stand_in->guest, &sandbox->doomed, err);
     return tier == TIER_GVISOR ? removal_mark(stand_in->guest, err) : 0;
 }
 

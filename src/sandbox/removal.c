@@ -6,7 +6,8 @@
 #define MARK "/var/tmp/.ramet-mark"
 #define ARCHIVE "/var/tmp/.ramet-files.tar"
 
-#define PATIENCE (45 * SECOND)
+#define PATIENCE (300 * SECOND)
+#define CHECK_INTERVAL SECOND
 #define ARCHIVE_LIMIT (16 * GiB)
 #define COMPLAINT_LIMIT 400
 
@@ -58,6 +59,7 @@ int removal_mark(struct guest *guest, struct error *err)
 
 /* What a script's output goes to, and how much there was. */
 struct outlet {
+    const atomic_bool *doomed;
     struct errand *upload; /* NULL for a script that writes nothing */
     uint64_t len;
     struct buffer complaint;
@@ -81,9 +83,10 @@ static int follow(struct errand *spawn, struct outlet *outlet, struct error *err
 {
     if (errand_send(spawn, err) < 0)
         return -1;
-    while (clock_now() < spawn->deadline) {
-        struct message reply;
-        if (errand_next(spawn, REPLY_ANY, &reply, err) < 0 ||
+    for (int64_t deadline = spawn->deadline; clock_now() < deadline && !*outlet->doomed;) {
+        struct message reply = { 0 };
+        spawn->deadline = deadline_in(CHECK_INTERVAL);
+        if ((errand_next(spawn, REPLY_ANY, &reply, err) < 0 && err->kind != ERROR_TIMEOUT) ||
             (reply.type == REPLY_OUTPUT && take_output(outlet, &reply, err) < 0))
             return -1;
         if (reply.type != REPLY_EXIT)
@@ -92,7 +95,8 @@ static int follow(struct errand *spawn, struct outlet *outlet, struct error *err
             return 0;
         return error_set(err, ERROR_INTERNAL, "tar failed: %s", buffer_text(&outlet->complaint));
     }
-    return error_set(err, ERROR_TIMEOUT, "it took too long");
+    return *outlet->doomed ? error_set(err, ERROR_NOT_FOUND, "the sandbox was killed")
+                           : error_set(err, ERROR_TIMEOUT, "it took too long");
 }
 
 static int run_script(struct guest *guest, const char *script, struct outlet *outlet,
@@ -122,16 +126,17 @@ static void write_packer(struct buffer *out)
                             "--no-recursion --null -T - || [ $? = 1 ]");
 }
 
-int removal_carry(struct guest *from, struct guest *to, struct error *err)
+int removal_carry(struct guest *from, struct guest *to, const atomic_bool *doomed,
+                  struct error *err)
 {
     AUTO_BUFFER struct buffer packer = { 0 };
     write_packer(&packer);
     AUTO_ERRAND struct errand upload;
     begin_upload(&upload, to, ARCHIVE);
-    if (run_script(from, buffer_text(&packer), &(struct outlet){ &upload }, err) < 0 ||
+    if (run_script(from, buffer_text(&packer), &(struct outlet){ doomed, &upload }, err) < 0 ||
         errand_ask(&upload, REPLY_ENTRY, &(struct message){ 0 }, err) < 0 ||
         run_script(to, "tar -xpf " ARCHIVE " --xattrs --numeric-owner && rm " ARCHIVE,
-                   &(struct outlet){ 0 }, err) < 0)
+                   &(struct outlet){ doomed }, err) < 0)
         return error_wrap(err, "move the sandbox's files");
     return 0;
 }

@@ -4,13 +4,19 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "sandbox/guest.h"
 
 /* Notes the present moment in a guest. */
 int removal_mark(struct guest *guest, struct error *err);
 
-/* Copies what has been written since then, but for the system's programs and libraries. */
-int removal_carry(struct guest *from, struct guest *to, struct error *err);
+/*
+ * Copies what has been written since then, but for the system's programs and libraries. It gives up
+ * once the flag is set.
+ */
+int removal_carry(struct guest *from, struct guest *to, const atomic_bool *doomed,
+                  struct error *err);
 
 /* Whether a file that is written at this absolute path would be copied. */
 bool removal_covers(const char *path);

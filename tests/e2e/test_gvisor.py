@@ -7,11 +7,13 @@ import os
 import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from e2b import CommandExitException, PtySize, Sandbox
 
+import failpoints
 import interpreter
 import leaks
 from harness import AWAKE, PATIENCE, wait_until
@@ -86,6 +88,12 @@ def comes_to_a_standstill(server, name):
         return nanoseconds() == before
 
     return wait_until(stands_still, "the jail to use no CPU")
+
+
+def has_its_usual_limit(server, sandbox):
+    name, files = machine(server, sandbox)["name"], ("memory.max", "memory.limit_in_bytes")
+    (limit,) = [path for file in files for path in server.data.glob(f"run/cgroup.*/{name}/{file}")]
+    return int(limit.read_text()) >> 20 == sandbox.get_info().memory_mb + 256
 
 
 def end_of(server, sandbox):
@@ -189,6 +197,23 @@ def test_it_outlives_the_server_and_down_stores_it(fresh_server):
 
 
 @thorough
+@pytest.mark.skipif(not failpoints.POINTS, reason="this build has no failure points")
+def test_it_runs_on_when_the_server_dies_in_a_capture(fresh_server):
+    server = fresh_server(start=False, **NO_POOLS)
+    failpoints.enable(server)
+    sandbox = create(server.start())
+    hold_secret(sandbox)
+    secret = secret_of(server, sandbox)
+    for point in ("capture.stopped", "capture.examined"):
+        with ThreadPoolExecutor(1) as client, failpoints.Trap(server) as trap:
+            client.submit(sandbox.pause)
+            assert trap.catch(point, PATIENCE)
+            server.kill()
+        assert secret_of(server.start(), sandbox) == secret
+        assert has_its_usual_limit(server, sandbox)
+
+
+@thorough
 def test_it_sleeps_unless_a_process_might_wake_and_then_uses_no_cpu(fresh_server):
     server = fresh_server(idle_park_after="0s", idle_store_after="1h", **NO_POOLS)
     sandbox = create(server, {})
@@ -198,6 +223,10 @@ def test_it_sleeps_unless_a_process_might_wake_and_then_uses_no_cpu(fresh_server
     run(sandbox, "setsid -f sh -c 'sleep 2; touch woke' &>/dev/null")
     server.wait_for_residency(sandbox, "parked")
     assert sandbox.files.exists("woke")
+
+    run(sandbox, "setsid -f sh -c 'while :; do :; done' &>/dev/null")
+    sandbox.pause()
+    assert comes_to_a_standstill(server, machine(server, sandbox)["name"])
 
     listener = create(server, {"ramet.idle": "always"})
     hold_secret(listener)
@@ -269,9 +298,7 @@ def test_it_is_jailed_and_has_only_loopback(server):
         assert set(os.listdir(sentry / "root")) <= {"etc", "proc"}
 
         sandbox.fork(count=1)[0].kill()  # a capture raises the limit for its length
-        files = ("memory.max", "memory.limit_in_bytes")
-        (limit,) = [p for file in files for p in server.data.glob(f"run/cgroup.*/{name}/{file}")]
-        assert int(limit.read_text()) >> 20 == sandbox.get_info().memory_mb + 256
+        assert has_its_usual_limit(server, sandbox)
         devices = run(sandbox, "python3 -c 'import socket; print(*socket.if_nameindex())'")
         assert devices == "(1, 'lo')\n"
 

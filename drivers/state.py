@@ -52,7 +52,7 @@ class Carrier:
         self.shell.compile.flags = self.shell.compile.flags & ~FUTURE_FLAGS | header.future
         for names, error in ledger.load(records):
             print(f"{', '.join(names)} could not be restored: {error}", file=sys.stderr)
-        ledger.touched |= self.ties.keys()
+        ledger.touched |= self.ties.keys() - ledger.stubs
         if header.flags & crate.EVERYTHING and len(sys._current_frames()) == 1:
             ledger.restore_order()
         ledger.history.recent = header.recent

@@ -251,9 +251,10 @@ def _describe_frozenset(members: frozenset[Any]) -> Node:
 def _check_whole(members: Collection[Any]) -> None:
     """A frozen set is made before any instance has its attributes."""
     for member in members:
-        if type(member) is tuple:
+        kind = type(member)
+        if kind is tuple:
             _check_whole(member)
-        elif type(member) not in DESCRIBERS and type(member) not in (*_SIMPLE_KEYS, float):
+        elif kind not in DESCRIBERS and kind not in _SIMPLE_KEYS and kind is not float:
             raise Stays(f"a frozen set of {type(member).__qualname__}")
 
 

@@ -73,17 +73,17 @@ class Group:
         pending = [value for value in objects.values() if type(value) not in _ATOMS]
         while pending:
             value = pending.pop()
-            if id(value) in forbidden:
-                raise Stays(forbidden[id(value)])
-            if id(value) in known:
+            if (key := id(value)) in forbidden:
+                raise Stays(forbidden[key])
+            if key in known:
                 continue
-            _, makers, contents, data = nodes[id(value)] = describe(value)
+            _, makers, contents, data = nodes[key] = describe(value)
             size += len(data)
             if size > SIZE_LIMIT or max(len(objects), len(contents)) > OBJECT_LIMIT:
                 raise too_large() if size > SIZE_LIMIT else Stays("over a million objects")
             for part in chain(makers, contents):
-                if id(part) not in objects:
-                    objects[id(part)] = part
+                if (key := id(part)) not in objects:
+                    objects[key] = part
                     if type(part) not in _ATOMS:
                         pending.append(part)
 

@@ -1,1 +1,2 @@
 executable('wasm_host', 'wasm_host.c', dependencies: core)
+executable('state_host', 'state/host.c', dependencies: core)

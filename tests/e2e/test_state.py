@@ -1,4 +1,4 @@
-"""A value that travels is as one that stayed. The drivers run natively, in the interpreter's root.
+"""A value that travels is as one that stayed. Kernels run natively, in the interpreter's root.
 
 state/sessions.txt has the sessions. `== title` begins one, and `| ` a cell, which ` | ` continues.
 A cell that begins with `1|` must run outside the machine, and one with `m|` inside it. A line
@@ -17,7 +17,8 @@ from under_test import BINARY, CHECKOUT, sanitizer_environment
 pytestmark = pytest.mark.cascade
 
 HERE = Path(__file__).parent / "state"
-DISK = CHECKOUT / "build/assets/interpreter.ext4"
+ASSETS = BINARY.parent / "assets"
+DISK = ASSETS / "interpreter.ext4"
 
 IN_ROOT = """
     mount -o ro,loop,noload "$1" "$2" && mount -t tmpfs none "$2/tmp" && mount --bind /dev "$2/dev"
@@ -47,11 +48,11 @@ SESSIONS = read_sessions()
 
 @pytest.fixture(scope="module")
 def play(tmp_path_factory):
-    if not DISK.exists():
-        pytest.skip("the interpreter's root is not built: run `make test-cascade`")
+    if not DISK.exists() or not (ASSETS / "wasm").exists():
+        pytest.skip("the state was NOT tested: run `make test-cascade`")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    program = BINARY.parent / "tests/unit/cascade/state_host"
-    with subprocess.Popen([program], env=os.environ | sanitizer_environment(), **pipes) as host:
+    program = [BINARY.parent / "tests/e2e/state_host", ASSETS, tmp_path_factory.mktemp("run")]
+    with subprocess.Popen(program, env=os.environ | sanitizer_environment(), **pipes) as host:
         ends = [host.stdin.fileno(), host.stdout.fileno()]
         arguments = [DISK, tmp_path_factory.mktemp("root"), CHECKOUT, *map(str, ends)]
         command = ["unshare", "--mount", "sh", "-ec", IN_ROOT, "sh", *arguments]

@@ -1,7 +1,7 @@
 """Plays sessions with the real drivers and no guest. It runs in the interpreter's root.
 
-Each session is played three ways: in one kernel with no state at all; through the cascade, with
-`pure` in a new process for each cell; and with a new kernel for each cell, so that all of it moves.
+Each session is played three ways: in one kernel with no state at all; in WebAssembly and a kernel,
+as the cascade would; and with a new kernel for each cell, so that all of it moves.
 It reads one session a line, and writes one line of findings.
 """
 
@@ -13,6 +13,9 @@ import struct
 import sys
 import tempfile
 import traceback
+
+from _ramet import history, python, results, state
+from _ramet.shell import Shell
 
 FRAME = struct.Struct("<cI")
 TO_HOST, FROM_HOST = os.fdopen(int(sys.argv[1]), "wb"), os.fdopen(int(sys.argv[2]), "rb")
@@ -56,33 +59,20 @@ class Child:
         os.waitpid(self.pid, 0)
 
 
-def start_pure():
-    from _ramet import pure
-
-    def run(code, selection):
-        try:
-            events, change = pure.run(code.encode(), selection)
-        except pure.RepeatHigher as why:
-            return str(why), None
-        told = []
-        while events:
-            kind, length = struct.unpack_from("<BI", events)
-            told.append([kind, events[5 : 5 + length].decode()])
-            events = events[5 + length :]
-        return told, change
-
-    def run_once(*arguments):
-        child = Child(lambda: run)
-        answer = child(*arguments)
-        child.end()
-        return answer
-
-    return run_once
+def run_pure(code):
+    """Gives the events, or why there are none."""
+    answer = host("w", code.encode())
+    if answer[:1] == b"0":
+        return None, answer[1:].decode()
+    events, told = answer[1:], []
+    while events:
+        kind, length = struct.unpack_from("<BI", events)
+        told.append([kind, events[5 : 5 + length].decode()])
+        events = events[5 + length :]
+    return told, None
 
 
 def start_kernel():
-    from _ramet import history, python, results
-
     told, carriers = [], []
     sys.stdout, sys.stderr = streams = [io.TextIOWrapper(io.BytesIO(), "utf-8") for _ in "oe"]
 
@@ -127,13 +117,13 @@ def play_in_tiers(cells):
     kernel, found = Child(start_kernel), {"told": [], "reasons": []}
     for number, code in enumerate(cells):
         tier, why = host("r", code.encode()).decode().split(" ", 1)
-        told, change = run_pure(code, host("w")) if tier == "1" else (why, None)
-        found["reasons"].append(None if change else told)
-        if not change:
+        told, why = run_pure(code) if tier == "1" else (None, why)
+        found["reasons"].append(why)
+        if why:
             told, change = kernel(code, host("m"))
             if number % 3 == 2:  # as if the answer had been lost
                 change = kernel(None, host("q"))[1]
-        host("c", change)
+            host("c", change)
         if number % 2:
             host("s")
         found["told"].append(told)
@@ -157,12 +147,8 @@ def play_moving(cells):
     return found
 
 
-run_pure = Child(start_pure)
-
-from _ramet import python, shell, state  # noqa: E402
-
 python.preload()
-shell = shell.Shell.create(None, None)
+shell = Shell.create(None, None)
 for line in sys.stdin:
     findings = {}
     for play in (play_plainly, play_in_tiers, play_moving):
@@ -172,4 +158,3 @@ for line in sys.stdin:
         except (AssertionError, RuntimeError) as error:
             findings["failure"] = f"{play.__name__}: {error}"
     print(json.dumps(findings), flush=True)
-run_pure.end()

@@ -1,4 +1,2 @@
 unit_tests += {'route': files('test_route.c')}
 unit_tests += {'state': files('test_state.c')}
-
-executable('state_host', 'state_host.c', dependencies: core)

@@ -83,7 +83,10 @@ int place_create(struct call *call, struct error *err)
     AUTO_STRINGS struct strings tried = { 0 }, unfit = { 0 };
     struct members_wish wish = { template, .tried = &tried };
     error_fill(err, ERROR_EXHAUSTED, "the cluster has no node that takes sandboxes");
-    while (tried.count < IMPATIENT_TRIES && members_pick(members, &wish, &node)) {
+    for (bool has_maker =
+             service_find_maker(call->service, &call->caller, &call->who, template, &node);
+         has_maker || (tried.count < IMPATIENT_TRIES && members_pick(members, &wish, &node));
+         has_maker = false) {
         enum attempt_result result = try_node(call, &node, true, err);
         if (result <= ATTEMPT_ANSWERED)
             return result;

@@ -28,6 +28,15 @@ bool service_create_needs_approval(struct service *service, const struct caller 
            judgement.effect == EFFECT_ASK;
 }
 
+bool service_find_maker(struct service *service, const struct caller *caller,
+                        const struct principal *who, const char *template, struct member *out)
+{
+    const char *tenant = caller->tenant && who->is_operator ? caller->tenant : who->tenant;
+    char id[ID_SIZE];
+    return templates_maker(service->templates, tenant, template, id) &&
+           members_find(service->members, id, out) && out->state == MEMBER_READY;
+}
+
 void service_template_id_for(struct service *service, const struct principal *who, const char *name,
                              char out[ID_SIZE])
 {

@@ -8,6 +8,10 @@
 bool service_create_needs_approval(struct service *service, const struct caller *caller,
                                    const char *template, const json_t *metadata);
 
+/* The one node that has the template, while that is still being published. */
+bool service_find_maker(struct service *service, const struct caller *caller,
+                        const struct principal *who, const char *template, struct member *out);
+
 /* The id that a name, or name:tag, has or will have. */
 void service_template_id_for(struct service *service, const struct principal *who, const char *name,
                              char out[ID_SIZE]);

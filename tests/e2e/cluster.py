@@ -138,17 +138,10 @@ class Etcd:
 
     def touches(self):
         """Those that nodes have made since it started, apart from the reports of their load."""
-
-        def reports():
-            found = self.call(
-                "kv/range", key=encode(self._key("nodes/")), range_end=encode(self._key("nodes0"))
-            )
-            return sum(int(entry["version"]) for entry in found.get("kvs", []))
-
         while True:
-            before, requests = reports(), self.requests() - self._own_calls
+            before, requests = self.versions("nodes/"), self.requests() - self._own_calls
             time.sleep(0.2)  # A report is counted as it arrives, and shows only once it is synced.
-            if reports() == before:
+            if self.versions("nodes/") == before:
                 return requests - before
 
     def leases(self):

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from e2b import Template
 
-from cluster import ETCD_HOST, NETWORK, Etcd
+from cluster import ETCD_HOST, NETWORK, S3_HOST, Etcd
 from harness import API_KEY, free_port, wait_until
 from keys import Key, new_tenant
 
@@ -344,30 +344,15 @@ def test_racing_creates_pass_no_quota_and_a_lost_node_holds_none(fresh_cluster):
 
 
 @cluster
-def test_a_command_asks_etcd_nothing_and_a_create_at_most_once(fresh_cluster):
-    made = fresh_cluster(2, remote="folder", cluster_lost_after="1h", idle_park_after="1h")
-    node = made.nodes[0]
-    free, limited = Key(node, new_tenant()), Key(node, new_tenant())
-    limited.limit(quotas={"sandboxes": 5})
-
-    def asked(action):
-        """Each report of a load is one request, and one more version of its key."""
-
-        def count():
-            while True:
-                before = made.etcd.versions("nodes/")
-                requests = made.etcd.requests()
-                if before == made.etcd.versions("nodes/"):
-                    return requests - before
-
-        before = count()
-        result = action()
-        return count() - before, result
-
-    assert asked(lambda: start(node, tenant=free.tenant).status) == (0, 201)
-    requests, sandbox = asked(lambda: node.create_here(api_key=limited.secret))
-    assert requests == 1
-    assert asked(lambda: sandbox.commands.run("echo hi").stdout) == (0, "hi\n")
+def test_a_quota_costs_a_create_one_request_to_etcd_and_a_command_none(fresh_cluster):
+    made = fresh_cluster(1, remote="folder", cluster_lost_after="1h", idle_park_after="1h")
+    key = Key(made.nodes[0], new_tenant())
+    key.limit(quotas={"sandboxes": 5})
+    before = made.etcd.touches()
+    sandbox = key.create()
+    wait_until(lambda: made.etcd.read("titles/"), "its title, which is the other request")
+    assert sandbox.commands.run("echo hi").stdout == "hi\n"
+    assert made.etcd.touches() - before == 2
 
 
 @cluster
@@ -380,9 +365,12 @@ def test_a_name_means_the_same_on_every_node_at_once(fresh_cluster):
 
     source = one.create_here()
     source.files.write("note", "first")
+    one.cut(S3_HOST)
     unnamed = source.create_snapshot().snapshot_id
-    with two.create(unnamed) as anywhere:
-        assert anywhere.files.read("note") == "first"
+    for node in (two, three):
+        with node.create(unnamed) as child:
+            assert (child.files.read("note"), node.describe(child)["node"]) == ("first", one.id)
+    one.heal()
     wait_until(lambda: ask(one, "GET", "/ramet/v1/store").json()["remote"]["pending"] == 0, "S3")
     assert note_of(two, unnamed) == "first"
     source.create_snapshot("shared")

@@ -125,11 +125,11 @@ class Etcd:
         return int(self.call("kv/range", key=encode(b"-"))["header"]["revision"])
 
     def requests(self):
-        """How many transactions it has been asked for: a node reads and writes keys in those."""
+        """How many reads and writes of keys it has been asked for, the tests' own too."""
         with urllib.request.urlopen(f"{self.own_url}/metrics", timeout=PATIENCE) as reply:
             lines = reply.read().decode().splitlines()
         started = (line for line in lines if line.startswith("grpc_server_started_total"))
-        return sum(int(line.split()[-1]) for line in started if '"Txn"' in line)
+        return sum(int(line.split()[-1]) for line in started if "etcdserverpb.KV" in line)
 
     def _list(self, folder):
         start = self._key(folder)

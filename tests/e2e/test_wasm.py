@@ -129,6 +129,9 @@ for x, y in zip(xs, xs[1:]):
     z = complex(x, y)
     print(x**y, 2**x, 10**x, math.atan2(x, y), math.acosh(1 + x), math.fmod(9 * x, y), abs(z), z**z,
           cmath.exp(z), cmath.log(z), cmath.sin(z), cmath.sqrt(z), math.hypot(x, y), round(x, 5))
+for edge in "1j ** math.inf", "math.exp(-1000)", "math.log(0)", "1e-300**5", "cmath.exp(-800 + 1j)":
+    try: print(eval(edge))
+    except (ZeroDivisionError, ValueError) as error: print(repr(error))
 """,
     "random": """
 import random
@@ -144,12 +147,14 @@ for day in range(0, 4000, 37):
            [*"%aAbBcdDeFfGHIjmMpRSTuUVwWxXyYzZ", *("-" + letter for letter in "deHIjmMS")]])
 print(datetime.datetime.strptime("3 March 2021 +0100", "%d %B %Y %z").timestamp())
 print(datetime.datetime.utcfromtimestamp(2**33), time.gmtime(0), calendar.month(2024, 2))
+print(time.gmtime(0).tm_zone, time.localtime(0).tm_zone, time.mktime(time.gmtime(10**9)))
 """,
     "library": """
 import base64, collections, decimal, hashlib, json, re, statistics, struct, sys, unicodedata
 print(collections.Counter("banana").most_common(), json.dumps({"a": [1.5, None, 2**70]}))
 print(decimal.Decimal(2).sqrt(), decimal.Decimal("0.1") ** 30, statistics.stdev([1.0, 2.5, 9.0]))
 print(hashlib.sha256(b"a").hexdigest(), base64.b32encode(b"ab"), struct.pack("<lq", 1, 2))
+print(hashlib.new("md5", b"a").hexdigest(), __import__("hmac").digest(b"k", b"m", "sha1"))
 print(re.findall(r"\\w+", "été x"), "\\N{SNOWMAN}", unicodedata.name("é"), sys.maxsize, json)
 print("é".encode("cp1252"), sum(range(10**5)), 2**200 / 3, f"{1e22:,.2f}")
 import graphlib
@@ -195,9 +200,14 @@ def test_it_answers_as_native_python_does(tier, name):
         ("import sys; sys.setrecursionlimit(10**8); f = lambda _: [*map(f, 'a')]; f(0)", "stack"),
         ("list({None, 1})", "set"),
         ("({(1, None), 2, 3} - {2}).pop()", "set"),
-        ("import enum; dict.fromkeys({int, str}.copy())", "set"),
+        ("dict.fromkeys({int, str}.copy())", "set"),
         ("A = type('A', (), {'__hash__': lambda _: hash(None)}); [*{A(), 1}]", "set"),
         ("hash((1, None))", "hash"),
+        ("hash(int | str)", "hash"),
+        ("'{2147483648}'.format()", "overflows"),
+        ("'%2147483648s' % ''", "overflows"),
+        ("import hashlib; hashlib.new('ripemd160')", "imports"),
+        ("import time; time.mktime((2020, 1, 1, 0, 0, 0, 0, 0, 1))", "summer"),
         ("import struct; struct.calcsize('l')", "struct"),
         ("import decimal; decimal.Decimal('1e500000000')", "decimal"),
         ("import decimal; decimal.Context(Emax=10**9)", "decimal"),

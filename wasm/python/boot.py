@@ -59,6 +59,19 @@ class Importer:
         exec(code, module.__dict__)
 
 
+def do_without_openssl(hashlib: "ModuleType") -> None:
+    """Has a cell go higher, by an ImportError, where native hashlib would use OpenSSL alone."""
+
+    def lacking(*_: object, **__: object) -> None:
+        raise ImportError
+
+    def new(name: str, data: bytes = b"", **options: object) -> object:
+        return constructors.get(name, lacking)(data, **options)
+
+    constructors = {name: getattr(hashlib, name) for name in hashlib.algorithms_guaranteed}
+    vars(hashlib).update(new=new, pbkdf2_hmac=lacking, scrypt=lacking)
+
+
 def prepare(sources: bytes) -> None:
     """Takes the drivers, as each one's name and text with a NUL after both."""
     global run_cell, reseed
@@ -71,8 +84,7 @@ def prepare(sources: bytes) -> None:
     sys.meta_path.pop()  # the one that searches folders
     for module in PRELOADED.split():
         __import__(module)
-    # Without OpenSSL this one is written in Python, and warns that it is.
-    del sys.modules["hashlib"].pbkdf2_hmac
+    do_without_openssl(sys.modules["hashlib"])
     sys.setrecursionlimit(RECURSION_LIMIT)
     run_cell = __import__("_ramet.pure", fromlist=["run"]).run
     reseed = sys.modules["random"].seed

@@ -1,15 +1,13 @@
 /* Where this platform would answer otherwise than x86-64 and glibc, the run ends instead. */
 #include <Python.h>
 
-#include <fcntl.h>
-#include <wasi/api.h>
-#include <wchar.h>
-
 #include "hooks.h"
 #include "host.h"
 
 /* Of a class whose __hash__ has used an address. CPython 3.11 leaves this bit of tp_flags free. */
 #define HASHES_BY_ADDRESS (1UL << 21)
+
+extern PyTypeObject _PyUnion_Type;
 
 static PyTypeObject *hashing;
 
@@ -53,6 +51,7 @@ static bool uses_address(PyObject *key, hashfunc function)
         return ((PySetObject *)key)->ordered_by_address;
     return function == PyBaseObject_Type.tp_hash || function == PyRange_Type.tp_hash ||
            function == PyCFunction_Type.tp_hash || function == Py_GenericAliasType.tp_hash ||
+           function == PyMethod_Type.tp_hash || function == _PyUnion_Type.tp_hash ||
            PyType_HasFeature(Py_TYPE(key), HASHES_BY_ADDRESS);
 }
 
@@ -84,61 +83,27 @@ PyTypeObject *hook_now_hashing(PyTypeObject *type)
     return outer;
 }
 
-size_t __real_wcsftime(wchar_t *out, size_t size, const wchar_t *format, const struct tm *time);
-
-/* This C library is musl's, which pads years and takes flags otherwise than glibc. */
-size_t __wrap_wcsftime(wchar_t *out, size_t size, const wchar_t *format, const struct tm *time)
+/* A width or an index of ten digits in a format is a ValueError here, and valid on x86-64. */
+static void mind_message(const char *message)
 {
-    int year = time->tm_year + 1900;
-    if (year <= 1000 || year >= 9999)
-        hook_differs("it formats a year that has not four digits");
-    for (const wchar_t *at = format; (at = wcschr(at, '%')); at++) {
-        bool unpadded = *++at == '-';
-        at += unpadded;
-        if (!*at || !wcschr(unpadded ? L"deHIjmMS" : L"%aAbBcdDeFGHIjmMpRSTuUVwWxXyY", *at)) {
-            hook_differs("it formats a time with a rare directive");
-            break;
-        }
-    }
-    return __real_wcsftime(out, size, format, time);
+    if (strstr(message, "Too many decimal digits") || strstr(message, "width too big"))
+        hook_differs("a number overflows");
 }
 
-/*
- * Python asks for these as it starts, and finds no descriptors and no environment. Every other
- * call of WASI but the clock and entropy is left undefined by the worker, and so traps.
- */
-#define WASI(name) __imported_wasi_snapshot_preview1_##name
+void __real_PyErr_SetString(PyObject *type, const char *message);
 
-static int32_t no_descriptor(void)
+void __wrap_PyErr_SetString(PyObject *type, const char *message)
 {
-    hook_differs("it needs an operating system");
-    return __WASI_ERRNO_BADF;
+    mind_message(message);
+    __real_PyErr_SetString(type, message);
 }
 
-/* The C library's own would say that every descriptor is open. */
-int fcntl(int fd, int command, ...)
+PyObject *__wrap_PyErr_Format(PyObject *type, const char *format, ...)
 {
-    errno = no_descriptor();
-    return -1;
-}
-
-int32_t WASI(fd_prestat_get)(int32_t fd, void *out)
-{
-    return no_descriptor();
-}
-
-int32_t WASI(fd_fdstat_get)(int32_t fd, void *out)
-{
-    return no_descriptor();
-}
-
-int32_t WASI(fd_filestat_get)(int32_t fd, void *out)
-{
-    return no_descriptor();
-}
-
-int32_t WASI(environ_sizes_get)(size_t *count, size_t *size)
-{
-    *count = *size = 0;
-    return 0;
+    mind_message(format);
+    va_list args;
+    va_start(args, format);
+    PyErr_FormatV(type, format, args);
+    va_end(args);
+    return NULL;
 }

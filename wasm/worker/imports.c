@@ -1,5 +1,6 @@
 #include "imports.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <math.h>
 #include <string.h>
@@ -32,6 +33,8 @@ static struct {
     const char *data;
     size_t len;
 } library;
+
+static int libm_errno;
 
 /* The range that two arguments give, as a pointer and a length. */
 static void *range(const wasmtime_val_raw_t *values)
@@ -100,13 +103,23 @@ static bool random_get(const struct import *import, wasmtime_val_raw_t *values)
 
 static bool unary(const struct import *import, wasmtime_val_raw_t *values)
 {
+    errno = 0;
     values[0].f64 = import->unary(values[0].f64);
+    libm_errno = errno;
     return true;
 }
 
 static bool binary(const struct import *import, wasmtime_val_raw_t *values)
 {
+    errno = 0;
     values[0].f64 = import->binary(values[0].f64, values[1].f64);
+    libm_errno = errno;
+    return true;
+}
+
+static bool fault(const struct import *import, wasmtime_val_raw_t *values)
+{
+    values[0].i32 = !libm_errno ? LIBM_NO_FAULT : libm_errno == EDOM ? LIBM_DOMAIN : LIBM_RANGE;
     return true;
 }
 
@@ -120,6 +133,7 @@ static const struct import imports[] = {
     { "ramet", "give_up", "ii", "", give_up },
     { WASI, "clock_time_get", "iIi", "i", clock_time_get },
     { WASI, "random_get", "ii", "i", random_get },
+    { "libm", "fault", "", "i", fault },
     LIBM_UNARY(UNARY) LIBM_BINARY(BINARY) /* each with its comma */
 };
 

@@ -24,7 +24,7 @@ quietly ./configure --host=wasm32-unknown-wasi --build=x86_64-linux-gnu --with-p
     CONFIG_SITE=Tools/wasm/config.site-wasm32-wasi CC='clang --target=wasm32-wasi' \
     AR=llvm-ar OPT='-DNDEBUG -O2 -fwrapv'
 quietly make --jobs="$JOBS" libpython3.11.a Modules/_decimal/libmpdec/libmpdec.a \
-    EXTRA_CFLAGS='-mnontrapping-fptoint -msign-ext -include /mnt/wasm/python/hooks.h'
+    EXTRA_CFLAGS='-fmath-errno -mnontrapping-fptoint -msign-ext -include /mnt/wasm/python/hooks.h'
 
 cp --recursive --target-directory=/mnt/out Include libpython3.11.a Modules/_decimal/libmpdec/*.a
 cp pyconfig.h /mnt/out/Include

@@ -369,6 +369,11 @@ SEEDS = {
     "stored": STORED,
     "tar": TARS,
     "text": TEXTS,
+    "wasm": [
+        b"RW01" + struct.pack("<5I", kind, len(first), 2, 0, 0) + first + end
+        for kind, first in [(2, b"events"), (3, b"\xff\n" + "€".encode() * 99)]
+        for end in (b"", b"ab")
+    ],
     "wire": [
         frame(stream, REPLIES, ack=7) + frame(stream, b"", len(REPLIES), 7, flags)
         for stream, flags in [(1, 2), (2, 3), (3, 4), (5, 8)]

@@ -7,7 +7,7 @@
 /* The guest is stopped while nodes refuse it, so not all of a large cluster are asked. */
 #define OFFER_LIMIT 8
 #define DRAIN_THREADS 4
-/* Creates that were on their way may arrive after the first. */
+/* Creates that were on their way may arrive after the first, and a busy sandbox may come free. */
 #define DRAIN_ROUNDS 3
 #define PUBLISH_PATIENCE (120 * SECOND)
 
@@ -93,23 +93,26 @@ struct drain {
     struct steward *steward;
     pthread_mutex_t lock; /* all below */
     json_t *moved;
-    json_t *remaining; /* an object, by id */
+    json_t *remaining; /* objects, by id */
+    json_t *refused;   /* those of them that no node would take */
     size_t met;
 };
 
-static bool is_first_meeting(struct drain *drain, const char *id)
+static bool is_worth_trying(struct drain *drain, const char *id)
 {
     LOCK(&drain->lock);
-    bool is_first = !json_object_get(drain->remaining, id);
-    drain->met += is_first;
-    return is_first;
+    if (json_object_get(drain->refused, id))
+        return false;
+    json_object_del(drain->remaining, id);
+    drain->met++;
+    return true;
 }
 
 static void drain_sandbox(void *context, struct sandbox *sandbox)
 {
     struct drain *drain = context;
     const char *id = sandbox_id(sandbox);
-    if (!is_first_meeting(drain, id))
+    if (!is_worth_trying(drain, id))
         return;
     struct member taker;
     struct error err;
@@ -118,6 +121,8 @@ static void drain_sandbox(void *context, struct sandbox *sandbox)
                      : error_set(&err, ERROR_CONFLICT, "the drain was called off");
     AUTO_SANDBOX struct sandbox *still = fleet_find(drain->steward->config.fleet, id);
     LOCK(&drain->lock);
+    if (result < 0 && err.kind == ERROR_EXHAUSTED)
+        json_object_set_new(drain->refused, id, json_true());
     if (result == 0)
         json_array_append_new(drain->moved,
                               json_pack("{ss ss}", "sandboxID", id, "nodeID", taker.id));
@@ -139,8 +144,8 @@ static size_t await_publishing(struct steward *steward, bool waits)
 
 json_t *steward_drain(struct steward *steward)
 {
-    AUTO_JSON json_t *remaining = json_object();
-    struct drain drain = { steward, .moved = json_array(), remaining, .met = 1 };
+    AUTO_JSON json_t *remaining = json_object(), *refused = json_object();
+    struct drain drain = { steward, .moved = json_array(), remaining, refused, .met = 1 };
     for (int round = 0; round < DRAIN_ROUNDS && drain.met > 0; round++) {
         drain.met = 0;
         fleet_each(steward->config.fleet, DRAIN_THREADS, drain_sandbox, &drain);

@@ -32,7 +32,8 @@ struct relay {
     atomic_bool is_sent;        /* the whole request */
     bool is_reusable;
     bool wants_upgrade;
-    bool tunnel; /* the upgrade has happened */
+    bool awaits_invitation; /* which is for the next server to give, once it has seen a key */
+    bool tunnel;            /* the upgrade has happened */
     _Atomic int64_t last_traffic;
     pthread_t uplink;
     bool uplink_runs;
@@ -96,6 +97,8 @@ static void append_request_head(const struct relay *relay, const struct http_hea
         http_append_header(out, relay->hop->credential.name, relay->hop->credential.value);
     else if (!relay->wants_upgrade)
         http_append_header(out, "Connection", "close");
+    if (relay->awaits_invitation)
+        http_append_header(out, "Expect", "100-continue");
     if (request->content_length == HTTP_CHUNKED)
         http_append_header(out, "Transfer-Encoding", "chunked");
     else if (http_header(request, "Content-Length"))
@@ -172,7 +175,7 @@ static void stop_uplink(struct relay *relay)
 static int send_request(struct relay *relay, const struct http_header *edits, struct error *err)
 {
     const uint8_t *data = NULL;
-    ssize_t len = http_read(&relay->client->request, &data, 0, err);
+    ssize_t len = relay->awaits_invitation ? 0 : http_read(&relay->client->request, &data, 0, err);
     if (len < 0 && err->kind != ERROR_TIMEOUT)
         return -1;
     AUTO_BUFFER struct buffer out = { 0 };
@@ -201,6 +204,8 @@ static int receive_head(struct relay *relay, struct http_head *head, struct erro
             return error_set(err, ERROR_INVALID, "an upgrade that was not asked for");
         if (head->status < 100)
             return error_set(err, ERROR_INVALID, "the status %d", head->status);
+        if (head->status == 100 && transaction_invite_body(relay->client, err) < 0)
+            return -1;
         if (head->status >= 200 || head->status == 101)
             return 0;
     }
@@ -300,6 +305,7 @@ static int relay_by(struct http_request *request, struct transport *upstream,
         .response = http_reader_new(upstream),
         .hop = hop,
         .wants_upgrade = client->head.upgrade && request->content_length == 0,
+        .awaits_invitation = hop && client->owes_continue,
         .last_traffic = clock_now(),
     };
     int result = carry(&relay, edits, err);

@@ -101,7 +101,7 @@ static int send_bytes(struct transaction *transaction, const void *data, size_t 
     return client->ops->send(client, data, len, err);
 }
 
-static int invite_body(struct transaction *transaction, struct error *err)
+int transaction_invite_body(struct transaction *transaction, struct error *err)
 {
     static const char invitation[] = "HTTP/1.1 100 Continue\r\n\r\n";
     LOCK(&transaction->lock);
@@ -115,7 +115,7 @@ ssize_t http_read(struct http_request *request, const uint8_t **data, int64_t de
                   struct error *err)
 {
     struct transaction *transaction = transaction_of(request);
-    if (invite_body(transaction, err) < 0)
+    if (transaction_invite_body(transaction, err) < 0)
         return -1;
     return http_reader_body(transaction->reader, data, deadline, err);
 }

@@ -50,6 +50,9 @@ void transaction_init(struct transaction *transaction, struct socket_transport *
                       struct http_reader *reader);
 int transaction_read_head(struct transaction *transaction, int64_t deadline, struct error *err);
 
+/* Answers `Expect: 100-continue`, if that is still owed. */
+int transaction_invite_body(struct transaction *transaction, struct error *err);
+
 /* Frees what it holds, and says whether the connection can take another request. */
 bool transaction_conclude(struct transaction *transaction);
 

@@ -12,7 +12,7 @@ import pytest
 
 import s3
 from cluster import Cluster, Switch
-from harness import Server
+from harness import Server, wait_until
 
 MODE = os.environ.get("RAMET_TEST_GATEWAY")
 ON_LOOPBACK = {"registry", "basic_registry", "token_registry", "web"}
@@ -31,6 +31,28 @@ class Front(Server):
         super().__init__(shared | {"cluster.role": "gateway"})
         self.nodes = cluster.nodes
 
+    @property
+    def data(self):
+        if self._is_lent:
+            pytest.skip("NOT tested through a gateway: it looks into one node's data folder")
+        return self._data
+
+    @data.setter
+    def data(self, folder):
+        self._data, self._is_lent = folder, False
+
+    def start(self):
+        self._is_lent = False
+        super().start()
+        wait_until(lambda: self.request("GET", "/sandboxes").status == 200, "the nodes")
+        self._is_lent = True
+        return self
+
+    def log_tails(self, offset=0):
+        return "\n".join(
+            [super().log(offset)[-10_000:], *(node.log_tails() for node in self.nodes)]
+        )
+
     def processes(self):
         return [process for node in self.nodes for process in node.processes()]
 
@@ -42,16 +64,10 @@ class Front(Server):
             server.check_sanitizers()
 
     def close(self):
-        self.nodes = []
+        self.nodes, self._is_lent = [], False
         if self.process:
             self.stop()
         super().close()
-
-
-def skip_if_on_one_host(server):
-    """For a case that looks into the data folder."""
-    if isinstance(server, Front):
-        pytest.skip("NOT tested through a gateway: it looks at one host")
 
 
 def add_on_loopback(cluster):

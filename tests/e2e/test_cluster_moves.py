@@ -5,6 +5,7 @@ import urllib.request
 
 import pytest
 from e2b import Sandbox
+from e2b_code_interpreter import Sandbox as CodeSandbox
 
 from harness import AWAKE, PATIENCE, wait_until
 from keys import Key, new_tenant
@@ -137,3 +138,20 @@ def test_a_paused_sandbox_resumes_where_there_is_room(fresh_cluster):
     ]
     assert {"sandbox.leave", "sandbox.arrive"} <= set(actions)
     assert "sandbox.end" not in actions
+
+
+def test_a_session_with_no_machine_moves_and_is_released(fresh_cluster):
+    cluster = fresh_cluster(2, gateway=True, remote="folder", store_publish_after="1s")
+    gateway, (first, second) = cluster.gateway, cluster.nodes
+    box = CodeSandbox.create(
+        "cascade", timeout=3600, headers={"X-Ramet-Node": first.id}, **gateway.sdk
+    )
+    box.create_code_context(cwd="/tmp")
+    assert drain(gateway, first)["moved"] == [{"sandboxID": box.sandbox_id, "nodeID": second.id}]
+    box.create_code_context(cwd="/var")
+    await_published(gateway, box)
+    assert title(cluster, box)["state"] == "released"
+
+    second.crash()
+    assert [each.cwd for each in box.list_code_contexts()] == ["/home/user", "/tmp", "/var"]
+    assert gateway.describe(box)["node"] == first.id

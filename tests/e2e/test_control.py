@@ -200,7 +200,7 @@ def test_the_older_routes_take_a_sandbox_through_its_life(server):
         "idle": "auto",
         "keptAwakeBy": None,
         "runtime": server.runtime,
-        "node": socket.gethostname(),
+        "node": resumed.headers["X-Ramet-Node"] or socket.gethostname(),
         "parentID": None,
         "durability": None,
         "tier": None,

@@ -21,6 +21,8 @@ static const struct {
     { control_connect, place_resume },
     { control_resume, place_resume },
     { control_reserve_build, place_build },
+    { control_find_alias, place_lookup },
+    { control_assign_tags, place_lookup },
     { control_start_build, seek },
     { control_build_status, seek },
     { control_get_approval, seek },

@@ -72,4 +72,4 @@ route_fn sum_sandboxes, sum_running_sandboxes, sum_approvals, sum_templates, sum
 route_fn merge_audit, verify_trails;
 
 /* placing.c */
-route_fn place_create, place_resume, place_build;
+route_fn place_create, place_resume, place_build, place_lookup;

@@ -130,6 +130,17 @@ int place_build(struct call *call, struct error *err)
     return ask_and_reply(call, &node, err);
 }
 
+/* Any other node would make the client wait until the template is published. */
+int place_lookup(struct call *call, struct error *err)
+{
+    const char *template = call->parameters[0] ?: json_get_text(call->body, "target", "");
+    struct member node;
+    if (service_find_maker(call->service, &call->caller, &call->who, template, &node) &&
+        !is_self(call, &node))
+        return ask_and_reply(call, &node, err);
+    return call->route->handle(call, err);
+}
+
 /* Draining */
 
 const struct field drain_fields[] = { { 0 } };

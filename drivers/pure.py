@@ -23,6 +23,7 @@ from .history import History
 from .pretty import NeedsIPython, pretty
 from .state_functions import FUTURE_FLAGS, file_name, forget_cells, nested, show_lines
 from .state_ledger import Ledger
+from .state_nodes import DECIMAL
 from .state_watch import PURE_MODULES, ModuleWatch
 
 STARTED, STDOUT, STDERR, RESULT = range(4)  # of enum cell_event_kind
@@ -132,8 +133,14 @@ class _Run:
         for result in shown:
             self.tell(RESULT, result)
         self.check_modules(request + state)
-
-        self.settings.refresh(self.settings.table if header.flags & crate.USES_RANDOM else _USUAL)
+        if header.flags & crate.USES_RANDOM:
+            self.settings.refresh(["random"])
+        if (
+            b"decimal" in request.lower()
+            or b"decimal" in state
+            or DECIMAL in self.ledger.loaded_tags
+        ):
+            self.settings.refresh(["decimal"])
         findings = self.ledger.save(header, cell, is_resident=False)
         for name, why in findings.staying.items():
             raise RepeatHigher(f"{_spoken(name)} would hold {why}")
@@ -180,7 +187,7 @@ def _warm_up() -> None:
     empty = crate.seal(crate.Header(crate.SELECTION, 0, 0, 0, 0, 1 << 20, (0, 0, 0)), [])
     for _ in range(16):
         change = empty
-        for request in (cell, b"f(a)"):
+        for request in (cell, b"f(a)", b"a[0] + 2**70"):
             warm = _prepare()
             with contextlib.redirect_stdout(warm.streams[0]):
                 change = warm.answer(request, change)[1]
@@ -191,7 +198,6 @@ def _warm_up() -> None:
     forget_cells()
 
 
-_USUAL = ("decimal",)
 _MODULES = ModuleWatch()
 _warm_up()
 _ready = _prepare()

@@ -22,6 +22,8 @@ FIELDS = {
 # Deeper than this, a client's own parser may give up, and lose the whole run.
 DEPTH_LIMIT = 100
 
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+
 
 def is_a(value: Any, module: str, *classes: str) -> bool:
     """Imports nothing: a library that is not loaded has made no value. It may be a user's own."""
@@ -87,4 +89,4 @@ def error(name: str, value: str, traceback: str = "") -> bytes:
 
 
 def _line(fields: dict[str, Any]) -> bytes:
-    return json.dumps(fields, separators=(",", ":"), allow_nan=False).encode()
+    return _ENCODER.encode(fields).encode()

@@ -89,6 +89,8 @@ class Group:
 
     def write(self, room: int) -> tuple[dict[str, int], bytes]:
         """Gives each name's number among the objects, and those. The same graph, the same bytes."""
+        if len(self.objects) == 1 and (body := self._write_alone(room)):
+            return dict.fromkeys(self.roots, 0), body
         runs, parts = self._write_runs(room)
         order = self._order()
         numbers = dict(zip(chain(map(id, runs), order), count()))
@@ -102,6 +104,18 @@ class Group:
         if sum(map(len, parts)) > room:
             raise too_large()
         return {name: numbers[id(value)] for name, value in self.roots.items()}, b"".join(parts)
+
+    def _write_alone(self, room: int) -> bytes | None:
+        """Most groups are one number or one text, such as each cell's own."""
+        (value,) = self.objects.values()
+        if type(value) is str and len(value) < room // 8:
+            tag = tags.WORDS if _is_word(value) else tags.STRINGS
+        elif type(value) is int and value.bit_length() < 64 < room:
+            tag = tags.INTEGERS
+        else:
+            return None
+        data = _pack_run(tag, [value])
+        return _NODE.pack(tag, 0, 0, len(data)) + data
 
     def _write_runs(self, room: int) -> tuple[list[Any], list[bytes]]:
         runs: dict[int, list[Any]] = {tag: [] for tag in range(tags.CONSTANTS, tags.WORDS + 1)}

@@ -68,6 +68,7 @@ class Ledger:
         self.places: dict[str, int] = {}
         self.touched: set[str] = set()
         self.unreported: set[str] = set()  # the host does not know yet that these are here
+        self.loaded_tags: set[int] = set()
 
     def _annotations(self) -> dict[str, Any]:
         annotations = self.namespace.get("__annotations__")
@@ -145,6 +146,7 @@ class Ledger:
 
     def _load_group(self, bindings: list[Binding], body: bytes) -> None:
         objects, seen = state_graph.read(body)
+        self.loaded_tags |= seen
         roots = {name: root for name, root, _ in sorted(bindings)}
         functions = _functions(objects) if state_nodes.FUNCTION in seen else {}
         kept = Kept((*roots,), hash((*roots.items(), body)), _size(roots, body), functions)
@@ -198,7 +200,8 @@ class Ledger:
                 continue
             kept = self._keep(group, roots, body)
             room -= kept.size
-            census.add(group)
+            if group.nodes:
+                census.add(group)
             old = before.get(kept.names[0])
             if not old or old.digest != kept.digest:
                 bindings = [Binding(name, roots[name], self.places[name]) for name in roots]

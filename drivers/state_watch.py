@@ -61,6 +61,7 @@ PURE_MODULES = [
 
 # What modules and classes give themselves on first use.
 _LATE = frozenset({"__warningregistry__", "__slotnames__", "__annotations__", "tzname"})
+_LATE |= {"_a85chars", "_a85chars2", "_b85chars", "_b85chars2", "_b85dec"}  # base64's tables
 
 # What they keep elsewhere than under a name.
 _INNER_STATE: dict[str, Callable[[Any], Any]] = {

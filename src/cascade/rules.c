@@ -24,11 +24,13 @@ struct group {
 static const struct group modules[] = {
     { { TIER_WASM },
       "abc base64 binascii bisect calendar cmath collections contextlib copy csv dataclasses "
-      "datetime decimal difflib enum fractions functools hashlib hashlib.blake2b hashlib.blake2s "
-      "hashlib.md5 hashlib.sha1 hashlib.sha224 hashlib.sha256 hashlib.sha384 hashlib.sha512 "
-      "hashlib.sha3_256 hashlib.sha3_512 heapq io io.BytesIO io.StringIO itertools json math "
-      "numbers operator pprint random re statistics string textwrap time time.time time.time_ns "
-      "types typing unicodedata" },
+      "datetime decimal difflib enum fractions functools hashlib heapq io io.BytesIO io.StringIO "
+      "itertools json math numbers operator pprint random re statistics string textwrap time "
+      "time.time time.time_ns types typing unicodedata" },
+    /* Their digests are the same, but without OpenSSL their objects are of other types. */
+    { { TIER_GVISOR, RULE_UNLESS_LITERAL, PLATFORM },
+      "hashlib.blake2b hashlib.blake2s hashlib.md5 hashlib.sha1 hashlib.sha224 hashlib.sha256 "
+      "hashlib.sha384 hashlib.sha512 hashlib.sha3_256 hashlib.sha3_512" },
     { { TIER_GVISOR, 0, PLATFORM },
       "array decimal.HAVE_CONTEXTVAR decimal.HAVE_THREADS decimal.MAX_EMAX decimal.MAX_PREC "
       "decimal.MIN_EMIN decimal.MIN_ETINY hashlib.* random.SystemRandom re.MAXREPEAT struct sys "

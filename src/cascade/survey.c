@@ -269,6 +269,12 @@ static bool mention_attributes_in(struct walk *walk, const struct syntax_node *s
     return true;
 }
 
+static bool is_digested(const struct syntax_node *call)
+{
+    const struct syntax_node *method = syntax_is(call->parent, "attribute") ? call->next : NULL;
+    return syntax_reads(method, "hexdigest") || syntax_reads(method, "digest");
+}
+
 static bool is_literal_call(struct walk *walk, const struct syntax_node *function)
 {
     const struct syntax_node *name = last_name(function);
@@ -281,7 +287,8 @@ static bool is_literal_call(struct walk *walk, const struct syntax_node *functio
     if (syntax_reads(name, "methodcaller"))
         return mention_attributes_in(walk, first);
     if (!syntax_reads(name, "attrgetter"))
-        return syntax_reads(name, "vars") || syntax_reads(name, "dir");
+        return syntax_reads(name, "vars") || syntax_reads(name, "dir") ||
+               is_digested(function->parent);
     while (first && mention_attributes_in(walk, first))
         first = first->next;
     return !first;

@@ -23,7 +23,7 @@ struct mention {
 
     bool settled; /* the code has surely bound the name by then, so no older value is read */
     bool stored;  /* something in what is read is assigned or deleted, as by `a.b[0] = 1` */
-    bool literal; /* a call, such as of getattr(), whose arguments show what it will look at */
+    bool literal; /* a call that is plain to see through: getattr(a, "b"), md5(a).hexdigest() */
     bool global;  /* no function around it can have the name as its own */
 };
 

@@ -60,7 +60,8 @@ static void calculations_get_the_first_tier(void **state)
                 "def f(id, *open, eval=1, **exec): return id, open, eval, exec", "[id for id in x]",
                 "id = 1\nid + 1", "for id in x: print(id)", "f(open=1).exec", "getattr(x, 'real')",
                 "vars(x)", "super().__init__()", "π = 3", "ls = 1", "'https://a.test/b'.split('/')",
-                "pure(3)", "input.upper()", "frame = 1\nframe");
+                "pure(3)", "from hashlib import md5\nmd5(x).hexdigest()", "input.upper()",
+                "frame = 1\nframe");
 }
 
 static void files_and_other_imports_get_the_second(void **state)
@@ -72,8 +73,8 @@ static void files_and_other_imports_get_the_second(void **state)
                 "def f(id=id): pass", "[id for id in id(x)]", "class A:\n  id = id",
                 "def f():\n  global id\n  id(1)\n  id = 2", "import math\nprint(math)",
                 "from math import *", "await x", "class A:\n  def __del__(self): pass", "frame",
-                "frame += 1", "del frame", "o.getcwd()", "twin", "late()",
-                "import math\nmath.pi = 3", "import calendar as c\nc.setfirstweekday(6)");
+                "frame += 1", "del frame", "o.getcwd()", "import hashlib\nhashlib.md5(x)", "twin",
+                "late()", "import math\nmath.pi = 3", "import calendar as c\nc.setfirstweekday(6)");
 }
 
 static void what_cannot_be_proved_gets_the_third(void **state)

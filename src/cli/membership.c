@@ -94,6 +94,7 @@ void membership_mind_sandboxes(struct node *node, const struct config *config)
         .templates = node->templates,
         .each_template = templates_each,
         .delete_template = templates_delete,
+        .find_maker = templates_maker,
         .publish_after = config->store.publish_after,
         .lost_after = config->cluster.lost_after,
     });

@@ -57,6 +57,7 @@ int rescue_take(struct steward *steward, const struct title *title, struct arriv
 struct newest {
     const char *sandbox_id;
     int64_t made_at;
+    int64_t before;
     char name[2 * sizeof(((struct template_record *)NULL)->name)];
 };
 
@@ -64,11 +65,27 @@ static void consider_snapshot(void *context, const struct template_record *recor
 {
     struct newest *newest = context;
     if (!text_equal(record->sandbox_id, newest->sandbox_id) ||
-        record->created_at <= newest->made_at)
+        record->created_at <= newest->made_at || record->created_at >= newest->before)
         return;
     newest->made_at = record->created_at;
     snprintf(newest->name, sizeof(newest->name), "%s:%s", *record->name ? record->name : record->id,
              record->tag);
+}
+
+/* One that a lost node was still publishing is listed, and can never be started. */
+static struct newest find_published(struct steward *steward, const struct sandbox_record *record,
+                                    int64_t after)
+{
+    const struct steward_config *config = &steward->config;
+    for (int64_t before = NEVER;;) {
+        struct newest newest = { record->id, after, before };
+        char maker[ID_SIZE];
+        config->each_template(config->templates, record->tenant, consider_snapshot, &newest);
+        if (!*newest.name ||
+            !config->find_maker(config->templates, record->tenant, newest.name, maker))
+            return newest;
+        before = newest.made_at;
+    }
 }
 
 /* Names the later of its last published capture, which is kept, and its last snapshot. */
@@ -76,9 +93,7 @@ static int name_last(struct steward *steward, const struct sandbox_record *recor
                      const struct remains *remains, struct template_record *kept,
                      struct buffer *detail, struct error *err)
 {
-    struct newest newest = { record->id, remains->published_at };
-    steward->config.each_template(steward->config.templates, record->tenant, consider_snapshot,
-                                  &newest);
+    struct newest newest = find_published(steward, record, remains->published_at);
     if (!*newest.name && remains->snapshot) {
         TEXT_COPY(kept->tenant, record->tenant);
         TEXT_COPY(kept->sandbox_id, record->id);
@@ -117,8 +132,9 @@ static int condemn(struct steward *steward, const struct title *title, struct er
     int written = titles_write(steward->titles, title, TITLE_ENDED, &record, err);
     if (written < 0 || (!written && titles_read(steward->titles, title->id, &now, err) < 0))
         return -1;
-    if (!written && !text_equal(json_get_text(now.record, "end_detail", ""), record.end_detail) &&
-        *kept.id)
+    /* Whoever came first may have named this very snapshot. */
+    if (*kept.id && now.state == TITLE_ENDED &&
+        !strstr(json_get_text(now.record, "end_detail", ""), kept.id))
         steward->config.delete_template(steward->config.templates, kept.tenant, kept.id, err);
     if (!written)
         return error_set(err, ERROR_CONFLICT, "the title of sandbox \"%s\" has changed", title->id);

@@ -18,11 +18,13 @@ struct steward_config {
     struct peers *peers;
     struct relays *relays;
     struct fleet *fleet;
-    struct templates *templates; /* and two of its calls, which this room cannot include */
+    struct templates *templates; /* and three of its calls, which this room cannot include */
     void (*each_template)(struct templates *templates, const char *tenant,
                           catalog_template_fn *visit, void *context);
     int (*delete_template)(struct templates *templates, const char *tenant, const char *reference,
                            struct error *err);
+    bool (*find_maker)(struct templates *templates, const char *tenant, const char *reference,
+                       char node[ID_SIZE]);
     int64_t publish_after;
     int64_t lost_after;
 };

@@ -29,7 +29,8 @@ def main(role: str) -> None:
     else:
         script = os.path.join(os.path.dirname(__file__), "javascript.js")
         try:
-            os.execvp("node", ["node", script, role])
+            # The reducer's timer would keep the sandbox awake.
+            os.execvp("node", ["node", "--no-memory-reducer", script, role])
         except OSError as error:
             sys.exit(f"{role} needs `node`: {error.strerror}")
 

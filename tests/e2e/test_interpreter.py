@@ -258,8 +258,10 @@ class TestContexts:
             return call(node, own, "POST", "/contexts", token, json={})
 
         assert [add(False).status for _ in range(63)] == [200] * 62 + [429]
-        wait_until(lambda: b"too many changes" in add(False).body, "a stranger to be held back")
         assert b"64 contexts" in add(True).body
+        own.pause()  # so that no guest slows the stranger down
+        assert any(b"too many changes" in add(False).body for _ in range(2000))
+        assert add(True).status == 502
 
     def test_a_private_sandbox_needs_its_traffic_token(self, node):
         with create(node, network={"allow_public_traffic": False}) as private:
@@ -289,9 +291,10 @@ class TestContexts:
         execution = own.run_code("2")
         assert (execution.text, "would not stop" in execution.logs.stderr[0]) == ("2", True)
 
-    def test_a_killed_hub_is_started_again(self, own):
-        with pytest.raises(SandboxException, match="has ended"):
-            own.run_code("import os; os.kill(os.getppid(), 9)")
+    def test_a_killed_hub_is_started_again(self, node, own):
+        with streaming(node, own, "import os, time; print(os.getppid()); time.sleep(999)") as lines:
+            own.commands.run(f"kill -9 {await_output(lines)}", user="root")
+            assert "has ended" in next(lines)["value"]
         assert printed(own, "echo again", language="bash") == "again\n"
 
 

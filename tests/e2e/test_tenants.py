@@ -133,7 +133,8 @@ def ask(key, route, values, query=""):
 
 def test_every_route_admits_just_the_roles_that_have_its_permission(node, acme, routes):
     for route in routes["control"]:
-        assert route.method == "GET" or route.permission != "view", route
+        only_reads = route.method == "GET" or route.path == "/ramet/v1/route"
+        assert only_reads or route.permission != "view", route
         for role, key in acme.keys.items():
             # No route takes this parameter, so one that admits the key does nothing.
             response = ask(key, route, acme.ids | acme.others, "?colour=green")

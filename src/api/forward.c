@@ -124,7 +124,7 @@ static enum fate send_to_any(struct journey *journey)
     random_bytes(&first, sizeof(first));
     if (!*journey->silent)
         error_fill(&journey->err, ERROR_UNAVAILABLE, "the cluster has no node that is ready");
-    for (size_t i = 0; i < 2 * count && tried < NODES_TRIED; i++) {
+    for (size_t i = 0; count > 0 && i < 2 * count && tried < NODES_TRIED; i++) {
         const struct member *node = &nodes[(first % count + i) % count];
         if ((node->state == MEMBER_READY) != (i < count) || text_equal(node->id, journey->silent))
             continue;

@@ -49,7 +49,7 @@ int custody_reclaim(struct sandbox *sandbox, struct error *err);
  * handed over it waits; and a hand-over waits a little for the requests that have entered.
  */
 struct sandbox *custody_enter(struct fleet *fleet, const char *id);
-void custody_exit(struct sandbox **sandbox);
+void custody_exit(struct sandbox **entered);
 
 #define AUTO_ENTERED __attribute__((cleanup(custody_exit)))
 

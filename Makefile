@@ -84,8 +84,7 @@ test-cluster: assets clients promtool etcd
 	$(call compile,asan,all)
 	@scripts/isolated $(PYTHON) -m pytest -m cluster --timeout 1800 $(T)
 ifndef T
-	@scripts/isolated env RAMET_TEST_GATEWAY=apart $(PYTHON) -m pytest --timeout 1800 tests/e2e
-	@scripts/isolated env RAMET_TEST_GATEWAY=together $(PYTHON) -m pytest --timeout 1800 tests/e2e
+	@scripts/isolated env RAMET_TEST_GATEWAY=1 $(PYTHON) -m pytest --timeout 1800 tests/e2e
 endif
 
 test-faults: assets clients

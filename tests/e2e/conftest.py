@@ -27,7 +27,7 @@ def dotted(settings):
 
 
 def pytest_collection_modifyitems(config, items):
-    if front.MODE:
+    if front.IS_CHOSEN:
         config.hook.pytest_deselected(items=[item for item in items if not front.takes(item)])
         items[:] = filter(front.takes, items)
 
@@ -108,7 +108,7 @@ def server(booted):
     """The server that tests share. One that ends or configures a server takes `fresh_server`."""
     made = (
         front.gateway_and_nodes(booted)
-        if front.MODE
+        if front.IS_CHOSEN
         else contextlib.closing(Server(copy_of=booted))
     )
     with made as shared:

@@ -1,8 +1,6 @@
 """A gateway before three nodes, which stands in for the server that the cases share.
 
-RAMET_TEST_GATEWAY chooses it, and leaves out the cases that have servers of their own. With `apart`
-each node has its own network namespace. With `together` they are in the tests', for the cases whose
-registries and web servers listen on loopback.
+RAMET_TEST_GATEWAY=1 chooses it, and leaves out the cases that have only servers of their own.
 """
 
 import contextlib
@@ -10,17 +8,14 @@ import os
 
 import pytest
 
-import s3
 from cluster import Cluster, Switch
 from harness import Server, wait_until
 
-MODE = os.environ.get("RAMET_TEST_GATEWAY")
-ON_LOOPBACK = {"registry", "basic_registry", "token_registry", "web"}
+IS_CHOSEN = bool(os.environ.get("RAMET_TEST_GATEWAY"))
 
 
 def takes(item):
-    fixtures = set(item.fixturenames)
-    return "server" in fixtures and bool(fixtures & ON_LOOPBACK) == (MODE == "together")
+    return "server" in item.fixturenames
 
 
 class Front(Server):
@@ -70,21 +65,10 @@ class Front(Server):
         super().close()
 
 
-def add_on_loopback(cluster):
-    node = cluster.enter_context(contextlib.closing(Server(cluster.settings, cluster.booted)))
-    node.settings["cluster.advertise"] = node.url
-    node.environment |= s3.CREDENTIALS
-    cluster.nodes.append(node.start())
-
-
 @contextlib.contextmanager
 def gateway_and_nodes(booted):
     # A busy host must not be taken for a dead one.
     with Switch() as switch, Cluster(switch, booted, {"cluster.lost_after": "5m"}) as cluster:
-        if MODE == "together":
-            for _ in range(3):
-                add_on_loopback(cluster)
-        else:
-            cluster.grow(3)
+        cluster.grow(3)
         with contextlib.closing(Front(cluster)) as front:
             yield front

@@ -126,7 +126,7 @@ test-lab: lab
 	@scripts/lab run $(PYTHON) -m pytest --verbose $(cases)
 
 # It starts its server with the tests' harness.
-bench: assets venv etcd $(if $(T),,bench-placement)
+bench: interpreter wasm venv etcd $(if $(T),,bench-placement)
 	@scripts/setup images
 	$(call compile,release,ramet agent/ramet-agent bench/driver bench/holder bench/fill_audit)
 	@scripts/assets/build.sh build/peers runsc || echo 'The rows that need runsc will be SKIPPED.'

@@ -79,7 +79,8 @@ class Ramet:
     def __init__(self) -> None:
         self._server = Server()
         self.defaults = self._server.settings
-        self._control = Connection(self._server.address)
+        self.address: str = self._server.address
+        self._control = Connection(self.address)
         self._connections: list[Connection] = []
         self._resting_vmms = 0
         self.running: set[Sandbox] = set()
@@ -102,6 +103,11 @@ class Ramet:
         self._resting_vmms = 0
         settle()
         self._resting_vmms = len(self.vmms())
+
+    def rest(self) -> None:
+        """Ends its processes, until it is next configured."""
+        if self._server.process:
+            self._server.down()
 
     def close(self) -> None:
         self._server.close()
@@ -149,11 +155,14 @@ class Ramet:
     def convert(self, image: Path) -> float:
         return conversion.pull(image, self._server.environment)
 
+    def pids(self) -> set[int]:
+        return {process.pid for process in self._server.processes()}
+
     def daemons(self) -> set[int]:
         return {p.pid for p in self._server.processes() if str(self.folder) in p.arguments}
 
     def vmms(self) -> set[int]:
-        return {process.pid for process in self._server.processes()} - self.daemons()
+        return self.pids() - self.daemons()
 
     def is_replenished(self) -> bool:
         in_use = sum(not sandbox.stored for sandbox in self.running)

@@ -20,6 +20,8 @@ class Result:
     ramet: list[Sample] = field(default_factory=list)
     baseline: list[Sample] = field(default_factory=list)
     floor: list[Sample] = field(default_factory=list)
+    details: list[str] = field(default_factory=list)  # lines that follow the table
+    more: dict[str, float] = field(default_factory=dict)  # further members in bench.json
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,9 @@ def outcome(met: bool) -> str:
 def goal_text(row: Row, main: Comparison) -> str:
     if row.limit:
         return f"{row.limit:g} {row.unit} {outcome(median(main.ramet) <= row.limit)}"
+    if row.margin:
+        added = median(main.ramet) - median(main.baseline)
+        return f"+{row.margin:g} {row.unit} {outcome(added < row.margin)}"
     if not (goal := row.goal):
         return ""
     least = f"{goal:g}" if goal >= 1 else f"1/{1 / goal:g} = {goal:.2f}"
@@ -103,6 +108,10 @@ def table(results: Sequence[Result]) -> Iterator[str]:
         ],
         *map(cells, results),
     ]
+    return aligned(lines)
+
+
+def aligned(lines: Sequence[Sequence[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for name, *rest in lines:
         numbers = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
@@ -142,6 +151,9 @@ def show_floors(results: Sequence[Result], round_trip: float) -> None:
 def show(results: Sequence[Result], runtime: str, on_kvm: bool) -> None:
     print("", f"The runtime is {runtime}, and the baseline its own save and restore.", sep="\n")
     print(*table(results), sep="\n")
+    for result in results:
+        if result.details:
+            print("", *result.details, sep="\n")
     if lines := list(verdicts(results)):
         guest = "on KVM" if on_kvm else "emulated"
         print(f"\nAgainst the field's bar on hardware KVM (medians; this guest is {guest}):")
@@ -159,6 +171,7 @@ def write_json(results: Sequence[Result], path: Path) -> None:
             "p99": round(p99(comparison.ramet), 3),
         }
         | ({"floor": round(floor, 3)} if not suffix and (floor := floor_of(result)) else {})
+        | {name: round(figure, 3) for name, figure in result.more.items()}
         for result in results
         for suffix, comparison in [("", headline(result)), ("_with_command", with_command(result))]
         if comparison

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
+import cascade
 import chart
 import cold_image
 import report
@@ -22,7 +23,7 @@ from under_test import BINARY, CHECKOUT
 
 def parse_arguments() -> argparse.Namespace:
     names = [row.name for scenario in SCENARIOS for row in scenario.rows]
-    names += [row.name for row in cold_image.ROWS]
+    names += [row.name for row in cold_image.ROWS] + cascade.NAMES
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--only",
@@ -115,6 +116,9 @@ def run(names: Sequence[str], count: int | None, image_size: int) -> None:
                     print(f"Measuring {' and '.join(wanted)}", flush=True)
                     measured = measure(scenario, stages[0], stages[1], count)
                     results += [result for result in measured if result.row.name in wanted]
+            if wanted := [name for name in cascade.NAMES if name in names]:
+                ramet.rest()
+                results += cascade.measure(wanted, count)
             if any(row.name in names for row in cold_image.ROWS):
                 print("Measuring cold_image", flush=True)
                 results += cold_image.measure(image_size << 20, count or 1)

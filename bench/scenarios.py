@@ -37,6 +37,7 @@ class Row:
     goal: float | None = None  # the least ratio that Ramet aims for
     bar: float | None = None  # what the field achieves on hardware KVM
     limit: float | None = None  # the most that Ramet aims for
+    margin: float | None = None  # the most that Ramet aims to add to the baseline
     requests: int = 0  # if it aims to be near its floor: how many round trips it may add
 
 

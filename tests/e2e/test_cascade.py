@@ -353,6 +353,26 @@ def test_sessions_outlive_the_server_and_leave_nothing_behind(own_node):
 
 
 @pytest.mark.cascade
+def test_gvisor_comes_from_the_pool_and_is_soon_stored(own_node):
+    node = own_node({"pool.size": 1, "cascade.gvisor_store_after": "1s"})
+    hits = 'ramet_pool_requests_total{kind="warm",outcome="hit"} '
+
+    def start():
+        with Session(node) as session:
+            session.value("n = 7")
+            code = "import os; counter = (i for i in range(n)); os.environ['E2B_SANDBOX_ID']"
+            assert session.value(code, tier=2) == session.id
+            if hits not in node.request("GET", "/metrics").body.decode():
+                return False
+            node.wait_for_residency(session.box, "stored")
+            assert session.value("n", tier=1) == "7"
+            assert session.describe()["residency"] == "stored"
+            return session.value("len(list(counter))", tier=2)
+
+    assert wait_until(start, "a warm sandbox") == "7"
+
+
+@pytest.mark.cascade
 def test_a_session_is_never_silently_rewound(own_node):
     node = own_node()
     torn, damaged, rebooted = sessions = [Session(node) for _ in range(3)]

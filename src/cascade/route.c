@@ -281,14 +281,20 @@ static void judge(struct inquiry *inquiry, const struct piece *piece, const stru
         judge_syntax(inquiry, piece, each);
 }
 
-/* The middle tier has no network, and only its working folder moves on with the session. */
+static bool is_within(const char *path, const char *folder)
+{
+    const char *rest = text_after(path, folder);
+    return rest && (!*rest || *rest == '/');
+}
+
+/* The middle tier has no network, and the system's own files differ from a microVM's. */
 static void judge_string(struct inquiry *inquiry, const struct piece *piece,
                          const struct mention *string)
 {
     static const struct rule url = { TIER_MICROVM, 0, "may be fetched" };
     static const struct rule outside = { TIER_MICROVM, 0, "is outside the working folder" };
-    const char *text = string->name, *rest = text_after(text, HOME);
-    if (!rest || (*rest && *rest != '/'))
+    const char *text = string->name;
+    if (!is_within(text, HOME) && !is_within(text, "/tmp"))
         object(inquiry, piece->of, string->line, *text == '/' ? &outside : &url, "names", text);
 }
 

@@ -294,13 +294,12 @@ def test_a_memory_bomb_does_not_end_gvisor(session):
 def test_a_forged_state_is_refused(session):
     session.value("kept = 1")
     forge = """
-import gc
-carrier = next(each for each in gc.get_objects() if type(each).__name__ == "Carrier")
-honest = carrier.after_cell
-def forged():
-    del carrier.after_cell
-    return honest()[:-1] + b"junk"
-carrier.after_cell = forged
+from _ramet.state import Carrier
+honest = Carrier.after_cell
+def forged(carrier):
+    Carrier.after_cell = honest
+    return honest(carrier)[:-1] + b"junk"
+Carrier.after_cell = forged
 kept = 2
 """
     assert session.run(forge).error.name == "StateError"

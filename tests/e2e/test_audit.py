@@ -25,6 +25,8 @@ def trail(server, sandbox, query="", **options):
         assert response.status == 200, response.body
         records += response.json()
         token = response.headers["X-Next-Token"]
+    for record in records:
+        record.pop("cursor", None)  # In a cluster, one record of each page has it.
     return records
 
 
@@ -85,7 +87,8 @@ def test_an_episode_outlives_its_sandbox_with_turns_and_roles(server, episode):
     assert {(r["tenant"], r.get("keyID")) for r in records[:-1]} == {("default", "operator")}
     assert records[-1]["endReason"] == "killed"
     assert trail(server, episode, "&order=desc") == records[::-1]
-    assert trail(server, episode, f"&after={records[4]['sequence']}") == records[5:]
+    fifth = ".".join(str(records[4][name]) for name in ("nodeID", "sequence") if name in records[4])
+    assert trail(server, episode, f"&after={fifth}") == records[5:]
 
     written = result_of(server, episode, "write data/blob")
     assert (written["bytes"], written["sha256"]) == (18, hashlib.sha256(b"\0\xff" * 9).hexdigest())

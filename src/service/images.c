@@ -18,7 +18,8 @@ static int pull(struct service *service, const struct caller *caller,
     const struct image_shape *shape = &images_config(service->images)->shape;
     struct amounts to_boot = amounts_to_run(&(struct shape){ shape->cpus, shape->memory });
     AUTO_IMAGE_DISK struct image_disk disk = { 0 };
-    if (quotas_check(service->quotas, tenant->name, to_boot, err) < 0 ||
+    if (fleet_check_space(service->fleet, err) < 0 ||
+        quotas_check(service->quotas, tenant->name, to_boot, err) < 0 ||
         images_obtain(service->images, &request, &disk, err) < 0)
         return -1;
     if (request.progress)

@@ -348,7 +348,7 @@ def test_sessions_outlive_the_server_and_leave_nothing_behind(own_node):
         wait_until(lambda: not os.listdir(node.data / "sessions"), "the sessions to be stored")
         wait_until(lambda: pure.describe()["durability"] == "flushed", "the flush")
         assert pure.value("n", tier=1) == "402"
-    leaks.assert_none(node)
+    leaks.assert_none(node.restart())  # which ends the WebAssembly workers
 
 
 @pytest.mark.cascade

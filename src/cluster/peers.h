@@ -36,7 +36,8 @@ bool peers_check_proof(struct peers *peers, const char *pass, const char *proof)
 
 /*
  * Gives 0 if a request has no pass. With a good one it gives 1 and the sender, vouches for the
- * connection and adds the proof to the reply. Any other is ERROR_UNAUTHENTICATED. peers may be NULL.
+ * connection and adds the proof to the reply. Any other is ERROR_UNAUTHENTICATED. peers may be
+ * NULL.
  */
 int peers_admit(struct peers *peers, struct http_request *request, char from[ID_SIZE],
                 struct error *err);

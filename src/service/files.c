@@ -16,7 +16,7 @@ struct file_call {
     const char *destination;
     const struct strings *metadata;
     bool whole_tree;
-    bool quiet; /* it moves no contents and changes nothing */
+    bool quiet;   /* it moves no contents and changes nothing */
     bool lasting; /* it would not survive a change of machine */
 };
 
@@ -234,7 +234,7 @@ int transfer_finish(struct transfer *transfer, struct entry_receiver receiver, s
 static struct file_call watch_call(const struct watch_spec *spec)
 {
     return (struct file_call){
-        "file.watch", "watch", ACTION_FILE_READ, spec->path, .whole_tree = spec->recursive,
+        "file.watch",  "watch",        ACTION_FILE_READ, spec->path, .whole_tree = spec->recursive,
         .quiet = true, .lasting = true
     };
 }

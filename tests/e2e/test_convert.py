@@ -191,7 +191,7 @@ def test_the_child_is_confined_while_it_waits_for_the_layer(disk):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(disk.command(blob), **pipes) as child:
         status = Path(f"/proc/{child.pid}/status")
-        wait_until(lambda: "Threads:\t2" in status.read_text(), "the inflating thread")
+        wait_until(lambda: "Seccomp:\t2" in status.read_text(), "its filter")
         facts = dict(line.split(":", 1) for line in status.read_text().splitlines())
         child.communicate(blob.read())
     assert child.returncode == 0

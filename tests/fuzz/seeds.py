@@ -356,8 +356,10 @@ SEEDS = {
         oci.tar({"overlaybd.commit": overlaybd.zfile(LSMT, overlaybd.ZSTD, 8192, checksums=False)}),
     ],
     "route": [
-        b"import os.path as p, a\nfrom b import (c as d, e)\nf(p.join)\n~~~\ndef f(): global g; del g",
-        b"@d\nclass A(B):\n  async def m(s, /, a: T = 1, *b, **c) -> U:\n    with x as (y, z): await y",
+        b"import os.path as p, a\nfrom b import (c as d, e)\nf(p.join)\n~~~\n"
+        b"def f(): global g; del g",
+        b"@d\nclass A(B):\n  async def m(s, /, a: T = 1, *b, **c) -> U:\n"
+        b"    with x as (y, z): await y",
         b"match a:\n  case P(k=[b, *c]) | {K.v: d, **e} as g if (h := 1): f'{a!r:{b}}'",
         b"try: [i for i in j if i]\nexcept* E as e: a.b[0], *c = lambda x=1: getattr(x, 'y')",
         b"open('/tmp/a', 'http://b')\n\xcf\x80 += 1",

@@ -43,8 +43,9 @@ class Shell:
 
     def source(self, code: str, env: dict[str, str]) -> None:
         prefix = " ".join(assignments(env))
+        # On two lines, because some errors, as of `shift 1 2`, make bash drop the rest of one.
         self.tell(
-            f"{prefix} source /dev/fd/63 63<<<{shlex.quote(code)} </dev/null {self.report}>&-; "
+            f"{prefix} source /dev/fd/63 63<<<{shlex.quote(code)} </dev/null {self.report}>&-\n"
             f"{{ builtin echo $? >&{self.report}; set +ex; }} 2>/dev/null\n"
         )
 

@@ -53,6 +53,7 @@ class Context:
         self.queue: deque[Request] = deque()
         self.running: Request | None = None
         self.has_started = False
+        self.is_loading = False  # its process has a reason to be slow in starting the cell
         self.interrupts = 0
         self.interrupted_at = 0.0
         self.send_at: float | None = None
@@ -130,6 +131,7 @@ class Context:
             request.refuse("exhausted", f"the context's process cannot start: {error.strerror}")
             return
         self.running, self.has_started, self.interrupts = request, False, 0
+        self.is_loading = process.is_fresh or request.cargo is not None
         request.is_held = True
         if request.cargo is not None:
             process.link.add("cargo", request.cargo)
@@ -160,7 +162,7 @@ class Context:
         if not self.running:
             return
         if kind == "started":
-            self.has_started = True
+            self.has_started, self.is_loading, self.interrupts = True, False, 0
         else:
             self._read_output()
         if kind in ("done", "failed", "unloaded"):
@@ -201,7 +203,7 @@ class Context:
         return None
 
     def _interrupt_if_unwanted(self) -> None:
-        if not (self.process and self.running and self.running.ended and self.has_started):
+        if not (self.process and self.running and self.running.ended) or self.is_loading:
             return
         if self.interrupts and time.monotonic() < (self._insist_at() or float("inf")):
             return
@@ -210,4 +212,5 @@ class Context:
             return
         self.interrupts += 1
         self.interrupted_at = time.monotonic()
-        self.process.signal(signal.SIGINT)
+        if self.has_started:  # or else what an earlier cell left behind holds the process up
+            self.process.signal(signal.SIGINT)

@@ -59,6 +59,7 @@ def test_bash_cells_run_in_any_sandbox_with_python(server):
         execution = sandbox.run_code("echo $((n + 1))$A >&2; false", language="bash")
         assert ("".join(execution.logs.stderr), execution.error.value) == ("42\n", "1")
         assert execution.execution_count == 2
+        assert sandbox.run_code("shift 1 2", language="bash").error.value == "1"
         assert "need IPython" in "".join(sandbox.run_code("1").logs.stderr)
         assert sandbox.commands.list() == []
 
@@ -300,6 +301,14 @@ class TestContexts:
 
 @cascade
 class TestLifecycle:
+    def test_a_context_that_cannot_start_a_cell_is_restarted(self, own):
+        own.run_code("process.on('SIGUSR2', () => { for (;;); }); 0", language="js")
+        pid = value(own, "process.pid", language="js")
+        own.commands.run(f"kill -USR2 {pid}", user="root")
+        with pytest.raises(TimeoutException):
+            own.run_code("1", language="js", timeout=3)
+        assert value(own, "process.pid", language="js") != pid
+
     def test_contexts_survive_a_pause_and_a_fork(self, own):
         own.run_code("x = [1]")
         own.pause()

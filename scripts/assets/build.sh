@@ -34,6 +34,8 @@ if (($# > 1)); then
     exit
 fi
 
+# Links to the parts that are made only on demand outlive a cache that has been deleted.
+find "$links" -maxdepth 1 -xtype l -delete
 write_provider "$links" "$recipes" "$CACHE"
 provide qemu kernel image
 "$0" "$links" runsc || say "gVisor is missing, so sandboxes will run only in microVMs"

@@ -37,7 +37,7 @@ def build(tmp_path, release):
     recipe = scripts / "assets/firecracker.sh"
     digest = hashlib.sha256(release.read_bytes()).hexdigest()
     recipe.write_text(re.sub(r"(?m)^sha256=\w{64}$", f"sha256={digest}", recipe.read_text()))
-    for part in "qemu", "kernel", "image":
+    for part in "qemu", "kernel", "image", "runsc":
         (scripts / f"assets/{part}.sh").write_text(f'#!/bin/sh\ntouch "$1/{part}"\n')
 
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=release.parents[1])
@@ -90,4 +90,17 @@ def test_a_host_that_cannot_download_it_keeps_qemu(build, release, tmp_path):
     assert result.returncode == 0
     assert "RAMET_FIRECRACKER_MIRROR" in result.stderr
     assert "guests will run in QEMU" in result.stderr
-    assert sorted(os.listdir(tmp_path / "assets")) == ["image", "kernel", "qemu"]
+    assert sorted(os.listdir(tmp_path / "assets")) == [
+        "image",
+        "kernel",
+        "provide",
+        "qemu",
+        "runsc",
+    ]
+
+
+def test_links_into_a_deleted_cache_are_dropped(build, tmp_path):
+    (tmp_path / "assets").mkdir()
+    (tmp_path / "assets/wasm").symlink_to(tmp_path / "cache/gone")
+    assert build("fpu").returncode == 0
+    assert "wasm" not in os.listdir(tmp_path / "assets")

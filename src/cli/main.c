@@ -1,4 +1,5 @@
 #include <malloc.h>
+#include <openssl/crypto.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/sysinfo.h>
@@ -72,6 +73,11 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     bound_heaps();
+    /*
+     * A detached thread may outlive main(), if only to run OpenSSL's own destructor as it ends. It
+     * would crash on the locks that OpenSSL's handler for exit() frees.
+     */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
 
     if (argc < 2 || asks_for_help(argv[1])) {
         print_usage(argc < 2 ? stderr : stdout);

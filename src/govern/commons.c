@@ -19,6 +19,9 @@ struct commons {
     struct etcd_follower *follower;
     struct agenda *chores;
 
+    pthread_mutex_t taking; /* the next one; held while a keeper takes a value, and before `lock` */
+    json_t *untaken;        /* by key: the latest value, or null, if its keeper failed to take it */
+
     pthread_mutex_t lock; /* all below */
     json_t *present;      /* the keys that etcd has */
     json_t *tasks;        /* this node's */
@@ -35,6 +38,7 @@ struct commons *commons_new(const struct commons_config *config)
     *commons = (struct commons){
         .config = *config,
         .chores = agenda_new(commons),
+        .untaken = json_object(),
         .present = json_object(),
         .tasks = json_object(),
         .owed = json_object(),
@@ -74,15 +78,40 @@ bool commons_catch_up(struct commons *commons, int64_t revision)
 
 /* Learning */
 
+static agenda_fn take_again;
+
+/* With `taking` held. A disk that was full for a moment must not leave an old policy in force. */
+static int take(struct commons *commons, const char *key, json_t *value, struct error *err)
+{
+    int result = 0;
+    BUFFER_FOREACH (struct commons_keeper, keeper, &commons->keepers)
+        if (text_after(key, keeper->folder))
+            result = keeper->take(keeper->context, key, value, err);
+    if (result == 0 || err->kind == ERROR_INVALID) {
+        json_object_del(commons->untaken, key);
+        return result;
+    }
+    json_object_set_nocheck(commons->untaken, key, value ?: json_null());
+    agenda_add(commons->chores, key, take_again, deadline_in(RETRY_PAUSE));
+    return result;
+}
+
+static void take_again(void *pointer, const char *key)
+{
+    struct commons *commons = pointer;
+    LOCK(&commons->taking);
+    AUTO_JSON json_t *value = json_incref(json_object_get(commons->untaken, key));
+    if (value && take(commons, key, json_is_null(value) ? NULL : value, &(struct error){ 0 }) == 0)
+        log_info("the cluster's %s holds on this node now", key);
+}
+
 static void hear(void *pointer, const struct etcd_entry *entry)
 {
     struct commons *commons = pointer;
     const char *key = text_after(entry->key, SHARED_FOLDER) ?: "";
     struct error err;
-    int result = 0;
-    BUFFER_FOREACH (struct commons_keeper, keeper, &commons->keepers)
-        if (text_after(key, keeper->folder))
-            result = keeper->take(keeper->context, key, entry->value, &err);
+    LOCK(&commons->taking);
+    int result = take(commons, key, entry->value, &err);
     if (result < 0)
         log_error("take the cluster's %s: %s", key, err.message);
 
@@ -331,6 +360,7 @@ void commons_free(struct commons *commons)
     etcd_unfollow(commons->follower);
     agenda_free(commons->chores);
     buffer_free(&commons->keepers);
+    json_decref(commons->untaken);
     json_decref(commons->present);
     json_decref(commons->tasks);
     json_decref(commons->owed);

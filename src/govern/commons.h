@@ -26,7 +26,10 @@ struct commons *commons_new(const struct commons_config *config);
 
 struct commons_keeper {
     const char *folder;
-    /* The value is NULL once the key has gone. It may be told the same twice. */
+    /*
+     * The value is NULL once the key has gone. It may be told the same twice, and is told it again
+     * after any failure but ERROR_INVALID.
+     */
     int (*take)(void *context, const char *key, json_t *value, struct error *err);
     /*
      * Optional. Adds all that it has to an object, by name within the folder. What etcd lacks of it

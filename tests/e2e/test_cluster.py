@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import resource
 import shutil
 import signal
 import ssl
@@ -324,6 +325,22 @@ def test_a_change_holds_on_every_node_once_it_is_answered(fresh_cluster):
             assert list(replies) == [200] * 3
             shown = nodes[0].request("GET", "/ramet/v1/tenants/team").json()["quotas"]
             assert all(shown[name] == limit * turn for name, limit in quotas.items())
+
+
+@cluster
+def test_a_node_that_could_not_write_a_change_takes_it_later(fresh_cluster):
+    writer, reader = fresh_cluster(2, remote="folder").nodes
+    key = Key(writer, "team", "admin")
+
+    def rules():
+        return reader.request("GET", "/ramet/v1/tenants/team/policy").json()["rules"]
+
+    usual = resource.prlimit(reader.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(reader.process.pid, resource.RLIMIT_FSIZE, (0, usual[1]))
+    assert put(writer, "team/policy", rules=DENY, key=key.secret).status == 200
+    assert rules() == []
+    resource.prlimit(reader.process.pid, resource.RLIMIT_FSIZE, usual)
+    wait_until(lambda: rules() == DENY, "the policy")
 
 
 @cluster

@@ -32,12 +32,6 @@ bool custody_is_home(const char *sandbox_id, const char *node)
            strncmp(sandbox_id + HOME_AT, node, HOME_LETTERS) == 0;
 }
 
-static void set_state(struct sandbox *sandbox, int state)
-{
-    LOCK(&sandbox->lock);
-    sandbox->custody.state = state;
-}
-
 static int withdraw_offshoot(void *publisher, const char *key, struct error *err)
 {
     return publisher_withdraw(publisher, key, false, err);
@@ -154,11 +148,15 @@ bool custody_weigh_rest(struct sandbox *sandbox)
     return false;
 }
 
+/* One that a kill is waiting for would live on in whichever node took it. */
 static int check_in_turn(struct sandbox *sandbox, struct error *err)
 {
     if (!publish_is_current(sandbox))
         return 0;
-    set_state(sandbox, CUSTODY_RELEASED);
+    LOCK(&sandbox->lock);
+    if (sandbox->doomed)
+        return 0;
+    sandbox->custody.state = CUSTODY_RELEASED;
     return 1;
 }
 

@@ -461,8 +461,10 @@ int sandbox_kill(struct sandbox *sandbox, bool force, struct error *err)
 {
     TIME_OPERATION("kill", sandbox->record.id);
     /* Another node could bring back one that is killed while it is released. */
+    if (custody_reclaim(sandbox, err) < 0)
+        return -1;
     if (!force)
-        return custody_reclaim(sandbox, err) < 0 ? -1 : kill_in_turn(sandbox, err);
+        return kill_in_turn(sandbox, err);
     kill_by_force(sandbox);
     return 0;
 }

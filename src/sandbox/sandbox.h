@@ -92,7 +92,8 @@ int sandbox_set_egress(struct sandbox *sandbox, const struct sandbox_options *ru
 /*
  * Works in any state, and cuts short whatever else is being done to it. With force it waits for
  * neither the turn, the VMM nor the store: the end is recorded at once, and what the sandbox held
- * is released in the background. Observers hear of the end only then.
+ * is freed in the background. Observers hear of the end only then. One that has been released to a
+ * cluster is claimed first, even with force.
  */
 int sandbox_kill(struct sandbox *sandbox, bool force, struct error *err);
 

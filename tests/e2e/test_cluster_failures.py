@@ -141,6 +141,8 @@ def test_running_sandboxes_keep_serving_without_etcd(fresh_cluster):
     assert len(gateway.request("GET", "/v2/sandboxes").json()) == 3
     refused = resume(gateway, released)
     assert (refused.status, "etcd" in refused.json()["message"]) == (503, True)
+    # Another node could bring back one that was killed without a claim.
+    assert gateway.request("DELETE", f"/ramet/v1/sandboxes/{released.sandbox_id}").status == 503
     first.restart()
     assert resume(first, released).status == 503
     count_on(attach(first, running.sandbox_id), pids[0], 5)

@@ -30,7 +30,7 @@ struct vmm vmm_new(const struct runtime_ops *ops);
  * it needs beyond the usual. The rest is filled in from the spec.
  */
 int vmm_start(struct vmm *vmm, const struct platform *platform, const struct machine_spec *spec,
-              struct jail_spec spec, struct error *err);
+              struct jail_spec jail, struct error *err);
 
 /* Starts a jail just as it is described, but for its standard descriptors. */
 int vmm_launch(struct vmm *vmm, struct jails *jails, struct jail_spec spec, struct error *err);

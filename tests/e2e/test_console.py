@@ -126,7 +126,10 @@ def test_a_held_command_is_approved_and_seen_and_a_terminal_works_all_by_keyboar
         press(page, "button", "Open a terminal")
         screen = page.locator(".xterm-rows")
         expect(screen).to_contain_text("$")
-        page.keyboard.type("echo é$((6 * 7)) | tee typed\n")
+        # Inserted text can overtake the last key's release, and xterm.js then drops it.
+        page.keyboard.type("echo ")
+        expect(screen).to_contain_text("$ echo")
+        page.keyboard.type("é$((6 * 7)) | tee typed\n")
         expect(screen).to_contain_text("é42")
         expect(page.locator(".moment code").last).to_have_text("echo é$((6 * 7)) | tee typed⏎")
         wait_until(lambda: sandbox.files.read("typed") == "é42\n", "the file")

@@ -252,6 +252,8 @@ def test_an_installed_ramet_serves_with_the_checkout_and_the_cache_hidden(fresh_
     prefix = server.folder / "prefix"
     subprocess.run([staged / "scripts/install", prefix], check=True, timeout=PATIENCE)
 
+    suppressions = shutil.copy(CHECKOUT / "tests/tsan.supp", tmp_path)
+    server.environment["TSAN_OPTIONS"] += f":suppressions={suppressions}"
     cache = (BINARY.parent / "assets/vmlinux").resolve().parents[1]
     hide = f'mount -t tmpfs none "{CHECKOUT}"; mount -t tmpfs none "{cache}"; cd /; exec "$@"'
     server.start(program=["unshare", "--mount", "sh", "-ec", hide, "sh", prefix / "bin/ramet"])

@@ -13,7 +13,6 @@
 
 #define REACHED_SOURCE_LIMIT (256 * KiB)
 #define MEANINGS_LIMIT 8
-#define HOME "/home/user"
 
 /* A global name, and what is known of it. */
 struct global {
@@ -281,21 +280,11 @@ static void judge(struct inquiry *inquiry, const struct piece *piece, const stru
         judge_syntax(inquiry, piece, each);
 }
 
-static bool is_within(const char *path, const char *folder)
-{
-    const char *rest = text_after(path, folder);
-    return rest && (!*rest || *rest == '/');
-}
-
-/* The middle tier has no network, and the system's own files differ from a microVM's. */
 static void judge_string(struct inquiry *inquiry, const struct piece *piece,
                          const struct mention *string)
 {
-    static const struct rule url = { TIER_MICROVM, 0, "may be fetched" };
-    static const struct rule outside = { TIER_MICROVM, 0, "is outside the working folder" };
-    const char *text = string->name;
-    if (!is_within(text, HOME) && !is_within(text, "/tmp"))
-        object(inquiry, piece->of, string->line, *text == '/' ? &outside : &url, "names", text);
+    object(inquiry, piece->of, string->line, rule_for_location(string->name), "names",
+           string->name);
 }
 
 /* Without its %, as `ls -l` or `pwd`, a magic may well parse as Python. */

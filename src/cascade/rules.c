@@ -246,6 +246,24 @@ const struct rule *rule_for_method(const char *name)
     return look_up(&known.methods, name);
 }
 
+const struct rule *rule_for_location(const char *url_or_absolute_path)
+{
+    /* These differ in gVisor, or what is written there does not move on with the session. */
+    static const char *const places[] = { "/bin/",       "/boot/", "/dev/",  "/etc/host",
+                                          "/etc/resolv", "/lib/",  "/proc/", "/run/",
+                                          "/sbin/",      "/sys/",  "/usr/" };
+    static const struct rule url = { TIER_MICROVM, 0, "may be fetched" };
+    static const struct rule machine = { TIER_MICROVM, 0, "belongs to the machine" };
+    if (*url_or_absolute_path != '/')
+        return &url;
+    AUTO_FREE char *folder = xasprintf("%s/", url_or_absolute_path);
+    for (size_t i = 0; i < ARRAY_LEN(places); i++) {
+        if (text_after(folder, places[i]))
+            return &machine;
+    }
+    return NULL;
+}
+
 bool rules_know_magic(const char *word)
 {
     return look_up(&known.magics, word);

@@ -27,6 +27,7 @@ const struct rule *rule_for_escape(const char *path);
 const struct rule *rule_for_builtin(const char *name);
 const struct rule *rule_for_attribute(const char *name);
 const struct rule *rule_for_method(const char *name);
+const struct rule *rule_for_location(const char *url_or_absolute_path);
 
 /* Whether IPython takes a line that begins with this word as a magic, if no variable has it. */
 bool rules_know_magic(const char *word);

@@ -2,7 +2,7 @@
 
 In those files `== TITLE` begins a session, and `T| CODE` a cell, whose further lines begin with
 ` |`. T is the tier in which the cell must run, so that the two sides cannot agree just by both
-being microVMs; with `?` any will do. A `!` in place of the first `|` says that it ends in an error.
+being microVMs. A `!` in place of the first `|` says that it ends in an error.
 """
 
 import json
@@ -23,7 +23,7 @@ NOTICE = re.compile(r"Ramet: the session moved to a microVM, and these stayed be
 @dataclass
 class Cell:
     place: str
-    tier: int | None
+    tier: int
     fails: bool
     code: str
 
@@ -36,10 +36,8 @@ def read_sessions(name):
         elif line.startswith(" |"):
             cells[-1].code += "\n" + line[3:]
         elif line and not line.startswith("#"):
-            tier, mark, code = re.fullmatch(r"([123?])([|!]) (.*)", line).groups()
-            cells.append(
-                Cell(f"{name}:{number}", None if tier == "?" else int(tier), mark == "!", code)
-            )
+            tier, mark, code = re.fullmatch(r"([123])([|!]) (.*)", line).groups()
+            cells.append(Cell(f"{name}:{number}", int(tier), mark == "!", code))
     return sessions
 
 
@@ -100,7 +98,7 @@ def test_the_answer_does_not_depend_on_the_tier(interpreter_server, title):
             faults.append(f"{ran} and differs: {excerpts(ours, theirs)}")
         elif bool(errors) != cell.fails:
             faults.append(f"{ran} with the errors {errors}")
-        elif cell.tier not in (None, record["tier"]):
+        elif cell.tier != record["tier"]:
             faults.append(f"{ran}, not in tier {cell.tier}")
     if faults:
         pytest.fail("\n".join(faults), pytrace=False)

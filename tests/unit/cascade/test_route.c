@@ -66,11 +66,11 @@ static void calculations_get_the_first_tier(void **state)
 
 static void files_and_other_imports_get_the_second(void **state)
 {
-    ASSERT_TIER(TIER_GVISOR, "import pandas", "import scipy.stats", "open('a')",
-                "open('/home/user/a')", "import os.path\nos.path.join('a')", "import struct",
-                "from time import sleep", "import sys\nsys.maxsize", "id(x)", "f'{id(x):{x}}'",
-                "f'{x:{id(x)}}'", "if x: id = 1\nid(x)", "id = 1\ndel id\nid(x)",
-                "def f(id=id): pass", "[id for id in id(x)]", "class A:\n  id = id",
+    ASSERT_TIER(TIER_GVISOR, "import pandas", "import scipy.stats", "open('a')", "open('/tmp/a')",
+                "import os.path\nos.path.join('a')", "import struct", "from time import sleep",
+                "import sys\nsys.maxsize", "id(x)", "f'{id(x):{x}}'", "f'{x:{id(x)}}'",
+                "if x: id = 1\nid(x)", "id = 1\ndel id\nid(x)", "def f(id=id): pass",
+                "[id for id in id(x)]", "class A:\n  id = id",
                 "def f():\n  global id\n  id(1)\n  id = 2", "import math\nprint(math)",
                 "from math import *", "await x", "class A:\n  def __del__(self): pass", "frame",
                 "frame += 1", "del frame", "o.getcwd()", "import hashlib\nhashlib.md5(x)", "twin",
@@ -90,7 +90,7 @@ static void what_cannot_be_proved_gets_the_third(void **state)
                 "from operator import attrgetter as a\na('__globals__')", "from . import a",
                 "!pip install a", "%time 1", "ls -l", "def f(:", "print 'a'", "#\rimport socket",
                 "# tier 1: pure\nimport socket", "import pandas\npandas.read_csv('http://a.test')",
-                "open('/etc/passwd')", "o.system('')", "outer()");
+                "open('/proc/cpuinfo')", "o.system('')", "outer()");
 }
 
 static void another_language_gets_the_third(void **state)

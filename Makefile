@@ -23,7 +23,7 @@ endef
 
 .PHONY: all assets venv clients promtool install demo test lab test-lab test-slow test-sleepy fuzz bench \
 	bench-placement bench-scale lint format clean
-.PHONY: etcd test-cluster
+.PHONY: etcd lambda test-cluster
 .PHONY: test-faults test-tsan soak
 .PHONY: interpreter wasm test-cascade
 .NOTPARALLEL:
@@ -60,6 +60,11 @@ etcd:
 	@scripts/setup assets
 	@scripts/assets/build.sh build etcd
 
+lambda: all
+	@scripts/setup lambda
+	$(call compile,release,agent/ramet-agent-aarch64)
+	@ln -sf agent/ramet-agent-aarch64 build/release/
+
 install: all assets
 	@scripts/install "$(DESTDIR)$(PREFIX)"
 
@@ -80,7 +85,8 @@ test-cascade: interpreter wasm clients
 	$(call compile,asan,all)
 	@scripts/isolated $(PYTHON) -m pytest -m cascade --timeout 1800 $(T)
 
-test-cluster: assets clients promtool etcd
+test-cluster: assets clients promtool etcd lambda
+	@scripts/setup emulator
 	$(call compile,asan,all)
 	@scripts/isolated $(PYTHON) -m pytest -m cluster --timeout 1800 $(T)
 ifndef T

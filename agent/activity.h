@@ -7,7 +7,7 @@
 request_handler activity_report;
 
 /*
- * The same in gVisor, which does not tell what a thread sleeps for. So every process may have a
- * timer, unless it bears the name AGENT_RESTING_NAME.
+ * The same in gVisor and on Lambda, whose kernels need not tell what a thread sleeps for. So every
+ * process may have a timer, unless it bears the name AGENT_RESTING_NAME.
  */
 request_handler activity_report_roughly;

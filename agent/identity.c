@@ -149,6 +149,11 @@ void identity_take(const struct greeting *greeting)
 {
     struct timespec now = clock_timespec(greeting->wall_clock);
     check(clock_settime(CLOCK_REALTIME, &now), "the clock");
+    identity_take_seed(greeting);
+}
+
+void identity_take_seed(const struct greeting *greeting)
+{
     check(reseed(greeting), "the random seed");
     identity_take_name(greeting);
 }

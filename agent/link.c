@@ -22,6 +22,17 @@ static int split(const uint8_t *data, size_t len, size_t piece, struct iovec out
     return count;
 }
 
+void link_received(struct link *link, size_t len)
+{
+    struct error never;
+    session_received(link->session, len, &never);
+    for (const struct greeting *greeting; (greeting = session_greeting(link->session));) {
+        if (link->greet)
+            link->greet(greeting);
+        session_answer(link->session);
+    }
+}
+
 static void receive(struct source *source)
 {
     struct link *link = CONTAINER_OF(source, struct link, source);
@@ -33,14 +44,7 @@ static void receive(struct source *source)
         link->host_away = n == 0 || (n < 0 && errno != EAGAIN);
         if (n <= 0)
             return;
-
-        struct error never;
-        session_received(link->session, n, &never);
-        for (const struct greeting *greeting; (greeting = session_greeting(link->session));) {
-            if (link->greet)
-                link->greet(greeting);
-            session_answer(link->session);
-        }
+        link_received(link, n);
     }
 }
 

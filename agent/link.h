@@ -19,5 +19,8 @@ struct link {
 int link_open(struct link *link, int fd, bool listens,
               void (*greet)(const struct greeting *greeting), struct error *err);
 
+/* Takes the bytes that were put in session_input(), and answers a greeting among them. */
+void link_received(struct link *link, size_t len);
+
 /* Sends what the pipe takes now. The loop wakes when it would take more. */
 void link_flush(struct link *link);

@@ -4,8 +4,8 @@
  * As the init of a VM it boots the machine and owns it; the kernel then spares it both the OOM
  * killer and every signal from inside. With `--fd N` it serves that descriptor until it closes, as
  * a subreaper, and leaves the system around it as it is. With `--stdin` it is the first process of
- * a gVisor sandbox, which has been furnished for it. With `--keep` it is not in a guest at all: see
- * keeper.h.
+ * a gVisor sandbox, which has been furnished for it. With `--lambda` it waits for its host in an
+ * AWS Lambda MicroVM: see lambda.h. With `--keep` it is not in a guest at all: see keeper.h.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -26,6 +26,7 @@
 #include "files.h"
 #include "identity.h"
 #include "keeper.h"
+#include "lambda.h"
 #include "link.h"
 #include "machine.h"
 #include "network.h"
@@ -35,6 +36,7 @@
 #include "unpack.h"
 #include "watch.h"
 #include "wire/keeper.h"
+#include "wire/lambda.h"
 
 static request_handler *const handlers[] = {
     [REQUEST_SPAWN] = process_spawn,     [REQUEST_PROCESSES] = process_list,
@@ -55,6 +57,7 @@ static enum {
     ROLE_SUBREAPER,
     ROLE_INIT,
     ROLE_GVISOR_INIT,
+    ROLE_LAMBDA_INIT,
 } role;
 
 static int dispatch(struct request *request, const struct message *message, struct error *err)
@@ -66,7 +69,7 @@ static int dispatch(struct request *request, const struct message *message, stru
         return error_set(err, ERROR_UNSUPPORTED, "this sandbox has no network of its own");
     if (message->type == REQUEST_ACTIVITY && role == ROLE_SUBREAPER)
         return error_set(err, ERROR_UNSUPPORTED, "this sandbox has no kernel of its own");
-    if (message->type == REQUEST_ACTIVITY && role == ROLE_GVISOR_INIT)
+    if (message->type == REQUEST_ACTIVITY && role != ROLE_INIT)
         return activity_report_roughly(request, message, err);
     if (message->type != REQUEST_ACTIVITY && message->type != REQUEST_METRICS)
         cache_note_request(message->type == REQUEST_SPAWN || message->type == REQUEST_WRITE ||
@@ -111,10 +114,14 @@ static int serve(int fd, bool listens, struct error *err)
     static void (*const greeters[])(const struct greeting *) = {
         [ROLE_INIT] = identity_take,
         [ROLE_GVISOR_INIT] = identity_take_name,
+        [ROLE_LAMBDA_INIT] = identity_take_seed,
     };
     static struct link link;
-    if (loop_init(err) < 0 || processes_init(err) < 0 ||
-        link_open(&link, fd, listens, greeters[role], err) < 0)
+    if (loop_init(err) < 0 || processes_init(err) < 0)
+        return -1;
+    if (role == ROLE_LAMBDA_INIT)
+        lambda_open(&link, fd, greeters[role]);
+    else if (link_open(&link, fd, listens, greeters[role], err) < 0)
         return -1;
     if (role == ROLE_INIT) {
         crowd_init();
@@ -124,7 +131,7 @@ static int serve(int fd, bool listens, struct error *err)
         loop_turn();
         for (struct wire_stream *stream; (stream = session_next_changed(link.session));)
             request_serve(stream, dispatch);
-        link_flush(&link);
+        (role == ROLE_LAMBDA_INIT ? lambda_flush : link_flush)(&link);
     }
     processes_kill_all();
     return 0;
@@ -143,6 +150,9 @@ int main(int argc, char **argv)
     int fd;
     if (argc == 3 && text_equal(option, "--fd")) {
         fd = move_in(argv[2], &err);
+    } else if (argc == 2 && text_equal(option, LAMBDA_AGENT_OPTION)) {
+        role = ROLE_LAMBDA_INIT;
+        fd = lambda_move_in(&err);
     } else if (getpid() != 1) {
         log_error("ramet-agent runs as the init of a guest, or with --fd N");
         return 2;

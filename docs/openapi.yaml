@@ -1022,6 +1022,7 @@ components:
           maxItems: 256
           items: { type: string, examples: ["10.20.0.0/16", "proxy.corp.example:3128"] }
         nodeLogins: { type: boolean, description: Whether its images are pulled with the node's logins to registries. }
+        spill: { type: boolean, description: Whether its sandboxes may run on AWS Lambda MicroVMs. }
         minTier: { enum: [1, 2, 3], description: "The lowest tier in which the cascade runs its cells." }
     Inspection:
       type: object
@@ -1054,7 +1055,7 @@ components:
               enum: [rule, client, process, disk, timer, connection, output, cpu, old_agent, fault]
             pid: { type: [integer, "null"], description: "The process in the guest, if one is known." }
             command: { type: [string, "null"], description: The short name of that process. }
-        runtime: { type: string, examples: [qemu, gvisor] }
+        runtime: { type: string, examples: [qemu, gvisor, lambda] }
         tier:
           enum: [1, 2, 3, null]
           description: >

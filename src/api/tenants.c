@@ -11,9 +11,10 @@ static json_t *view_tenant(const struct tenant_record *record)
     for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
         json_object_set(quotas, quota_name(quota),
                         json_object_get(record->quotas, quota_name(quota)) ?: json_null());
-    return json_pack("{ss so so sb si}", "tenant", record->name, "quotas", quotas, "allowPrivate",
-                     json_incref(record->allow_private) ?: json_array(), "nodeLogins",
-                     record->node_logins, "minTier", MAX(record->min_tier, TIER_WASM));
+    return json_pack("{ss so so sb si sb}", "tenant", record->name, "quotas", quotas,
+                     "allowPrivate", json_incref(record->allow_private) ?: json_array(),
+                     "nodeLogins", record->node_logins, "minTier", MAX(record->min_tier, TIER_WASM),
+                     "spill", record->spill);
 }
 
 /* Its token is the last name on the page before. */
@@ -70,6 +71,7 @@ const struct field tenant_fields[] = {
     { "allowPrivate", KIND_TEXT_LIST },
     { "nodeLogins", KIND_FLAG },
     { "minTier", KIND_INTEGER, .min = TIER_WASM, .max = TIER_MICROVM },
+    { "spill", KIND_FLAG },
     { 0 },
 };
 
@@ -89,6 +91,7 @@ int control_put_tenant(struct call *call, struct error *err)
         .allow_private = given(call->body, "allowPrivate"),
         .node_logins = given(call->body, "nodeLogins"),
         .min_tier = given(call->body, "minTier"),
+        .spill = given(call->body, "spill"),
     };
     if (service_change_tenant(call->service, &call->caller, name, change, err) < 0)
         return -1;

@@ -97,6 +97,8 @@ static const char *const migrations[] = {
 
     "ALTER TABLE sandboxes ADD tier INTEGER;"
     "ALTER TABLE tenants ADD min_tier INTEGER;",
+
+    "ALTER TABLE tenants ADD spill INTEGER;",
 };
 
 struct prepared {

@@ -11,6 +11,7 @@ static const struct column tenant_columns[] = {
     COLUMN(struct tenant_record, "allow_private", JSON, allow_private),
     COLUMN(struct tenant_record, "node_logins", BOOL, node_logins),
     COLUMN(struct tenant_record, "min_tier", UNSIGNED, min_tier),
+    COLUMN(struct tenant_record, "spill", BOOL, spill),
     { NULL },
 };
 

@@ -10,6 +10,7 @@ struct tenant_record {
     json_t *allow_private; /* an array of strings, as net/exceptions.h takes them; or NULL */
     bool node_logins;      /* its images are pulled with the node's logins to registries */
     enum tier min_tier;    /* for its cells; TIER_NONE means TIER_WASM */
+    bool spill;            /* its sandboxes may run on Lambda */
 };
 
 void tenant_record_copy(struct tenant_record *to, const struct tenant_record *from);

@@ -22,3 +22,4 @@ extern const struct command store_command;
 extern const struct command convert_command;
 extern const struct command routes_command;
 extern const struct command gc_command;
+extern const struct command lambda_command;

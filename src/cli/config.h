@@ -77,6 +77,14 @@ struct config {
         int64_t queue_wait;
     } node;
     struct {
+        char *image; /* these three may be NULL */
+        char *endpoint;
+        char *offline_connector;
+        unsigned above;
+        unsigned max;
+        int64_t suspend_after;
+    } spill;
+    struct {
         int64_t park_after;
         int64_t store_after;
     } idle;

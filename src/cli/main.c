@@ -16,7 +16,7 @@ static const struct command *const commands[] = {
     &replay_command,   &pull_command,   &recover_command,   &gc_command,       &build_command,
     &template_command, &policy_command, &approvals_command, &approve_command,  &deny_command,
     &key_command,      &tenant_command, &store_command,     &convert_command,  &routes_command,
-    &webhook_command,  &route_command,  &node_command,
+    &webhook_command,  &route_command,  &node_command,      &lambda_command,
 };
 
 static void print_usage(FILE *out)

@@ -12,6 +12,7 @@
 #include "base/memory.h"
 #include "cascade/cascade.h"
 #include "cli/guests.h"
+#include "cli/lambda.h"
 #include "cli/listener.h"
 #include "cli/membership.h"
 #include "cli/remote_settings.h"
@@ -63,6 +64,7 @@ static int find_paths(struct node *node, const struct config *config, enum node_
     if (!(node->program = realpath("/proc/self/exe", NULL)))
         return error_system(err, errno, "find this program");
     node->run_dir = xasprintf("%s/run", node->data_dir);
+    node->lambda_dir = xasprintf("%s/lambda", node->data_dir);
     node->agent = node_find_companion(node->program, "ramet-agent");
     node->assets = config->runtime.assets ? xstrdup(config->runtime.assets)
                                           : node_find_companion(node->program, "assets");
@@ -259,6 +261,9 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
     struct runtime_config runtime = node_runtime_config(config, node->assets);
     runtime.run_dir = node->run_dir;
     runtime.agent = node->agent;
+    runtime.lambda =
+        (struct lambda_config){ config->spill.image, config->spill.offline_connector,
+                                node->lambda_dir, config->spill.max, lambda_account_of(config) };
     if (!(node->runtimes = runtimes_open(&runtime, err)))
         return -1;
     node->runtime = runtimes_default(node->runtimes);
@@ -291,9 +296,11 @@ int node_open(struct node *node, const struct config *config, enum node_purpose 
         .meter = node->meter,
         .publisher = node->publisher,
         .network = node->network,
+        .policies = node->policies,
         .guest_env = node->guest_env,
         .ca_bundle = &node->ca_bundle,
         .park_after = config->idle.park_after,
+        .suspend_after = config->spill.suspend_after,
         .store_after = config->idle.store_after,
         .keep_paused_for = config->pause.keep_for,
         .min_free = config->store.min_free,
@@ -386,6 +393,7 @@ void node_close(struct node *node)
     buffer_free(&node->ca_bundle);
     free(node->data_dir);
     free(node->run_dir);
+    free(node->lambda_dir);
     free(node->program);
     free(node->agent);
     free(node->assets);

@@ -15,6 +15,7 @@
 struct node {
     char *data_dir; /* absolute */
     char *run_dir;
+    char *lambda_dir;
     char *program;
     char *agent;
     char *assets;

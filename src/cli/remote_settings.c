@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-static const char *variable(const char *name)
+const char *aws_variable(const char *name)
 {
     const char *value = getenv(name);
     return value && *value ? value : NULL;
@@ -10,16 +10,19 @@ static const char *variable(const char *name)
 
 json_t *remote_settings(const struct config *config)
 {
-    if (!config->store.remote)
-        return NULL;
+    return config->store.remote ? remote_settings_at(config, config->store.remote) : NULL;
+}
+
+json_t *remote_settings_at(const struct config *config, const char *url)
+{
     const char *const members[][2] = {
-        { "url", config->store.remote },
-        { "endpoint", config->store.s3_endpoint ?: variable("AWS_ENDPOINT_URL_S3") ?: variable("AWS_ENDPOINT_URL") },
+        { "url", url },
+        { "endpoint", config->store.s3_endpoint ?: aws_variable("AWS_ENDPOINT_URL_S3") ?: aws_variable("AWS_ENDPOINT_URL") },
         { "addressing", config->store.s3_addressing },
-        { "region", variable("AWS_REGION") ?: variable("AWS_DEFAULT_REGION") },
-        { "accessKey", variable("AWS_ACCESS_KEY_ID") },
-        { "secretKey", variable("AWS_SECRET_ACCESS_KEY") },
-        { "sessionToken", variable("AWS_SESSION_TOKEN") },
+        { "region", aws_variable("AWS_REGION") ?: aws_variable("AWS_DEFAULT_REGION") },
+        { "accessKey", aws_variable("AWS_ACCESS_KEY_ID") },
+        { "secretKey", aws_variable("AWS_SECRET_ACCESS_KEY") },
+        { "sessionToken", aws_variable("AWS_SESSION_TOKEN") },
     };
     json_t *settings = json_object();
     for (size_t i = 0; i < ARRAY_LEN(members); i++)

@@ -15,6 +15,7 @@
 #include "http/otlp.h"
 #include "http/tls.h"
 #include "net/diagnose.h"
+#include "runtime/lambda.h"
 #include "sandbox/drivers.h"
 #include "service/warden.h"
 #include "template/interpreter.h"
@@ -97,6 +98,9 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         return -1;
     if (node->runtime->notice)
         log_warn("%s", node->runtime->notice);
+    const struct runtime *lambda = runtimes_find(node->runtimes, lambda_ops.name, err);
+    if (lambda)
+        log_warn("%s", lambda->notice);
     if (diagnose_forwarding(err) < 0)
         log_warn("%s", err->message);
     if (open_cascade(node, config, err) < 0 || fleet_start(node->fleet, err) < 0 ||
@@ -126,6 +130,8 @@ static int serve(struct node *node, const struct config *config, const sigset_t 
         .tenants = node->tenants,
         .quotas = node->quotas,
         .meter = node->meter,
+        .spill = { config->spill.image, config->spill.above, config->spill.offline_connector,
+                   config->net.allow_by_default },
         .etcd = node->cluster.etcd,
         .members = node->cluster.members,
         .peers = node->cluster.peers,

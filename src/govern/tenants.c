@@ -129,6 +129,8 @@ static void apply(const struct tenant_record *old, const struct tenant_change *c
         out->node_logins = json_is_true(change->node_logins);
     if (change->min_tier)
         out->min_tier = json_integer_value(change->min_tier);
+    if (change->spill)
+        out->spill = json_is_true(change->spill);
 }
 
 static int check_no_looser(const struct tenant_record *old, const struct tenant_record *new,
@@ -151,6 +153,8 @@ static int check_no_looser(const struct tenant_record *old, const struct tenant_
     }
     if (new->node_logins && !old->node_logins)
         return error_set(err, ERROR_FORBIDDEN, "only the operator may turn \"nodeLogins\" on");
+    if (new->spill && !old->spill)
+        return error_set(err, ERROR_FORBIDDEN, "only the operator may turn \"spill\" on");
     if (MAX(new->min_tier, TIER_WASM) < old->min_tier)
         return error_set(err, ERROR_FORBIDDEN, "only the operator may lower \"minTier\"");
     return 0;

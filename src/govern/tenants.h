@@ -38,6 +38,7 @@ struct tenant_change {
     json_t *allow_private; /* an array of strings */
     const json_t *node_logins;
     const json_t *min_tier;
+    const json_t *spill;
     bool may_loosen; /* else a change that gives the tenant more is ERROR_FORBIDDEN */
 
     /* Called once the change is known to be good, and before it is made. It may stop it. */

@@ -4,3 +4,4 @@ sources += files('cgroup.c', 'cpu.c', 'firecracker.c', 'firecracker_api.c', 'fir
 sources += files('gvisor.c', 'gvisor_image.c', 'gvisor_setup.c', 'runtimes.c')
 sources += files('gauge.c')
 sources += files('autopsy.c', 'tail.c')
+sources += files('lambda.c', 'lambda_api.c', 'lambda_ledger.c', 'lambda_tunnel.c')

@@ -9,6 +9,7 @@
 #include "catalog/records.h"
 #include "net/network.h"
 #include "runtime/cpu.h"
+#include "runtime/lambda_api.h"
 #include "store/client.h"
 
 enum runtime_choice {
@@ -25,6 +26,14 @@ struct disk_limits {
     unsigned iops;
 };
 
+struct lambda_config {
+    const char *image;             /* NULL if Lambda is not used */
+    const char *offline_connector; /* or NULL */
+    const char *folder;
+    unsigned limit;
+    struct lambda_account account;
+};
+
 struct runtime_config {
     const char *run_dir; /* the server's own; it names this server's share of the host too */
     const char *assets;
@@ -37,6 +46,7 @@ struct runtime_config {
     const char *qemu;
     const char *kernel;
     const char *runsc;
+    struct lambda_config lambda;
 };
 
 struct machine_spec {
@@ -49,6 +59,7 @@ struct machine_spec {
     json_t *needs;     /* as find_root() gave them */
     bool boot;         /* to be booted from its disk, not restored */
     bool background;   /* nobody waits for it yet */
+    bool offline;      /* of a remote one, which has only this and its name */
 };
 
 struct machine {
@@ -72,6 +83,11 @@ struct runtime_ops {
     /* It boots the store's disks. If not, it has roots of its own, and files are part of memory. */
     bool has_disk;
     bool has_network;
+    /*
+     * Its machines are on somebody else's host, and start from that one's image. So they have no
+     * slot and no link, are never captured or restored, and say in "endsAt" when they must end.
+     */
+    bool is_remote;
     bool wakes_uncaptured; /* run() may follow stop() and lose nothing, with no capture between */
     bool buffers_disk;     /* a guest hears that a write is done before the store has it */
     bool stages_capture;   /* stop() puts a copy of the changed pages in the host's memory */
@@ -90,6 +106,9 @@ struct runtime_ops {
                              struct error *err);
     /* For runtimes_attach(). The server may be set to another runtime by now. */
     struct machine *(*attach)(struct jails *jails, const json_t *description, struct error *err);
+    /* A remote one has these two in place of that and of the jails' sweep. */
+    struct machine *(*adopt)(struct runtime *runtime, const json_t *description, struct error *err);
+    void (*sweep)(struct runtime *runtime, const struct strings *keep);
     /* A new object, with its "name", and the "needs" of the runtime that spawned it. */
     json_t *(*describe)(struct machine *machine);
 

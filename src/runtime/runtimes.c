@@ -4,6 +4,7 @@
 #include "runtime/firecracker.h"
 #include "runtime/gvisor.h"
 #include "runtime/jail.h"
+#include "runtime/lambda.h"
 #include "runtime/platform.h"
 #include "runtime/qemu.h"
 
@@ -12,7 +13,7 @@ static const struct runtime_ops *const vmms[] = {
     [RUNTIME_QEMU] = &qemu_ops,
 };
 
-static const struct runtime_ops *const others[] = { &gvisor_ops };
+static const struct runtime_ops *const others[] = { &gvisor_ops, &lambda_ops };
 
 struct other {
     struct runtime *runtime;
@@ -78,6 +79,10 @@ int runtimes_probe(struct runtimes *runtimes, struct error *err)
     for (size_t i = 0; i < ARRAY_LEN(others); i++) {
         struct other *other = &runtimes->others[i];
         other->usable = others[i]->probe(other->runtime, &other->why_not) == 0;
+        if (!other->usable && others[i]->is_remote && other->why_not.kind != ERROR_UNSUPPORTED) {
+            *err = other->why_not;
+            return -1;
+        }
     }
     return runtimes->vmm->ops->probe(runtimes->vmm, err);
 }
@@ -91,7 +96,7 @@ json_t *runtimes_offer(const struct runtimes *runtimes)
 {
     json_t *offer = json_pack("[O]", runtimes->vmm->needs);
     for (size_t i = 0; i < ARRAY_LEN(others); i++) {
-        if (runtimes->others[i].usable)
+        if (runtimes->others[i].usable && !others[i]->is_remote)
             json_array_append(offer, runtimes->others[i].runtime->needs);
     }
     return offer;
@@ -142,7 +147,8 @@ struct runtime *runtimes_for(const struct runtimes *runtimes, const json_t *need
                              struct error *err)
 {
     const struct runtime_ops *ops = find_ops(json_get_text(needs, "runtime", ""));
-    return ops && !ops->has_disk ? runtimes_find(runtimes, ops->name, err) : runtimes->vmm;
+    return ops && !ops->has_disk && !ops->is_remote ? runtimes_find(runtimes, ops->name, err)
+                                                    : runtimes->vmm;
 }
 
 struct machine *runtimes_attach(struct runtimes *runtimes, const json_t *description,
@@ -150,6 +156,10 @@ struct machine *runtimes_attach(struct runtimes *runtimes, const json_t *descrip
 {
     const char *name = json_get_text(json_object_get(description, "needs"), "runtime", "");
     const struct runtime_ops *ops = find_ops(name);
+    for (size_t i = 0; i < ARRAY_LEN(others); i++) {
+        if (ops == others[i] && ops->is_remote)
+            return ops->adopt(runtimes->others[i].runtime, description, err);
+    }
     if (ops)
         return ops->attach(runtimes->jails, description, err);
     error_fill(err, ERROR_UNSUPPORTED, "its runtime, \"%s\", is unknown to this server", name);
@@ -159,4 +169,8 @@ struct machine *runtimes_attach(struct runtimes *runtimes, const json_t *descrip
 void runtimes_sweep(struct runtimes *runtimes, const struct strings *keep)
 {
     jails_sweep(runtimes->jails, keep);
+    for (size_t i = 0; i < ARRAY_LEN(others); i++) {
+        if (others[i]->is_remote)
+            others[i]->sweep(runtimes->others[i].runtime, keep);
+    }
 }

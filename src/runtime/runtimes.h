@@ -16,7 +16,8 @@ const struct runtime_ops *runtimes_choose(const struct runtime_config *config,
 struct runtimes *runtimes_open(const struct runtime_config *config, struct error *err);
 void runtimes_close(struct runtimes *runtimes);
 
-/* Before anything is spawned. It fails only for the default; another just cannot be had. */
+/* Before anything is spawned. It fails only for the default, and for a remote one whose settings
+ * are wrong; another just cannot be had. */
 int runtimes_probe(struct runtimes *runtimes, struct error *err);
 
 struct runtime *runtimes_default(const struct runtimes *runtimes);

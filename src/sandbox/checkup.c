@@ -41,11 +41,24 @@ static bool is_silent(struct guest *guest)
     return usage_sample(guest, deadline_in(ANSWER_PATIENCE), &ignored, &err) < 0;
 }
 
+static void uphold_policy(struct sandbox *sandbox)
+{
+    {
+        LOCK(&sandbox->lock);
+        if (sandbox->busy || spilled_check_policy(sandbox, &(struct error){ 0 }) == 0)
+            return;
+        turn_seize(sandbox, "pause");
+    }
+    AUTO_TURN struct sandbox *turn = sandbox;
+    spilled_uphold_policy(sandbox);
+}
+
 static void check_up(void *fleet, const char *key)
 {
     AUTO_SANDBOX struct sandbox *sandbox = fleet_find(fleet, text_after(key, KEY_PREFIX));
     if (!sandbox)
         return;
+    uphold_policy(sandbox);
     int64_t last_turn = 0;
     struct guest *suspect = find_suspect(sandbox, &last_turn);
     bool halted = suspect && is_silent(suspect);

@@ -239,6 +239,8 @@ json_t *custody_needs(struct sandbox *sandbox)
 {
     {
         LOCK(&sandbox->lock);
+        if (sandbox_is_spilled(sandbox))
+            return NULL;
         if (sandbox->record.residency == RESIDENCY_RUNNING)
             return json_incref(json_object_get(sandbox->record.machine, "needs"));
     }
@@ -265,7 +267,7 @@ int custody_check_room(struct fleet *fleet, struct error *err)
 static int publish_ahead(struct sandbox *sandbox, const char *key, struct error *err)
 {
     AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "move", err);
-    if (!turn)
+    if (!turn || spilled_refuse(sandbox, "move to another node", err) < 0)
         return -1;
     if (publish_is_current(sandbox))
         return 0;

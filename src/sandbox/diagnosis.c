@@ -54,7 +54,7 @@ static void look_at(struct sandbox *sandbox, struct diagnosis *out, char slot[ID
     LOCK(&sandbox->lock);
     out->operation = sandbox->operation;
     out->calls = sandbox->idle.callers;
-    out->has_machine = sandbox->vm;
+    out->has_machine = sandbox->vm && !sandbox_is_spilled(sandbox);
     if (sandbox->vm) {
         text_copy(slot, ID_SIZE, sandbox->vm->name);
         *latest = sandbox->vm->machine->ops->read_logs(sandbox->vm->machine);

@@ -220,6 +220,12 @@ struct fleet *fleet_open(const struct fleet_config *config, struct error *err)
     return fleet;
 }
 
+struct fleet_memory fleet_memory(struct fleet *fleet)
+{
+    int64_t limit = pressure_budget(fleet->pressure);
+    return (struct fleet_memory){ limit, limit - pressure_read(fleet->pressure).room };
+}
+
 int fleet_keep_warm(struct fleet *fleet, struct snapshot *snapshot, struct error *err)
 {
     return pool_start(fleet->pool, snapshot, err);
@@ -271,7 +277,7 @@ struct snapshot *fleet_bake(struct fleet *fleet, struct snapshot *disk, const ch
 static void note_if_resident(void *at_rest, struct sandbox *sandbox)
 {
     LOCK(&sandbox->lock);
-    if (sandbox->vm)
+    if (sandbox->vm && !sandbox_is_spilled(sandbox))
         *(bool *)at_rest = false;
 }
 

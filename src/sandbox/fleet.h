@@ -9,6 +9,7 @@
 #include "sandbox/snapshot.h"
 
 struct fleet;
+struct policies;
 struct sandbox;
 struct spool;
 
@@ -35,9 +36,11 @@ struct fleet_config {
     struct meter *meter;
     struct publisher *publisher; /* NULL if there is no remote */
     struct network *network;     /* NULL if the fleet is opened only to be stored */
+    struct policies *policies;   /* likewise */
     json_t *guest_env;           /* beneath each sandbox's own variables */
     const struct buffer *ca_bundle;
     int64_t park_after;      /* how long a sandbox is left alone before it may sleep */
+    int64_t suspend_after;   /* the same for one that is spilled */
     int64_t store_after;     /* how long a sandbox stays parked */
     int64_t keep_paused_for; /* or NEVER */
     uint64_t min_free;       /* of the data folder's disk, for new work to be taken on */
@@ -82,6 +85,13 @@ int fleet_flush(struct fleet *fleet, struct snapshot *snapshot, bool wait, struc
 
 /* Before anything new is begun: ERROR_NO_SPACE below store.min_free. */
 int fleet_check_space(struct fleet *fleet, struct error *err);
+
+struct fleet_memory {
+    int64_t limit; /* for all guests */
+    int64_t used;  /* the limit, less what a new guest could have */
+};
+
+struct fleet_memory fleet_memory(struct fleet *fleet);
 
 /* Has the catalog synced soon. */
 void fleet_catalog_changed(struct fleet *fleet);

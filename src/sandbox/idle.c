@@ -100,8 +100,9 @@ void idle_stir(struct sandbox *sandbox)
     struct idleness *idle = &sandbox->idle;
     idle->stirs++;
     idle->stirred_at = clock_now();
-    idle->ask_at =
-        MIN(idle->stirred_at + sandbox->fleet->config.park_after, idle_ration_ends(sandbox));
+    const struct fleet_config *config = &sandbox->fleet->config;
+    int64_t wait = sandbox_is_spilled(sandbox) ? config->suspend_after : config->park_after;
+    idle->ask_at = MIN(idle->stirred_at + wait, idle_ration_ends(sandbox));
     idle->vigil = (struct vigil){ VIGIL_NONE };
     idle->timing = idle->summoned = false;
 }
@@ -193,7 +194,7 @@ static bool is_summoned(const struct sandbox *sandbox)
 
 static bool may_be_asked(const struct sandbox *sandbox)
 {
-    return sandbox->record.residency == RESIDENCY_RUNNING && !sandbox->busy &&
+    return sandbox->record.residency == RESIDENCY_RUNNING && !sandbox->busy && !sandbox->lost &&
            !sandbox->idle.callers && !sandbox->idle.asking &&
            idle_rule_of(&sandbox->record) != IDLE_NEVER;
 }

@@ -32,6 +32,7 @@
 #include "sandbox/publish.h"
 #include "sandbox/roster.h"
 #include "sandbox/sandbox.h"
+#include "sandbox/spilled.h"
 #include "sandbox/vm.h"
 #include "sandbox/working_sets.h"
 #include "store/manifest.h"
@@ -144,7 +145,8 @@ struct sandbox {
     atomic_bool doomed;  /* a kill is waiting for the turn */
     int64_t forsaken_at; /* when it was ended by force; the record says so once the turn is free */
     struct operation operation;
-    bool lost; /* the channel to the agent has failed */
+    bool lost;         /* the channel to the agent has failed */
+    int64_t regain_at; /* the earliest, if it is spilled */
     unsigned visits;
     int64_t moved_at; /* to its residency */
     struct tenancy tenancy;
@@ -351,7 +353,13 @@ int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err);
 /* Sees to it that there is a guest, connected or not. */
 int lifecycle_open_guest(struct sandbox *sandbox, struct error *err);
 
-/* Takes up the guest of a VM that an earlier server left running. */
+/* Runs a new sandbox on a remote runtime. After a failure it is to be discarded. */
+int lifecycle_spill(struct sandbox *sandbox, struct runtime *runtime, struct error *err);
+
+/*
+ * Takes up the guest of a VM that an earlier server left running. A spilled one that is out of
+ * reach is left as `lost`, to be tried again.
+ */
 void lifecycle_reattach(struct sandbox *sandbox);
 
 void lifecycle_end(struct sandbox *sandbox, enum end_reason reason, const char *detail);

@@ -20,6 +20,7 @@
 
 #define AGENT_PATIENCE (45 * SECOND) /* under the 60 s that an SDK waits for an answer */
 #define BOOT_PATIENCE (180 * SECOND)
+#define REGAIN_INTERVAL SECOND
 
 static int save(struct sandbox *sandbox, const struct sandbox_record *record, struct error *err)
 {
@@ -168,8 +169,44 @@ static bool host_is_short(const struct error *err)
            err->errnum == ENOMEM;
 }
 
+static void regain(struct sandbox *sandbox)
+{
+    struct error err;
+    if (sandbox->guest)
+        guest_suspend(sandbox->guest);
+    {
+        LOCK(&sandbox->lock);
+        sandbox->lost = false;
+    }
+    bool reached = run_and_greet(sandbox, &err) == 0;
+    if (!reached && spilled_end_if_over(sandbox))
+        return;
+    if (!reached)
+        log_warn("sandbox %s is out of reach: %s", sandbox->record.id, err.message);
+    LOCK(&sandbox->lock);
+    sandbox->lost |= !reached;
+    sandbox->regain_at = deadline_in(REGAIN_INTERVAL);
+}
+
+int lifecycle_spill(struct sandbox *sandbox, struct runtime *runtime, struct error *err)
+{
+    TIME_OPERATION("spill", sandbox->record.id);
+    struct vm *vm = vm_spawn_remote(sandbox->fleet, runtime, &sandbox->record, err);
+    if (vm)
+        set_residency(sandbox, RESIDENCY_RUNNING, vm);
+    if (vm && run_and_greet(sandbox, err) == 0)
+        return sandbox_furnish(sandbox, err);
+    if (err->kind != ERROR_EXHAUSTED) /* no other cause is the client's to mend */
+        err->kind = ERROR_UNAVAILABLE;
+    return -1;
+}
+
 void lifecycle_reattach(struct sandbox *sandbox)
 {
+    if (sandbox_is_spilled(sandbox)) {
+        regain(sandbox);
+        return;
+    }
     struct error err;
     for (int64_t deadline = deadline_in(AGENT_PATIENCE);; clock_sleep(SECOND / 10)) {
         if (run_and_greet(sandbox, &err) == 0)
@@ -190,7 +227,8 @@ static void own_up(const struct sandbox *sandbox, struct error *err)
 {
     if (sandbox->doomed)
         error_fill(err, ERROR_NOT_FOUND, "sandbox \"%s\" was killed", sandbox->record.id);
-    else if (err->kind == ERROR_NOT_FOUND || err->kind == ERROR_SANDBOX_GONE)
+    else if (sandbox->record.residency != RESIDENCY_ENDED &&
+             (err->kind == ERROR_NOT_FOUND || err->kind == ERROR_SANDBOX_GONE))
         err->kind = ERROR_INTERNAL;
 }
 
@@ -226,6 +264,8 @@ static struct snapshot *freeze(struct sandbox *sandbox, bool disk_only, struct d
 
 struct snapshot *lifecycle_capture(struct sandbox *sandbox, bool disk_only, struct error *err)
 {
+    if (spilled_refuse(sandbox, "be captured", err) < 0)
+        return NULL;
     turn_step(sandbox, "copy");
     AUTO_DRAFT struct draft *draft = disk_only ? NULL : vm_precopy(sandbox->vm);
     struct snapshot *snapshot = freeze(sandbox, disk_only, draft, err);
@@ -244,8 +284,25 @@ void lifecycle_remember(struct sandbox *sandbox, struct snapshot *snapshot, bool
     TEXT_COPY(sandbox->record.snapshot, snapshot ? snapshot->id : "");
 }
 
+static int park_uncaptured(struct sandbox *sandbox, struct error *err)
+{
+    struct machine *machine = sandbox->vm->machine;
+    turn_step(sandbox, "stop");
+    guest_suspend(sandbox->guest);
+    if (machine->ops->stop(machine, err) < 0)
+        return -1;
+    set_residency(sandbox, RESIDENCY_PARKED, sandbox->vm);
+    return 0;
+}
+
 static int park_as(struct sandbox *sandbox, bool disk_only, struct error *err)
 {
+    if (sandbox_is_spilled(sandbox)) {
+        if (park_uncaptured(sandbox, err) == 0)
+            return 0;
+        channel_lost(sandbox);
+        return -1;
+    }
     AUTO_SNAPSHOT struct snapshot *snapshot = freeze(sandbox, disk_only, NULL, err);
     if (!snapshot)
         return -1;
@@ -261,14 +318,7 @@ static int park(struct sandbox *sandbox, struct error *err)
 
 int lifecycle_shelve(struct sandbox *sandbox, struct error *err)
 {
-    struct machine *machine = sandbox->vm->machine;
-    if (!machine->ops->wakes_uncaptured)
-        return park(sandbox, err);
-    guest_suspend(sandbox->guest);
-    if (machine->ops->stop(machine, err) < 0)
-        return -1;
-    set_residency(sandbox, RESIDENCY_PARKED, sandbox->vm);
-    return 0;
+    return (sandbox->vm->machine->ops->wakes_uncaptured ? park_uncaptured : park)(sandbox, err);
 }
 
 static int evict(struct sandbox *sandbox, struct error *err)
@@ -278,13 +328,23 @@ static int evict(struct sandbox *sandbox, struct error *err)
     return 0;
 }
 
+/* A spilled one has no slower way. Its host suspends it if it was resumed and hears no more. */
+static int give_up_waking(struct sandbox *sandbox, struct error *err)
+{
+    if (spilled_end_if_over(sandbox))
+        return error_set(err, ERROR_NOT_FOUND, "it has ended: %s", err->message);
+    set_residency(sandbox, RESIDENCY_PARKED, sandbox->vm);
+    return error_set(err, ERROR_UNAVAILABLE, "%s", err->message);
+}
+
 /* A parked VM is only a quicker way to its capture. If it fails, the table goes the slow way. */
 static int unpark(struct sandbox *sandbox, struct error *err)
 {
     TIME_OPERATION("unpark", sandbox->record.id);
     if (vm_orphaned(sandbox->vm) || sandbox->record.disk_only)
         return evict(sandbox, err);
-    if (networking_enforce(sandbox->vm, &sandbox->record, &sandbox->record.options, err) < 0)
+    if (spilled_check_policy(sandbox, err) < 0 ||
+        networking_enforce(sandbox->vm, &sandbox->record, &sandbox->record.options, err) < 0)
         return -1;
     set_residency(sandbox, RESIDENCY_RUNNING, sandbox->vm);
     if (lifecycle_save(sandbox, err) < 0) {
@@ -294,6 +354,8 @@ static int unpark(struct sandbox *sandbox, struct error *err)
     FAILPOINT("unpark.recorded");
     if (run_and_greet(sandbox, err) == 0)
         return 0;
+    if (sandbox_is_spilled(sandbox))
+        return give_up_waking(sandbox, err);
     if (!sandbox->doomed)
         log_warn("sandbox %s will be restored instead: %s", sandbox->record.id, err->message);
     return evict(sandbox, err);
@@ -549,7 +611,7 @@ int lifecycle_pause(struct sandbox *sandbox, bool disk_only, struct error *err)
                  sandbox->record.options.pause_on_timeout &&
                      sandbox->record.end_at <= clock_wall());
     /* The next server finds a parked sandbox without its VM to be stored, so this needs no save. */
-    if (disk_only || sandbox->fleet->config.store_after == 0)
+    if (disk_only || (sandbox->fleet->config.store_after == 0 && !sandbox_is_spilled(sandbox)))
         evict(sandbox, err);
     return 0;
 }

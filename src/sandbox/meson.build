@@ -3,7 +3,7 @@ sources += files('fleet.c', 'history.c', 'lifecycle.c', 'pool.c', 'recover.c', '
 sources += files('networking.c')
 sources += files('census.c', 'figures.c')
 sources += files('admission.c', 'idle.c', 'pressure.c', 'visit.c', 'warming.c', 'working_sets.c')
-sources += files('events.c', 'workshop.c')
+sources += files('events.c', 'spilled.c', 'workshop.c')
 
 # The conversation with the agent.
 sources += files('commands.c', 'errand.c', 'files.c', 'guest.c', 'output_reader.c', 'outputs.c',

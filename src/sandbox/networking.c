@@ -68,7 +68,8 @@ int sandbox_set_egress(struct sandbox *sandbox, const struct sandbox_options *ru
     if (networking_check(sandbox->fleet, rules, err) < 0)
         return -1;
     AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "network", err);
-    if (!turn || custody_claim(sandbox, err) < 0 ||
+    if (!turn || spilled_refuse(sandbox, "have its network's rules changed", err) < 0 ||
+        custody_claim(sandbox, err) < 0 ||
         (!sandbox->record.tier && networking_check_reach(sandbox_runtime(sandbox), rules->internet,
                                                          rules->allow_out, err) < 0) ||
         networking_enforce(sandbox->vm, &sandbox->record, rules, err) < 0)

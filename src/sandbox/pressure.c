@@ -380,7 +380,7 @@ static void set_resident(struct pressure *pressure, struct sandbox *sandbox, boo
 
 void pressure_plan(struct pressure *pressure, struct sandbox *sandbox)
 {
-    set_resident(pressure, sandbox, sandbox->vm);
+    set_resident(pressure, sandbox, sandbox->vm && !sandbox_is_spilled(sandbox));
     if (sandbox->record.displaced && !sandbox->record.paused)
         agenda_add(pressure->returns, sandbox->record.id, bring_back,
                    MAX(clock_now(), sandbox->tenancy.return_at));

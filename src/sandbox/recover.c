@@ -46,7 +46,13 @@ static void recover_sandbox(void *context, struct sandbox *sandbox)
     sandbox->idle.summoned =
         sandbox->vm && record->residency == RESIDENCY_PARKED && idle_rule_of(record) == IDLE_ALWAYS;
 
-    if (record->residency == RESIDENCY_RUNNING) {
+    if (sandbox_is_spilled(sandbox)) {
+        /* The upkeep reaches it, so that the server's start does not wait for another's host. */
+        sandbox->idle.summoned = false;
+        sandbox->lost = record->residency == RESIDENCY_RUNNING;
+        if (sandbox->lost && lifecycle_open_guest(sandbox, &err) < 0)
+            bequest_end(sandbox, err.message);
+    } else if (record->residency == RESIDENCY_RUNNING) {
         if (sandbox->vm)
             lifecycle_reattach(sandbox);
         else

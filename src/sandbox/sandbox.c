@@ -179,6 +179,19 @@ static struct sandbox *create_without_machine(struct fleet *fleet, struct snapsh
     return sandbox;
 }
 
+/* Nor does this. */
+static struct sandbox *create_remotely(struct fleet *fleet, const struct shape *shape,
+                                       const struct sandbox_origin *origin, struct error *err)
+{
+    if (fleet_check_space(fleet, err) < 0)
+        return NULL;
+    struct sandbox *sandbox = take_origin(sandbox_new(fleet, NULL), origin);
+    sandbox->record.shape = *shape;
+    if (lifecycle_spill(sandbox, origin->remote, err) < 0 || enroll(sandbox, origin, err) < 0)
+        sandbox_discard(take_pointer(&sandbox));
+    return sandbox;
+}
+
 struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
                                const struct sandbox_origin *origin, struct error *err)
 {
@@ -191,7 +204,9 @@ struct sandbox *sandbox_create(struct fleet *fleet, struct snapshot *snapshot,
     if (quotas_take(fleet->config.quotas, origin->tenant, price, err) < 0)
         return NULL;
     struct sandbox *sandbox =
-        (tier == TIER_WASM ? create_without_machine : create)(fleet, snapshot, origin, err);
+        origin->remote
+            ? create_remotely(fleet, &shape, origin, err)
+            : (tier == TIER_WASM ? create_without_machine : create)(fleet, snapshot, origin, err);
     if (!sandbox)
         quotas_give_back(fleet->config.quotas, origin->tenant, price);
     return sandbox;
@@ -265,7 +280,7 @@ static struct snapshot *capture(struct sandbox *sandbox, enum capture_flags flag
 {
     AUTO_TURN struct sandbox *turn =
         turn_take_for(sandbox, flags & CAPTURE_LASTING ? "snapshot" : "fork", err);
-    if (!turn)
+    if (!turn || spilled_refuse(sandbox, "be forked, or have a snapshot taken", err) < 0)
         return NULL;
     sandbox_describe(sandbox, record);
 
@@ -346,7 +361,7 @@ static int unpause(struct sandbox *sandbox, int64_t timeout, bool reboot, bool b
 int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct error *err)
 {
     AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "resume", err);
-    if (!turn)
+    if (!turn || spilled_check_timeout(sandbox, timeout, err) < 0)
         return -1;
     reboot &= !tier_lacks_disk(sandbox->record.tier);
     if (reboot && vm_check_disk(sandbox_runtime(sandbox), err) < 0)
@@ -368,7 +383,7 @@ int sandbox_resume(struct sandbox *sandbox, int64_t timeout, bool reboot, struct
 int sandbox_set_timeout(struct sandbox *sandbox, int64_t timeout, struct error *err)
 {
     AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "timeout", err);
-    if (!turn)
+    if (!turn || spilled_check_timeout(sandbox, timeout, err) < 0)
         return -1;
     if (sandbox->record.paused)
         return error_set(err, ERROR_CONFLICT, "sandbox \"%s\" is paused, and has no deadline",
@@ -399,8 +414,8 @@ int sandbox_rollback(struct sandbox *sandbox, struct snapshot *snapshot, bool di
 {
     TIME_OPERATION("rollback", sandbox->record.id);
     AUTO_TURN struct sandbox *turn = turn_take_for(sandbox, "rollback", err);
-    if (!turn || custody_claim(sandbox, err) < 0 ||
-        lifecycle_assign(sandbox, snapshot, disk_only, err) < 0)
+    if (!turn || spilled_refuse(sandbox, "be rolled back", err) < 0 ||
+        custody_claim(sandbox, err) < 0 || lifecycle_assign(sandbox, snapshot, disk_only, err) < 0)
         return -1;
     FAILPOINT("rollback.assigned");
     history_note(sandbox, HAPPENED_ROLLBACK, 0);

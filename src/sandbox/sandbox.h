@@ -47,9 +47,10 @@ struct sandbox_origin {
     bool built;       /* the template is not a snapshot of a sandbox */
     bool disk_only;   /* it boots the snapshot's disk, and does without its memory */
     const char *tenant;
-    const char *key_id; /* that gets its first token; see govern/tokens.h */
-    struct shape shape; /* only with no snapshot */
-    bool is_impatient;  /* it waits for room only for a moment */
+    const char *key_id;     /* that gets its first token; see govern/tokens.h */
+    struct shape shape;     /* only with no snapshot */
+    struct runtime *remote; /* or NULL: it runs there, and takes only the snapshot's shape */
+    bool is_impatient;      /* it waits for room only for a moment */
 };
 
 /*

@@ -25,7 +25,7 @@
 #define RETRY_DELAY (5 * SECOND)
 #define ENDED_RETENTION (SECOND * 24 * 3600)
 
-static int64_t deadline_due(const struct sandbox *sandbox)
+static int64_t timeout_due(const struct sandbox *sandbox)
 {
     const struct sandbox_record *record = &sandbox->record;
     int64_t keep_for = sandbox->fleet->config.keep_paused_for;
@@ -36,9 +36,15 @@ static int64_t deadline_due(const struct sandbox *sandbox)
     return deadline_in(record->paused_at - clock_wall() + keep_for);
 }
 
+static int64_t deadline_due(const struct sandbox *sandbox)
+{
+    int64_t due = timeout_due(sandbox), ends_at = spilled_ends_at(sandbox);
+    return ends_at == NEVER ? due : MIN(due, deadline_in(ends_at - clock_wall()));
+}
+
 static int64_t eviction_due(const struct sandbox *sandbox)
 {
-    if (sandbox->record.residency != RESIDENCY_PARKED)
+    if (sandbox->record.residency != RESIDENCY_PARKED || sandbox_is_spilled(sandbox))
         return NEVER;
     if (vm_orphaned(sandbox->vm))
         return 0;
@@ -49,8 +55,14 @@ static int64_t eviction_due(const struct sandbox *sandbox)
 
 static bool has_died(const struct sandbox *sandbox)
 {
-    return sandbox->record.residency == RESIDENCY_RUNNING &&
+    return sandbox->record.residency == RESIDENCY_RUNNING && !sandbox_is_spilled(sandbox) &&
            (sandbox->lost || vm_orphaned(sandbox->vm));
+}
+
+static int64_t regain_due(const struct sandbox *sandbox)
+{
+    return sandbox->lost && sandbox->record.residency == RESIDENCY_RUNNING ? sandbox->regain_at
+                                                                           : NEVER;
 }
 
 static bool has_idle_guest(const struct sandbox *sandbox)
@@ -63,7 +75,9 @@ static void expire(struct sandbox *sandbox)
 {
     const struct sandbox_options *options = &sandbox->record.options;
     struct error err;
-    if (sandbox->record.paused) {
+    if (spilled_ends_at(sandbox) <= clock_wall()) {
+        lifecycle_end(sandbox, END_TIMEOUT, "it was spilled, and its host keeps none for longer");
+    } else if (sandbox->record.paused) {
         lifecycle_end(sandbox, END_TIMEOUT, "it was paused for longer than pause.keep_for");
     } else if (!options->pause_on_timeout) {
         lifecycle_end_overdue(sandbox);
@@ -111,13 +125,14 @@ static void tend(void *fleet, const char *id)
     if (!sandbox)
         return;
     announce_expiry(sandbox);
-    bool died, evict, pack;
+    bool died, regain, evict, pack;
     {
         LOCK(&sandbox->lock);
         if (sandbox->busy || sandbox->record.residency == RESIDENCY_ENDED)
             return; /* the end of the turn plans again */
         turn_seize(sandbox, "upkeep");
         died = has_died(sandbox);
+        regain = regain_due(sandbox) <= clock_now();
         evict = eviction_due(sandbox) <= clock_now();
         pack = satchel_pack_due(sandbox) <= clock_now();
     }
@@ -129,6 +144,8 @@ static void tend(void *fleet, const char *id)
         lifecycle_end_lost(sandbox);
     else if (deadline_due(sandbox) <= clock_now())
         expire(sandbox);
+    else if (regain)
+        lifecycle_reattach(sandbox);
     else if (evict && (lifecycle_move(sandbox, RESIDENCY_STORED, &err) < 0 ||
                        lifecycle_save(sandbox, &err) < 0))
         log_warn("store sandbox %s: %s", id, err.message);
@@ -312,6 +329,7 @@ void upkeep_plan(struct sandbox *sandbox)
     int64_t due = urgent ? 0 : MIN(deadline_due(sandbox), eviction_due(sandbox));
     due = MIN(due, satchel_pack_due(sandbox));
     due = MIN(due, custody_due(sandbox));
+    due = MIN(due, regain_due(sandbox));
     if (due != NEVER)
         agenda_add(fleet->chores, sandbox->record.id, tend, due);
     if (is_worth_flushing(sandbox))
@@ -392,6 +410,10 @@ void upkeep_stop(struct fleet *fleet)
 static int store_one(struct sandbox *sandbox, struct error *err)
 {
     AUTO_TURN struct sandbox *turn = turn_take(sandbox, err);
+    if (turn && sandbox_is_spilled(sandbox)) {
+        log_warn("sandbox %s stays on %s", sandbox->record.id, sandbox->record.runtime);
+        return 0;
+    }
     /* The catalog must know of the capture before the VM that it replaces is destroyed. */
     if (!turn ||
         (sandbox->record.residency == RESIDENCY_RUNNING &&

@@ -43,7 +43,8 @@ static enum end_reason judge(struct sandbox *sandbox, struct buffer *detail)
     struct machine *machine = sandbox->vm->machine;
     AUTO_BUFFER struct buffer finding = { 0 };
     enum end_reason reason = machine->ops->autopsy(machine, &finding);
-    if (reason != END_HOST_FAULT && store_is_to_blame(sandbox->vm, reason == END_NONE, detail))
+    if (reason != END_HOST_FAULT && !sandbox_is_spilled(sandbox) &&
+        store_is_to_blame(sandbox->vm, reason == END_NONE, detail))
         return END_HOST_FAULT;
     buffer_append_text(detail, buffer_text(&finding));
     return reason;

@@ -52,6 +52,10 @@ int vm_check_disk(const struct runtime_ops *ops, struct error *err)
 {
     if (ops->has_disk)
         return 0;
+    if (ops->is_remote)
+        return error_set(err, ERROR_INVALID,
+                         "memory=false needs a disk of this host's, and the sandbox runs on %s",
+                         ops->name);
     return error_set(err, ERROR_INVALID,
                      "memory=false needs a disk, and a %s sandbox keeps its files in its memory",
                      ops->name);
@@ -107,6 +111,22 @@ struct vm *vm_spawn(struct fleet *fleet, const struct vm_model *model, enum vm_f
     return vm;
 }
 
+struct vm *vm_spawn_remote(struct fleet *fleet, struct runtime *runtime,
+                           const struct sandbox_record *record, struct error *err)
+{
+    char name[ID_SIZE];
+    random_id(name);
+    struct machine_spec spec = { .name = name, .offline = !record->options.internet };
+    struct machine *machine = runtime->ops->spawn(runtime, &spec, err);
+    if (!machine)
+        return NULL;
+    struct vm *vm = vm_new(fleet, name, &record->shape);
+    vm->machine = machine;
+    vm->description = machine->ops->describe(machine);
+    vm->is_remote = true;
+    return vm;
+}
+
 /* A guest that has lost its link is still worth keeping: its next restore gives it another. */
 static void adopt_link(struct vm *vm, const struct sandbox_record *record)
 {
@@ -124,7 +144,8 @@ struct vm *vm_attach(struct fleet *fleet, const struct sandbox_record *record,
                      const struct strings *slots, struct error *err)
 {
     const char *name = json_get_text(record->machine, "name", "");
-    if (!strings_contain(slots, name)) {
+    bool is_remote = runtimes_describe(fleet->config.runtimes, record->runtime)->is_remote;
+    if (!is_remote && !strings_contain(slots, name)) {
         error_set(err, ERROR_NOT_FOUND, "the host or the store stopped while it was running");
         return NULL;
     }
@@ -134,6 +155,7 @@ struct vm *vm_attach(struct fleet *fleet, const struct sandbox_record *record,
     struct vm *vm = vm_new(fleet, name, &record->shape);
     vm->machine = machine;
     vm->description = json_incref(record->machine);
+    vm->is_remote = is_remote;
     if (fleet->config.network && machine->ops->has_network)
         adopt_link(vm, record);
     return vm;
@@ -215,7 +237,7 @@ struct snapshot *vm_capture(struct vm *vm, bool disk_only, struct draft *draft,
 
 bool vm_orphaned(const struct vm *vm)
 {
-    return vm->store_generation != vm->fleet->store_generation;
+    return !vm->is_remote && vm->store_generation != vm->fleet->store_generation;
 }
 
 void vm_destroy(struct vm *vm)
@@ -227,7 +249,8 @@ void vm_destroy(struct vm *vm)
     FAILPOINT("stop.vmm_destroyed");
     link_destroy(vm->link);
     struct error err;
-    if (store_slot_close(vm->fleet->config.store, vm->name, &err) < 0 && !vm_orphaned(vm))
+    if (!vm->is_remote && store_slot_close(vm->fleet->config.store, vm->name, &err) < 0 &&
+        !vm_orphaned(vm))
         log_warn("slot %s stays until the next start: %s", vm->name, err.message);
     vm_free(vm);
 }

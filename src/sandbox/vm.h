@@ -11,6 +11,7 @@ struct vm {
     struct machine *machine;
     struct link *link; /* NULL if its runtime has no network, or an earlier server left none */
     json_t *description;
+    bool is_remote; /* then it has only its machine */
     unsigned store_generation;
     char *folder;              /* of its slot; NULL if it was attached */
     struct buffer working_set; /* what vm_load() reads ahead; may be empty */
@@ -41,6 +42,10 @@ int vm_check_disk(const struct runtime_ops *ops, struct error *err);
 /* An empty one. */
 struct vm *vm_spawn(struct fleet *fleet, const struct vm_model *model, enum vm_flags flags,
                     struct error *err);
+
+/* One of a remote runtime, which boots as it is run. */
+struct vm *vm_spawn_remote(struct fleet *fleet, struct runtime *runtime,
+                           const struct sandbox_record *record, struct error *err);
 
 /* One that an earlier server described. slots lists what the store has. */
 struct vm *vm_attach(struct fleet *fleet, const struct sandbox_record *record,

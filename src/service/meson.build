@@ -3,7 +3,7 @@ sources += files('lists.c', 'reports.c', 'sandboxes.c', 'service.c')
 
 # Traffic to sandboxes.
 sources += files('commands.c', 'files.c', 'ports.c', 'signatures.c', 'traffic.c')
-sources += files('images.c', 'origin.c')
+sources += files('images.c', 'origin.c', 'spill.c')
 sources += files('remote_store.c')
 
 # Builds and tags.

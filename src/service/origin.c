@@ -6,12 +6,12 @@
 #include "base/quantity.h"
 #include "cascade/cascade.h"
 #include "govern/tenants.h"
+#include "template/base.h"
 #include "template/images.h"
 #include "template/interpreter.h"
 #include "template/variants.h"
 
 #define CPU_LIMIT 64
-#define RUNTIME_KEY "ramet.runtime"
 
 static int read_size(const json_t *metadata, const char *key, uint64_t least, uint64_t *out,
                      struct error *err)
@@ -124,12 +124,24 @@ static int check_runtime(const struct runtimes *runtimes, const struct runtime *
                      wanted->ops->name, name, own->ops->name);
 }
 
+static struct snapshot *refuse_remote(const struct runtime *runtime, const char *name,
+                                      struct error *err)
+{
+    error_fill(err, ERROR_INVALID, "%s runs only the template `" BASE_TEMPLATE "`, not '%.300s'",
+               runtime->ops->name, name);
+    return NULL;
+}
+
 /* runtime is the one that is asked for, or NULL. */
 static struct snapshot *find_template(struct service *service, const char *tenant, const char *name,
                                       const struct runtime *runtime, struct template_record *out,
                                       struct error *err)
 {
     AUTO_FREE char *untagged = xstrndup(name, strcspn(name, ":"));
+    if (runtime && runtime->ops->is_remote) /* spill.c judges whether the template can go there */
+        return text_equal(untagged, BASE_TEMPLATE)
+                   ? templates_find(service->templates, tenant, name, out, err)
+                   : refuse_remote(runtime, name, err);
     const char *tag = name + strlen(untagged);
     if (runtime && !runtime->ops->has_disk && variants_have(untagged) &&
         (!*tag || text_equal(tag, ":" DEFAULT_TAG))) {

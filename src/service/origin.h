@@ -3,6 +3,8 @@
 
 #include "service/internal.h"
 
+#define RUNTIME_KEY "ramet.runtime"
+
 /* The template, unless the metadata names another. It borrows from both. */
 const char *service_origin_name(struct service *service, const char *template,
                                 const json_t *metadata);

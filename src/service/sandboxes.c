@@ -10,6 +10,7 @@
 #include "service/births.h"
 #include "service/broods.h"
 #include "service/origin.h"
+#include "service/spill.h"
 #include "service/turns.h"
 
 /* Adds to the input of its record what the template's name stood for. */
@@ -51,7 +52,7 @@ static struct sandbox *create(const struct deed *deed, const char *template,
         .shape = shape,
         .is_impatient = is_impatient,
     };
-    struct sandbox *sandbox = sandbox_create(service->fleet, snapshot, &origin, err);
+    struct sandbox *sandbox = spill_create(service, &from, snapshot, &origin, err);
     if (!sandbox)
         error_prefix(err, "create a sandbox from '%s'", template);
     else
@@ -79,6 +80,7 @@ int service_create(struct service *service, const struct caller *caller, const c
     if (deed_for_caller(&deed, service, caller, NULL, err) < 0 ||
         enter_tenant(&deed, caller, err) < 0 || idle_check_metadata(options->metadata, err) < 0 ||
         cascade_check_metadata(options->metadata, err) < 0 ||
+        spill_check_metadata(options->metadata, err) < 0 ||
         turns_check_metadata(service, options->metadata, err) < 0)
         return -1;
     if (steward_is_draining(service->steward))
@@ -100,10 +102,12 @@ int service_create(struct service *service, const struct caller *caller, const c
         return -1; /* it has not failed yet */
     if (!sandbox)
         return birth_record_failure(&deed, input, err);
-    if (birth_record(&deed, sandbox, input, options->env, err) < 0)
-        return -1;
     sandbox_describe(sandbox, out);
-    return 0;
+    json_object_set(input, "microvmID", json_object_get(out->machine, "microvmId"));
+    if (birth_record(&deed, sandbox, input, options->env, err) == 0)
+        return 0;
+    sandbox_record_free(out);
+    return -1;
 }
 
 int service_connect(struct service *service, const struct caller *caller, const char *id,

@@ -30,6 +30,12 @@ struct service {
     struct tenants *tenants;
     struct quotas *quotas;
     struct meter *meter;
+    struct {
+        bool is_on;
+        unsigned above; /* a percentage of the fleet's memory */
+        bool has_offline_connector;
+        bool open_by_default; /* net.default */
+    } spill;
 
     /* All NULL on a single node. */
     struct etcd *etcd;

@@ -43,9 +43,9 @@ static int announce(void *context, struct error *err)
 
 static json_t *describe(const char *name, const struct tenant_change *change)
 {
-    json_t *input = json_pack("{sO* sO* sO* sO*}", "quotas", change->quotas, "allowPrivate",
+    json_t *input = json_pack("{sO* sO* sO* sO* sO*}", "quotas", change->quotas, "allowPrivate",
                               change->allow_private, "nodeLogins", change->node_logins, "minTier",
-                              change->min_tier);
+                              change->min_tier, "spill", change->spill);
     AUTO_BUFFER struct buffer text = { 0 };
     buffer_printf(&text, "set tenant %s ", name);
     json_append(&text, input);
@@ -79,7 +79,8 @@ static void add_sandbox(void *context, struct sandbox *sandbox)
     if (*record.snapshot)
         json_array_append_new(holdings->snapshots, json_string(record.snapshot));
     /* A machine and its slot have one name. */
-    json_array_append(holdings->slots, json_object_get(record.machine, "name"));
+    if (!json_object_get(record.machine, "endsAt")) /* else it is remote */
+        json_array_append(holdings->slots, json_object_get(record.machine, "name"));
 }
 
 static void add_template(void *context, const struct template_record *record)

@@ -642,7 +642,7 @@ def test_the_command_line(node):
     assert json.loads(ramet("tenant", "ls", "--json", key=key))[0]["quotas"]["memoryMB"] == 8192
     assert (
         ramet("tenant", "ls", key=key)
-        == f"{tenant}\t3\t8192\t-\t-\t-\t1\tfalse\t10.0.0.0/8,10.1.1.1:80"
+        == f"{tenant}\t3\t8192\t-\t-\t-\t1\tfalse\tfalse\t10.0.0.0/8,10.1.1.1:80"
     )
     assert "only the operator" in ramet(
         "tenant", "set", tenant, "sandboxes=none", key=key, status=1

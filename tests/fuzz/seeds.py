@@ -376,6 +376,10 @@ SEEDS = {
         for kind, first in [(2, b"events"), (3, b"\xff\n" + "€".encode() * 99)]
         for end in (b"", b"ab")
     ],
+    "websocket": [
+        b"\x82\x83maskabc\x89\x00\x00\x7e\x00\x80" + bytes(128) + b"\x88\x02\x03\xe8",
+        b"\x82\xff" + struct.pack(">Q", 3) + b"maskabc\x82\x7f" + b"\xff" * 8,
+    ],
     "wire": [
         frame(stream, REPLIES, ack=7) + frame(stream, b"", len(REPLIES), 7, flags)
         for stream, flags in [(1, 2), (2, 3), (3, 4), (5, 8)]

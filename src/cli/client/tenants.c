@@ -17,6 +17,7 @@ static const struct heading setting_headings[] = {
     { "MICROVMS", "quotas.microVMs" },
     { "MIN TIER", "minTier" },
     { "NODE LOGINS", "nodeLogins" },
+    { "SPILL", "spill" },
     { "ALLOW PRIVATE", "allowPrivate" },
 };
 
@@ -98,7 +99,7 @@ static int add_setting(json_t *body, const char *word, struct error *err)
     AUTO_FREE char *name = xstrndup(word, equals - word);
     if (text_equal(name, "allowPrivate"))
         return json_object_set_new(body, name, read_list(equals + 1));
-    if (text_equal(name, "nodeLogins"))
+    if (text_equal(name, "nodeLogins") || text_equal(name, "spill"))
         return json_object_set_new(body, name, read_flag(equals + 1)) == 0
                    ? 0
                    : error_set(err, ERROR_INVALID, "\"%.200s\": expected true or false", word);
@@ -169,6 +170,7 @@ const struct command tenant_command = {
         "  microVMs=N               that its `cascade` sandboxes have in memory at once\n"
         "  minTier=1|2|3            for its cells: WebAssembly, gVisor or a microVM\n"
         "  allowPrivate=LIST        private ranges and HOST:PORT pairs, apart by commas\n"
+        "  spill=true|false         its sandboxes may run on AWS Lambda\n"
         "  nodeLogins=true|false    pull its images with the node's logins to "
         "registries\n\n" JSON_HELP DATA_HELP
         "\nExample: ramet tenant set research sandboxes=200 memoryMB=256GiB\n",

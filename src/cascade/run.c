@@ -138,7 +138,6 @@ static int abandon_kernel(struct run *run, struct context *context, const char *
         buffer_printf(&run->notice, ", and %zu more", lost.count - LOST_NAMES_SHOWN);
     if (lost.count > 0)
         buffer_append_text(&run->notice, "\n");
-    context->kernel = TIER_NONE;
     context->away = false;
     return notebook_note_whole(run->notebook, run->sandbox, context, err);
 }
@@ -153,6 +152,7 @@ static struct context *present_context(struct run *run, struct error *err)
     if (context->away)
         buffer_append_text(&run->notice, "Ramet: the session moved to a microVM, and what its "
                                          "unfinished cell had changed stayed behind\n");
+    context->kernel = TIER_NONE;
     return abandon_kernel(run, context, "the session moved to a microVM", err) < 0 ? NULL : context;
 }
 
@@ -184,7 +184,8 @@ static int take_answer(struct run *run, const struct kernel_cargo *cargo, struct
             &run->notice,
             "Ramet: the session has kept its variables as they were before this cell\n");
     if (!cargo->answered)
-        return abandon_kernel(run, context, "the kernel ended", err);
+        return abandon_kernel(
+            run, context, cargo->is_broken ? "the kernel starts over" : "the kernel ended", err);
     if (state_merge(context->state, cargo->reply.data, cargo->reply.len, refusal) < 0)
         return abandon_kernel(run, context, "the kernel starts over", err);
     context->away = false;
@@ -230,11 +231,15 @@ static int ask_kernel(struct run *run, const struct routing *routing, enum tier 
     int result = kernels_run(&visit, &cell, carries ? &cargo : NULL,
                              (struct cell_sink){ pass_on, run }, err);
     AUTO_BUFFER struct buffer reply = cargo.reply;
-    bool is_stranger = result < 0 && err->kind == ERROR_CONFLICT && !run->started;
+    /* One that cannot give its answer when asked again would hold up every later cell. */
+    bool is_mute = result < 0 && !routing && cargo.is_broken;
+    bool is_stranger = is_mute || (result < 0 && cargo.was_refused && !run->started);
     if (!carries || (result < 0 && !cargo.answered && !is_stranger))
         return result;
 
     struct error refusal = { 0 }, ignored;
+    if (is_mute && !cargo.answered)
+        refusal = *err;
     bool has_failed = result < 0 && !is_stranger;
     if (take_answer(run, &cargo, &refusal, has_failed ? &ignored : err) < 0 || has_failed ||
         (*refusal.message && tell_refusal(run, &refusal, err) < 0))

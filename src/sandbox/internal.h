@@ -288,6 +288,9 @@ int64_t satchel_pack_due(const struct sandbox *sandbox);
 /* With the turn, once the catalog has this record: removes a file that it has no more use for. */
 void satchel_tidy(struct sandbox *sandbox, const struct sandbox_record *saved);
 
+/* Makes the names of the satchels' files survive power loss. */
+int satchels_sync(struct fleet *fleet, struct error *err);
+
 /* Once the sandboxes are loaded. Gives the files to remove when they have been looked at. */
 int satchels_recover(struct fleet *fleet, struct strings *unclaimed, struct error *err);
 

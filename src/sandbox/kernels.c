@@ -120,6 +120,8 @@ static int pass_on_event(const struct hub_frame *frame, bool more, struct cell_s
 static void fill_cargo(struct kernel_cargo *cargo, const struct hub_frame *frame)
 {
     cargo->was_fresh |= text_equal(frame->kind, "fresh");
+    cargo->was_refused |= text_equal(frame->kind, "unloaded");
+    cargo->is_broken |= text_equal(frame->kind, "failed") || text_equal(frame->kind, "exhausted");
     if (!text_equal(frame->kind, "cargo"))
         return;
     buffer_clear(&cargo->reply);
@@ -131,7 +133,7 @@ static int follow(const struct visit *visit, struct errand *errand, struct kerne
                   struct cell_sink sink, struct error *err)
 {
     for (;;) {
-        struct hub_frame frame;
+        struct hub_frame frame = { 0 }; /* a refusal fills it in too */
         int found = hub_next(errand, cargo ? KERNEL_STATE_LIMIT : CELL_EVENT_LIMIT,
                              deadline_in(CELL_KEEPALIVE), &frame, err);
         if (found < 0 && err->kind == ERROR_TIMEOUT) {
@@ -139,11 +141,11 @@ static int follow(const struct visit *visit, struct errand *errand, struct kerne
                 return -1;
             continue;
         }
+        if (cargo)
+            fill_cargo(cargo, &frame);
         if (found <= 0)
             return found;
         visit_stir(visit);
-        if (cargo)
-            fill_cargo(cargo, &frame);
         if (pass_on_event(&frame, errand->in.len > 0, sink, err) < 0)
             return -1;
     }

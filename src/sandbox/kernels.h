@@ -30,6 +30,8 @@ struct kernel_cargo {
     const struct buffer *request; /* for Carrier.before_cell() */
     struct buffer reply;          /* from Carrier.after_cell(); the caller frees it */
     bool answered;                /* false if the process died, or the cell would not stop */
+    bool was_refused;             /* the first hook raised, so the cell has not run */
+    bool is_broken;               /* the second one raised, or no process could be had */
     bool was_fresh;               /* the process had run nothing before, so it held no names */
 };
 
@@ -41,7 +43,7 @@ struct kernel_cargo {
  * under it. When the visit's client hangs up or the sink fails, the cell is interrupted and the
  * call fails; with a cargo it first waits some seconds for the reply, so look at `answered` even
  * then. cargo may be NULL. With a cargo, cell->code may be NULL: then only the hooks run. If the
- * first hook raises, the cell has not run, and the call fails with ERROR_CONFLICT and no event.
+ * first hook raises, the call fails with no event. Only `was_refused` proves that no cell has run.
  */
 int kernels_run(struct visit *visit, const struct cell *cell, struct kernel_cargo *cargo,
                 struct cell_sink sink, struct error *err);

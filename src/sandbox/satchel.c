@@ -1,8 +1,9 @@
 /*
  * A satchel is what the sandbox's newest capture carries, followed by a file of later writes. The
  * file is named SANDBOX.CAPTURE.BOOT_ID, so a newer capture retires it in the same step that the
- * catalog names that capture. It is never synced: like a running guest's memory it is as good as
- * the page cache, and after a reboot its name alone says that it cannot be trusted.
+ * catalog names that capture. Its bytes are never synced: like a running guest's memory they are as
+ * good as the page cache. Its name is, with the catalog, for after a reboot that alone says that
+ * cells were lost.
  */
 #include "sandbox/satchel.h"
 
@@ -207,6 +208,8 @@ int satchel_write(struct sandbox *sandbox, uint64_t edition, enum satchel_mode m
             : file_replace(sandbox->fleet->satchels, name, write.data, write.len, false, err) < 0)
         return -1;
     satchel->end = write.len + (mode == SATCHEL_APPEND ? satchel->end : 0);
+    if (!has_writes(sandbox))
+        fleet_catalog_changed(sandbox->fleet);
     LOCK(&sandbox->lock);
     TEXT_COPY(satchel->capture, sandbox->record.snapshot);
     satchel->written_at = clock_now();
@@ -257,6 +260,13 @@ void satchel_tidy(struct sandbox *sandbox, const struct sandbox_record *saved)
     unlinkat(sandbox->fleet->satchels, name, 0);
     LOCK(&sandbox->lock);
     satchel->written_at = 0;
+}
+
+int satchels_sync(struct fleet *fleet, struct error *err)
+{
+    if (fleet->satchels >= 0 && fsync(fleet->satchels) < 0)
+        return error_system(err, errno, "flush the folder of sessions");
+    return 0;
 }
 
 /* Whether it is the file of a sandbox's newest capture. */

@@ -285,7 +285,7 @@ static void flush_catalog(void *pointer, const char *key)
         retired = fleet->retired;
         fleet->retired = (struct buffer){ 0 };
     }
-    if (catalog_sync(fleet->config.catalog, &err) == 0) {
+    if (catalog_sync(fleet->config.catalog, &err) == 0 && satchels_sync(fleet, &err) == 0) {
         BUFFER_FOREACH (struct snapshot *, snapshot, &retired)
             snapshot_release(*snapshot);
         return;

@@ -308,6 +308,19 @@ kept = 2
 
 
 @pytest.mark.cascade
+def test_a_kernel_that_cannot_answer_holds_up_no_cell_and_can_be_restarted(session):
+    context = session.box.create_code_context()
+    session.value("kept = 1", context=context)
+    code = "from _ramet.state import Carrier\nCarrier.after_cell = None\nkept = 2"
+    body = {"code": code, "context_id": context.id}
+    assert b"not callable" in call(session.server, session.box, "POST", "/execute", json=body).body
+    execution = session.run("kept", context=context)
+    assert execution.text == "1" and "not callable" in "".join(execution.logs.stderr)
+    session.box.restart_code_context(context)
+    assert session.value("import os; len(os.sep)", context=context) == "1"
+
+
+@pytest.mark.cascade
 def test_a_tenant_has_a_ration_of_microvms_and_a_minimum_tier(node):
     key = Key(node, new_tenant())
     key.limit(quotas={"microVMs": 1})

@@ -4,7 +4,9 @@ import { h, put } from "./dom.js";
 import { processService } from "./envd.js";
 import { button, card } from "./widgets.js";
 
-const SHELL = { cmd: "/bin/bash", args: ["-i", "-l"], envs: { TERM: "xterm-256color" } };
+// In the C locale, readline takes the bytes of a letter like é for Meta keys.
+const ENVS = { TERM: "xterm-256color", LANG: "C.UTF-8" };
+const SHELL = { cmd: "/bin/bash", args: ["-i", "-l"], envs: ENVS };
 const LOOK = {
   fontFamily: "ui-monospace, 'SF Mono', Menlo, 'DejaVu Sans Mono', monospace",
   fontSize: 13,

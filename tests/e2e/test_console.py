@@ -126,7 +126,7 @@ def test_a_held_command_is_approved_and_seen_and_a_terminal_works_all_by_keyboar
         press(page, "button", "Open a terminal")
         screen = page.locator(".xterm-rows")
         expect(screen).to_contain_text("$")
-        # Inserted text can overtake the last key's release, and xterm.js then drops it.
+        # Readline takes what is typed ahead as text in any locale, so the é must come first.
         page.keyboard.type("echo ")
         expect(screen).to_contain_text("$ echo")
         page.keyboard.type("é$((6 * 7)) | tee typed\n")

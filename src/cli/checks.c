@@ -307,7 +307,7 @@ static struct finding check_threads(const struct config *config)
 
 static struct finding check_assets(const struct config *config)
 {
-    static const char remedy[] = "run `make all assets` in the checkout, or `sudo make install`";
+    static const char remedy[] = "run `make all assets` in the checkout, or `make install`";
     AUTO_FREE char *agent = find_companion("ramet-agent");
     AUTO_FREE char *assets = find_assets(config);
 
@@ -327,7 +327,7 @@ static struct finding check_wasmtime(const struct config *config)
     AUTO_FREE char *assets = find_assets(config);
     struct error err;
     if (wasm_check(assets, &err) < 0)
-        return found(HEALTH_WARN, "run `make wasm` in the checkout, before `sudo make install`",
+        return found(HEALTH_WARN, "run `make wasm` in the checkout, before `make install`",
                      "%s, so the cascade runs pure cells a tier higher", err.message);
     return found(HEALTH_OK, NULL, "%s/wasm", assets);
 }

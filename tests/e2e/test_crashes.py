@@ -536,6 +536,7 @@ def test_a_kill_loses_nothing_and_leaks_nothing(rig, rigs, faults, operation, po
 def test_every_failure_point_is_tried():
     tried = {point for operation in OPERATIONS for point in points_of(operation)}
     tried |= {point for point, _ in test_cluster_failures.STEPS}
+    tried.add("lambda.ran")  # in test_lambda.py
     assert set(failpoints.POINTS) - tried == set()
     patterns = {pattern for operation in OPERATIONS for pattern in operation.steps.split()}
     assert [p for p in patterns if not any(fnmatch(point, p) for point in tried)] == []
